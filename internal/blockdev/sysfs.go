@@ -1,0 +1,71 @@
+package blockdev
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+func sysfsDir(number uint64) string { return "/sys/dev/block/" + FormatNumber(number) }
+
+func kernelName(number uint64) (string, error) {
+	link, err := os.Readlink(sysfsDir(number))
+	return filepath.Base(link), err
+}
+
+// attribute reads a sysfs file. One that a driver does not offer reads as empty.
+func attribute(path string) string {
+	b, _ := os.ReadFile(path)
+	return strings.Trim(string(b), " \n\x00")
+}
+
+// diskDir is the sysfs directory of the whole disk, also for a partition.
+func (d *Device) diskDir() string {
+	dir := sysfsDir(d.Number)
+	if attribute(dir+"/partition") != "" {
+		return dir + "/.."
+	}
+	return dir
+}
+
+// HasLiveFilesystem reports whether an ext4 or xfs superblock is active on the
+// device. Unlike the mount table, this sees every mount namespace.
+func HasLiveFilesystem(number uint64) bool {
+	name, err := kernelName(number)
+	return err == nil && (unix.Access("/sys/fs/ext4/"+name, unix.F_OK) == nil || unix.Access("/sys/fs/xfs/"+name, unix.F_OK) == nil)
+}
+
+// Serial returns the hardware serial of a virtio, NVMe or SCSI disk, or "".
+func (d *Device) Serial() string {
+	dir := d.diskDir()
+	for _, name := range []string{"/serial", "/device/serial"} {
+		if s := attribute(dir + name); s != "" {
+			return s
+		}
+	}
+	const header = 4 // of the SCSI unit serial number page
+	if page, _ := os.ReadFile(dir + "/device/vpd_pg80"); len(page) > header {
+		return strings.Trim(string(page[header:]), " \x00")
+	}
+	return ""
+}
+
+// Fingerprint tells this disk from any other without reading it. It survives a
+// reboot if the disk has a name of its own, and otherwise lasts only while the
+// disk stays attached.
+func (d *Device) Fingerprint() string {
+	dir := d.diskDir()
+	name := attribute(dir+"/wwid") + attribute(dir+"/device/wwid") + attribute(dir+"/dm/uuid") + attribute(dir+"/md/uuid") + d.Serial()
+	if unix.Major(d.Number) == loopMajor {
+		if info, err := unix.IoctlLoopGetStatus64(int(d.file.Fd())); err == nil {
+			name = fmt.Sprintf("loop %d+%d %s", info.Inode, info.Offset, filepath.Base(attribute(dir+"/loop/backing_file")))
+		}
+	}
+	if name == "" {
+		name = attribute("/proc/sys/kernel/random/boot_id") + " " + FormatNumber(d.Number) + " " + attribute(dir+"/diskseq")
+	}
+	return fmt.Sprintf("%s start=%s size=%d", name, attribute(sysfsDir(d.Number)+"/start"), d.Size)
+}

@@ -1,0 +1,82 @@
+// Package durable changes files so that the change is whole or absent after a
+// power cut, and on disk when the call returns.
+package durable
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/google/renameio/v2"
+)
+
+// WriteFile replaces path with data. The temporary file is hidden and lies in
+// scratch, which must be on the same mount. The caller must be the only writer
+// of path, because temporary files that a killed writer left are removed.
+func WriteFile(path, scratch string, data []byte, mode fs.FileMode) error {
+	if err := sweep(scratch, "."+filepath.Base(path)); err != nil {
+		return err
+	}
+	err := renameio.WriteFile(path, data, mode, renameio.WithTempDir(scratch), renameio.WithStaticPermissions(mode))
+	if err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(path))
+}
+
+// Symlink points path at target, replacing whatever is there.
+func Symlink(target, path string) error {
+	if err := sweep(filepath.Dir(path), "."+filepath.Base(path)); err != nil {
+		return err
+	}
+	if err := renameio.Symlink(target, path); err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(path))
+}
+
+// sweep removes renameio's temporary entries: prefix, then digits.
+func sweep(dir, prefix string) error {
+	entries, err := os.ReadDir(dir)
+	for _, e := range entries {
+		if rest, ok := strings.CutPrefix(e.Name(), prefix); ok && rest != "" && strings.Trim(rest, "0123456789") == "" {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, e.Name())))
+		}
+	}
+	return err
+}
+
+// Remove deletes path. A path that is already gone is no error.
+func Remove(path string) error {
+	if err := os.Remove(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(path))
+}
+
+// MkdirAll creates dir and its missing parents.
+func MkdirAll(dir string, mode fs.FileMode) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := MkdirAll(filepath.Dir(dir), mode); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(dir, mode); err != nil {
+		return err
+	}
+	return SyncDir(filepath.Dir(dir))
+}
+
+// SyncDir flushes a directory's entries.
+func SyncDir(dir string) error {
+	d, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(d.Sync(), d.Close())
+}

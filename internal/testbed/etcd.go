@@ -1,0 +1,111 @@
+package testbed
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"os/exec"
+	"sync/atomic"
+	"time"
+)
+
+// Etcd is a real single-member etcd.
+type Etcd struct {
+	*Process
+	EtcdClient
+}
+
+var lastPort atomic.Int32
+
+// Port returns a port that nothing in this network namespace has used.
+func Port() int { return 20000 + int(lastPort.Add(1)) }
+
+// EtcdCommand is the command line of a member on dataDir, and its client URL.
+func EtcdCommand(dataDir string, args ...string) (cmd *exec.Cmd, url string) {
+	url = fmt.Sprintf("http://127.0.0.1:%d", Port())
+	return exec.Command("etcd", append([]string{
+		"--data-dir", dataDir, "--listen-client-urls", url, "--advertise-client-urls", url,
+		"--listen-peer-urls", fmt.Sprintf("http://127.0.0.1:%d", Port()),
+		"--heartbeat-interval", "10", "--election-timeout", "50", "--log-level", "error",
+	}, args...)...), url
+}
+
+// StartEtcd starts etcd on dataDir and waits until it serves.
+func StartEtcd(t T, dataDir string, args ...string) *Etcd {
+	t.Helper()
+	cmd, url := EtcdCommand(dataDir, args...)
+	return ServeEtcd(t, cmd, url)
+}
+
+// ServeEtcd is StartEtcd for a command that the caller has changed.
+func ServeEtcd(t T, cmd *exec.Cmd, url string) *Etcd {
+	t.Helper()
+	e := &Etcd{Process: Start(t, cmd), EtcdClient: EtcdClient{URL: url}}
+	Eventually(t, "etcd", func() error {
+		if !e.Alive() {
+			t.Fatalf("etcd has exited")
+		}
+		_, err := e.Get("ready")
+		return err
+	})
+	return e
+}
+
+// EtcdClient speaks to etcd's JSON gateway.
+type EtcdClient struct{ URL string }
+
+type keyValue struct {
+	Key      []byte `json:"key"`
+	Value    []byte `json:"value,omitempty"`
+	RangeEnd []byte `json:"range_end,omitempty"`
+}
+
+func (c EtcdClient) call(method string, request keyValue) ([]keyValue, error) {
+	body, _ := json.Marshal(request)
+	response, err := (&http.Client{Timeout: 5 * time.Second}).Post(c.URL+"/v3/kv/"+method, "application/json", bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if body, err = io.ReadAll(response.Body); err != nil || response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("etcd answered %s: %s", response.Status, body)
+	}
+	var reply struct{ KVs []keyValue }
+	err = json.Unmarshal(body, &reply)
+	return reply.KVs, err
+}
+
+// Put returns nil only if etcd acknowledged the write.
+func (c EtcdClient) Put(key, value string) error {
+	_, err := c.call("put", keyValue{Key: []byte(key), Value: []byte(value)})
+	return err
+}
+
+// Get returns a key's value, or "".
+func (c EtcdClient) Get(key string) (string, error) {
+	kvs, err := c.call("range", keyValue{Key: []byte(key)})
+	if len(kvs) == 0 {
+		return "", err
+	}
+	return string(kvs[0].Value), nil
+}
+
+// Keys returns the set of all keys.
+func (c EtcdClient) Keys() (map[string]bool, error) {
+	kvs, err := c.call("range", keyValue{Key: []byte{0}, RangeEnd: []byte{0}})
+	keys := map[string]bool{}
+	for _, kv := range kvs {
+		keys[string(kv.Key)] = true
+	}
+	return keys, err
+}
+
+// Expect ends the test unless the key has this value.
+func (c EtcdClient) Expect(t T, key, want string) {
+	t.Helper()
+	got, err := c.Get(key)
+	Must(t, err)
+	Equal(t, "etcd's key "+key, got, want)
+}

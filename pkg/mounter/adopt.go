@@ -1,0 +1,177 @@
+package mounter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"slices"
+
+	"github.com/google/uuid"
+
+	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/state"
+)
+
+// Adoption asks the gate to accept a filesystem as a volume's.
+type Adoption struct {
+	ID string
+	// Device is where the disk is. The default is the path last asked for.
+	Device string
+	// FSUUID, if set, must be the filesystem's.
+	FSUUID uuid.UUID
+	// Subdir, if set, is the directory that targets are to show.
+	Subdir string
+	// Confirm is shown what would be accepted. Its error changes nothing.
+	Confirm func(Candidate) error
+}
+
+// Candidate is a filesystem that is about to be adopted.
+type Candidate struct {
+	Device   string
+	FSType   string
+	FSUUID   uuid.UUID
+	Size     int64
+	KnownAs  string    // another volume that this node knows the same UUID by
+	Replaces uuid.UUID // the filesystem that the volume has had, if any
+}
+
+// Adopt records a filesystem as the volume's. It only reads the disk. Adopting
+// the filesystem that the volume has already acknowledges its warnings.
+func (g *Gate) Adopt(ctx context.Context, a Adoption) error {
+	return g.run(ctx, a.ID, func(op *operation) error {
+		if errors.Is(op.recErr, state.ErrNewer) {
+			return recordTooNew(a.ID, op.recErr)
+		}
+		c, err := op.candidate(a)
+		if err != nil {
+			return err
+		}
+		if c.FSUUID != op.rec.FSUUID {
+			if err := op.checkNotWorking(); err != nil {
+				return err
+			}
+		}
+		if a.Confirm != nil {
+			if err := a.Confirm(c); err != nil {
+				return err
+			}
+		}
+		if c.FSUUID != op.rec.FSUUID {
+			op.rec.Disk = state.Disk{SawData: true, FSUUID: c.FSUUID}
+		}
+		if a.Subdir != "" {
+			op.rec.Subdir = filepath.Clean(a.Subdir)
+		}
+		op.rec.DevicePath, op.rec.Adopted, op.rec.Refusal, op.rec.Warnings = c.Device, true, nil, nil
+		return op.commit()
+	})
+}
+
+func (op *operation) candidate(a Adoption) (Candidate, error) {
+	if a.Device == "" {
+		if a.Device = op.rec.DevicePath; a.Device == "" {
+			return Candidate{}, invalidf("request: this node has no record of volume %s; check the id, or name its device with --device", a.ID)
+		}
+	}
+	v := Volume{ID: a.ID, Devices: []string{a.Device}, Params: Params{Subdir: a.Subdir, Format: FormatNever}}
+	if err := errors.Join(checkPath("the device path", a.Device), v.validate()); err != nil {
+		return Candidate{}, err
+	}
+	asked := op.rec.DevicePath
+	d, err := op.locate(v)
+	op.rec.DevicePath = asked
+	if err != nil {
+		return Candidate{}, err
+	}
+	defer d.Close()
+	// The gate's own rules apply, as if the UUID had been declared.
+	if v.FSUUID = a.FSUUID; v.FSUUID == uuid.Nil && d.facts.super != nil {
+		v.FSUUID = d.facts.super.UUID
+	}
+	if _, refusal := decideDisk(v, state.Disk{}, d.facts); refusal != nil {
+		return Candidate{}, refusal
+	}
+	sb := d.facts.super
+	return Candidate{Device: d.Path, FSType: sb.Type, FSUUID: sb.UUID, Size: sb.Size, KnownAs: d.facts.knownAs, Replaces: op.rec.FSUUID}, nil
+}
+
+// checkNotWorking refuses while the volume's present disk is mounted and alive.
+func (op *operation) checkNotWorking() error {
+	// All mounts share one filesystem, and staging gives the best view of it.
+	for _, path := range slices.Backward(op.rec.Paths()) {
+		dir, err := kmount.Open(path)
+		if err != nil {
+			return err
+		}
+		ours, dead := ownsMount(op.rec, op.observeMount(dir.Point)), op.deadRemnant(dir) != nil
+		dir.Close()
+		if dead {
+			return nil
+		} else if ours {
+			return inUse("its disk is mounted at " + path + " and works")
+		}
+	}
+	return nil
+}
+
+// Forget drops what the node knows of a volume's disk, so that a blank one is
+// formatted in its place. Targets stay sealed. confirm is shown the filesystem
+// that will be forgotten, and its error changes nothing.
+func (g *Gate) Forget(ctx context.Context, id string, confirm func(fsUUID uuid.UUID) error) error {
+	return g.run(ctx, id, func(op *operation) error {
+		if errors.Is(op.recErr, fs.ErrNotExist) {
+			return fmt.Errorf("volume %s: %w", id, ErrUnknownVolume)
+		}
+		if err := op.checkNotWorking(); err != nil {
+			return err
+		}
+		if confirm != nil {
+			if err := confirm(op.rec.FSUUID); err != nil {
+				return err
+			}
+		}
+		op.rec.Disk, op.rec.Refusal, op.rec.Warnings, op.recErr = state.Disk{}, nil, nil, nil
+		return op.commit()
+	})
+}
+
+// Detach runs detach under the volume's lock, unless the volume is in use.
+func (g *Gate) Detach(ctx context.Context, id string, detach func() error) error {
+	return g.run(ctx, id, func(op *operation) error {
+		if err := op.checkUnused(); err != nil {
+			return err
+		}
+		return detach()
+	})
+}
+
+// Delete runs destroy under the volume's lock and then drops the record, unless
+// the volume is in use.
+func (g *Gate) Delete(ctx context.Context, id string, destroy func() error) error {
+	return g.run(ctx, id, func(op *operation) error {
+		if err := op.checkUnused(); err != nil {
+			return err
+		}
+		if err := destroy(); err != nil {
+			return err
+		}
+		*op.rec, op.recErr = state.Record{Header: op.rec.Header}, nil
+		return op.commit()
+	})
+}
+
+// checkUnused counts a target that has lost its mount: its pod is still there.
+func (op *operation) checkUnused() error {
+	for _, path := range op.rec.Paths() {
+		at, err := kmount.Look(path)
+		if err != nil {
+			return err
+		}
+		if at.Exists && op.rec.Target(path) != nil || ownsMount(op.rec, op.observeMount(at)) {
+			return inUse("it is in use at " + path)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+package mounter
+
+import (
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/kmount"
+)
+
+const (
+	slowProbe = 10 * time.Millisecond // etcd's guidance for WAL fsync p99
+	// The p99 is taken over the last probeWindow probes, once there are minProbes.
+	probeWindow, minProbes = 200, 10
+)
+
+// watch is what repeated inspections of one volume share.
+type watch struct {
+	running bool
+	probes  []time.Duration
+}
+
+// startWatch returns nil while the volume's last inspection has not ended, so
+// that a hanging disk holds one thread and no more.
+func (g *Gate) startWatch(id string) *watch {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	w := g.watches[id]
+	if w == nil {
+		w = &watch{}
+		g.watches[id] = w
+	}
+	if w.running {
+		return nil
+	}
+	w.running = true
+	return w
+}
+
+func (g *Gate) endWatch(w *watch) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	w.running = false
+}
+
+func (g *Gate) dropWatch(id string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.watches, id)
+}
+
+// p99 adds a sample. It never answers with the single slowest one, which alone
+// says little about a disk.
+func (w *watch) p99(took time.Duration) (time.Duration, bool) {
+	w.probes = append(w.probes[max(len(w.probes)-probeWindow+1, 0):], took)
+	n := len(w.probes)
+	if n < minProbes {
+		return 0, false
+	}
+	return slices.Sorted(slices.Values(w.probes))[min((n*99+99)/100, n-1)-1], true
+}
+
+// observeHealth adds what never shuts the gate to the report, and keeps in the
+// record what another process could not see for itself.
+func (op *operation) observeHealth(r *Report, w *watch, source *kmount.Dir, p probeResult) {
+	r.Member = etcddir.Describe(source.Pinned())
+	p99, measured := w.p99(p.took)
+	if unlock, err := op.records.LockFile(r.ID); err == nil {
+		if now := op.load(op.ctx, r.ID); !now.lost() && now.rec.FSUUID == op.rec.FSUUID {
+			now.sawStamp(p, seenEvery)
+			now.sawMember(r.Member != nil)
+			warned := slices.ContainsFunc(r.Warnings, func(w Warning) bool { return w.Reason == SlowDisk })
+			if measured && p99 > slowProbe && !warned {
+				now.warn(slowDisk(p99))
+			} else if measured && p99 <= slowProbe {
+				now.dropWarning(SlowDisk)
+			}
+			now.note()
+			r.Warnings = now.recordedReport().Warnings
+		}
+		unlock()
+	}
+	if usage, err := usageOf(source); err == nil {
+		if r.Usage = &usage; usage.FreeBytes < lowSpaceBytes {
+			r.Warnings = append(r.Warnings, lowSpace(usage.FreeBytes))
+		}
+	}
+	if len(r.Targets) > 0 {
+		dir := filepath.Dir(r.Targets[0])
+		if shared, err := kmount.Shared(dir); err == nil && !shared {
+			r.Warnings = append(r.Warnings, notShared(dir))
+		}
+	}
+}

@@ -1,0 +1,181 @@
+package mounter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mountgate/mountgate/internal/blockdev"
+	"github.com/mountgate/mountgate/internal/filesystem"
+	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/state"
+)
+
+// disk is a device, open and locked from the first read until it is mounted.
+type disk struct {
+	*blockdev.Device
+	facts diskFacts
+}
+
+// A disk that starts to answer reads announces it with no event.
+const rereadEvery = 100 * time.Millisecond
+
+// locate finds and reads the volume's disk, and waits for one that is late.
+func (op *operation) locate(v Volume) (*disk, error) {
+	if len(v.Devices) == 0 {
+		return nil, errNoDevice
+	}
+	op.rec.DevicePath = v.Devices[0]
+	if v.Attach != nil {
+		if err := v.Attach(); err != nil {
+			return nil, &Refusal{Reason: DeviceMissing, Found: err.Error(), Next: untouched + "Bring the volume's disk or file back to this node"}
+		}
+	}
+	d, err := op.openFirst(v)
+	if op.options.DeviceWait == 0 || !refusedFor(err, DeviceMissing, Unreadable) {
+		return d, err
+	}
+	ctx, stop := context.WithTimeout(op.ctx, op.patience(op.options.DeviceWait))
+	defer stop()
+	changed, err := blockdev.Watch(ctx, v.Devices)
+	if err != nil {
+		return nil, err
+	}
+	for {
+		if d, err = op.openFirst(v); !refusedFor(err, DeviceMissing, Unreadable) {
+			return d, err
+		}
+		again := time.Second
+		if refusedFor(err, Unreadable) {
+			again = rereadEvery
+		}
+		select {
+		case <-changed:
+		case <-time.After(again):
+		case <-ctx.Done():
+			return nil, err
+		}
+	}
+}
+
+// patience shortens a wait so that its refusal reaches the caller before the deadline does.
+func (op *operation) patience(limit time.Duration) time.Duration {
+	if deadline, ok := op.ctx.Deadline(); ok {
+		return min(limit, time.Until(deadline)*4/5)
+	}
+	return limit
+}
+
+func refusedFor(err error, reasons ...Reason) bool {
+	r, ok := errors.AsType[*Refusal](err)
+	return ok && slices.Contains(reasons, r.Reason)
+}
+
+// openFirst opens the first candidate that exists and has no other volume's serial.
+func (op *operation) openFirst(v Volume) (*disk, error) {
+	failure := &Refusal{
+		Reason: DeviceMissing, Found: "there is no disk at " + strings.Join(v.Devices, " or "),
+		Next: untouched + "Attach the disk, or correct the device path",
+	}
+	for _, path := range v.Devices {
+		device, err := blockdev.Open(path)
+		switch {
+		case errors.Is(err, blockdev.ErrAbsent):
+			continue
+		case errors.Is(err, blockdev.ErrNotBlock):
+			return nil, &Refusal{Reason: NotBlockDevice, Found: path + " is not a block device", Next: untouched + "Correct the device path"}
+		case err != nil:
+			return nil, unreadable(path, err)
+		}
+		d := &disk{Device: device, facts: diskFacts{path: path, number: device.Number}}
+		if len(v.Serials) > 0 {
+			d.facts.serial = device.Serial()
+		}
+		if r := decideSerial(v, d.facts); r != nil {
+			d.Close()
+			failure = r
+			continue
+		}
+		op.rec.DevicePath = path
+		if err = op.lock(d); err == nil {
+			err = op.observe(v, d)
+		}
+		if err != nil {
+			d.Close()
+			return nil, err
+		}
+		return d, nil
+	}
+	return nil, failure
+}
+
+// lock keeps a second volume that names the same blank disk from formatting it too.
+func (op *operation) lock(d *disk) error {
+	ctx, stop := context.WithTimeout(op.ctx, op.patience(10*time.Second))
+	defer stop()
+	if d.Lock(ctx) != nil {
+		return deviceBusy(d.facts)
+	}
+	return nil
+}
+
+func unreadable(path string, cause error) *Refusal {
+	return &Refusal{
+		Reason: Unreadable, Found: fmt.Sprintf("%s cannot be read (%v)", path, cause),
+		Next: untouched + "See dmesg, and check the disk and the path to it",
+	}
+}
+
+// observe gathers the facts that decideDisk needs, and writes nothing.
+func (op *operation) observe(v Volume, d *disk) (err error) {
+	f := diskFacts{path: d.Path, number: d.Number, serial: d.facts.serial}
+	defer func() { d.facts = f }()
+	if f.use, err = d.Use(); err != nil {
+		return unreadable(d.Path, err)
+	}
+	if f.super, err = filesystem.ReadSuperblock(d); err != nil {
+		return unreadable(d.Path, err)
+	}
+	if f.super == nil {
+		f.fingerprint = d.Fingerprint()
+		if f.survey, err = filesystem.TakeSurvey(d, d.Size); err != nil {
+			return unreadable(d.Path, err)
+		}
+		if !f.survey.Zero {
+			if f.signature, err = filesystem.Signature(d.Node); err != nil {
+				return unreadable(d.Path, fmt.Errorf("blkid: %w", err))
+			}
+		}
+		return nil
+	}
+	if f.super.UUID == op.rec.FSUUID {
+		return nil
+	}
+	f.knownAs = op.otherVolume(func(r *state.Record) bool { return r.FSUUID == f.super.UUID })
+	f.claimed = f.use == blockdev.Mounted && hasClaim(v, d.Number)
+	if f.use == blockdev.Mounted && !op.mountedFrom(d.Number, append(op.rec.Paths(), v.Staging)) {
+		f.mountedAt, err = kmount.MountsOf(d.Number)
+	}
+	return err
+}
+
+func (op *operation) mountedFrom(device uint64, paths []string) bool {
+	return slices.ContainsFunc(paths, func(path string) bool {
+		at, err := kmount.Look(path)
+		return err == nil && at.Mounted && at.Device == device
+	})
+}
+
+// otherVolume returns the id of another volume whose record matches, or "".
+func (op *operation) otherVolume(matches func(*state.Record) bool) string {
+	entries, _ := op.records.List() // what cannot be read claims nothing
+	for _, e := range entries {
+		if e.Err == nil && e.Value.ID != op.rec.ID && matches(e.Value) {
+			return e.Value.ID
+		}
+	}
+	return ""
+}

@@ -1,0 +1,243 @@
+package mounter
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/google/uuid"
+	"golang.org/x/sys/unix"
+
+	"github.com/mountgate/mountgate/internal/blockdev"
+	"github.com/mountgate/mountgate/internal/filesystem"
+	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/state"
+)
+
+// Stage waits for the volume's disk, settles that it is the volume's, formats
+// it if it is blank and may be, and mounts it at v.Staging.
+func (g *Gate) Stage(ctx context.Context, v Volume) error {
+	r, err := v.parse()
+	if err != nil {
+		return err
+	}
+	return g.run(ctx, v.ID, func(op *operation) error {
+		if err := op.checkRestage(r); err != nil {
+			return err
+		}
+		s, err := op.stage(r, false)
+		if err == nil {
+			s.root.Close()
+		} else if refusedFor(err, NotBlockDevice) && op.rec.Empty() {
+			return err // bad input leaves no record
+		}
+		return op.remember(err)
+	})
+}
+
+// checkRestage refuses to stage a mounted volume in another way.
+func (op *operation) checkRestage(r *request) error {
+	old := op.rec.Staging
+	if old == nil || old.Path != r.Staging {
+		return nil
+	}
+	at, err := kmount.Look(old.Path)
+	if err != nil || !at.Mounted || at.Device != old.Device {
+		return err
+	}
+	if old.Options != r.digest() || old.ReadOnly != r.ReadOnly || r.FSType != "" && r.FSType != at.FSType {
+		return optionsDiffer(old.Path)
+	}
+	return nil
+}
+
+// staged is a verified staging mount.
+type staged struct {
+	root   *kmount.Dir
+	subdir string
+	probe  probeResult
+}
+
+// stage is the one path to a verified staging mount, for Stage and Publish
+// alike. A filesystem that was mounted just now is probed only if mustProbe.
+func (op *operation) stage(r *request, mustProbe bool) (*staged, error) {
+	if errors.Is(op.recErr, state.ErrNewer) {
+		return nil, recordTooNew(r.ID, op.recErr)
+	}
+	if old := op.rec.Staging; old != nil && old.Path != r.Staging && op.mountedFrom(old.Device, []string{old.Path}) {
+		return nil, inUse("it is staged at " + old.Path)
+	}
+	d, err := op.locate(r.Volume)
+	if err != nil {
+		return nil, err
+	}
+	defer d.Close()
+	s, dead := op.stageDisk(r, d, mustProbe)
+	if !refusedFor(dead, FilesystemDead) {
+		return s, dead
+	}
+	// A new mount would reuse the dead superblock for as long as any other holds it.
+	for _, path := range append(op.rec.Paths(), r.Staging) {
+		if _, err := op.unmount(path); err != nil {
+			return nil, dead
+		}
+	}
+	if !op.waitFree(d.Device) {
+		return nil, dead
+	}
+	if err := op.observe(r.Volume, d); err != nil {
+		return nil, err
+	}
+	return op.stageDisk(r, d, true)
+}
+
+func (op *operation) stageDisk(r *request, d *disk, mustProbe bool) (*staged, error) {
+	format, err := op.judge(r.Volume, d)
+	if err != nil {
+		return nil, err
+	}
+	root, err := kmount.Open(r.Staging)
+	if err != nil {
+		return nil, notDirectory("the staging path", err)
+	}
+	if refusal := decideStaging(root.Point, d.facts); refusal != nil {
+		defer root.Close()
+		return nil, cmp.Or(op.deadRemnant(root), refusal)
+	}
+	fresh := !root.Mounted && d.facts.use == blockdev.Free
+	mountedNow := !root.Mounted
+	if mountedNow {
+		root.Close()
+		root, err = op.mount(r, d, format)
+	} else {
+		err = op.accept(d)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s := &staged{root: root}
+	if err := op.verify(r, d, s, fresh, mustProbe); err != nil {
+		root.Close()
+		if mountedNow {
+			err = errors.Join(err, kmount.Unmount(context.WithoutCancel(op.ctx), r.Staging))
+		}
+		return nil, err
+	}
+	if mountedNow || op.rec.Staging == nil || op.rec.Staging.Path != r.Staging {
+		op.rec.Staging = &state.Staging{Path: r.Staging, Options: r.digest(), ReadOnly: r.ReadOnly}
+	}
+	op.rec.Staging.Device, op.rec.Staging.Subdir = d.Number, s.subdir
+	return s, nil
+}
+
+// deadRemnant recognises a mount of ours whose filesystem has died, or whose
+// disk went away and may have come back as another device.
+func (op *operation) deadRemnant(dir *kmount.Dir) *Refusal {
+	m := op.observeMount(dir.Point)
+	if !ownsMount(op.rec, m) {
+		return nil
+	}
+	if m.fsUUID == uuid.Nil {
+		return filesystemDead(dir.Path, unix.ENODEV)
+	}
+	staging := op.rec.Staging
+	_, err := op.probe(dir, staging == nil || staging.Path != dir.Path || staging.ReadOnly)
+	refusal, _ := errors.AsType[*Refusal](err)
+	return refusal
+}
+
+// verify checks the open staging mount against the disk, and prepares it.
+func (op *operation) verify(r *request, d *disk, s *staged, fresh, mustProbe bool) (err error) {
+	if !s.root.Mounted {
+		return mountLost(r.Staging)
+	}
+	if refusal := decideStaging(s.root.Point, d.facts); refusal != nil {
+		return refusal
+	}
+	if s.root.ReadOnly && !r.ReadOnly {
+		// Someone made the mount read-only. If it is the filesystem, the probe says so.
+		if err := s.root.Apply(r.flags); err != nil {
+			return err
+		}
+	}
+	if fresh && !s.root.Broken {
+		op.checkRollback(s.root)
+	}
+	if mustProbe || !fresh || s.root.Broken {
+		if s.probe, err = op.probe(s.root, r.ReadOnly); err != nil {
+			return err
+		}
+	}
+	s.subdir, err = op.prepare(r.Volume, s.root, d.facts.super)
+	return err
+}
+
+// mount formats and repairs the disk as needed, and returns its new staging mount.
+func (op *operation) mount(r *request, d *disk, format bool) (*kmount.Dir, error) {
+	fsType := cmp.Or(r.FSType, filesystem.Ext4)
+	if !format {
+		fsType = d.facts.super.Type
+	}
+	// Flags are checked first, so that a bad one changes nothing.
+	configured, err := kmount.Configure(fsType, r.flags)
+	if _, bad := errors.AsType[*kmount.FlagError](err); bad {
+		return nil, invalidf("mount flags: %w", err)
+	} else if err != nil {
+		return nil, mountFailed(d, err)
+	}
+	defer configured.Close()
+	if format {
+		if err := op.format(r.Volume, d); err != nil {
+			return nil, err
+		}
+	}
+	if err := op.accept(d); err != nil {
+		return nil, err
+	}
+	if err := op.repair(r.Volume, d); err != nil {
+		return nil, err
+	}
+	if err := op.ctx.Err(); err != nil {
+		return nil, err // the caller has given up, and may be cleaning up
+	}
+	bare, err := makeDir(r.Staging)
+	if err != nil {
+		return nil, err
+	}
+	defer bare.Close()
+	err = configured.Mount(d.Node, bare)
+	if d.facts.use == blockdev.Mounted && !r.ReadOnly && (errors.Is(err, unix.EBUSY) || provesDead(err)) {
+		return nil, filesystemDead(r.Staging, fmt.Errorf("it is held elsewhere, read-only or shut down: %w", err))
+	} else if err != nil {
+		return nil, mountFailed(d, err)
+	}
+	return kmount.Open(r.Staging)
+}
+
+func mountFailed(d *disk, cause error) *Refusal {
+	return &Refusal{
+		Reason: MountFailed, Found: fmt.Sprintf("the kernel cannot mount %s (%v)", d.Path, cause),
+		Next: "See dmesg for the cause. If the filesystem is damaged, copy the disk before you run e2fsck or xfs_repair on it",
+	}
+}
+
+func makeDir(path string) (*kmount.Dir, error) {
+	if err := os.MkdirAll(path, 0o750); err != nil {
+		return nil, err
+	}
+	d, err := kmount.Open(path)
+	if err == nil && d.File == nil {
+		return nil, fmt.Errorf("%s was removed or mounted on meanwhile", path)
+	}
+	return d, err
+}
+
+// notDirectory turns a path that leads to a file or a link into bad input.
+func notDirectory(what string, err error) error {
+	if errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
+		return invalidf("path: %s must be a directory, and not a link to one: %w", what, err)
+	}
+	return err
+}

@@ -1,0 +1,237 @@
+package mounter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/mountgate/mountgate/internal/blockdev"
+	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/filesystem"
+	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/state"
+)
+
+// Unpublish unmounts the volume from target and removes that directory. It
+// leaves alone a mount that is not the volume's.
+func (g *Gate) Unpublish(ctx context.Context, id, target string) error {
+	if err := errors.Join(checkID(id), checkPath("the target path", target)); err != nil {
+		return err
+	}
+	return g.run(ctx, id, func(op *operation) error { return op.unpublish(filepath.Clean(target)) })
+}
+
+// Unstage unmounts the volume from staging. It succeeds only once nothing, in
+// any mount namespace, holds the filesystem, so that the disk can be detached.
+func (g *Gate) Unstage(ctx context.Context, id, staging string) error {
+	if err := errors.Join(checkID(id), checkPath("the staging path", staging)); err != nil {
+		return err
+	}
+	return g.run(ctx, id, func(op *operation) error { return op.unstage(filepath.Clean(staging)) })
+}
+
+// Release unpublishes the volume from every recorded target and unstages it,
+// for a node whose kubelet will not. The data and its identity stay.
+func (g *Gate) Release(ctx context.Context, id string) error {
+	return g.run(ctx, id, func(op *operation) error {
+		for _, t := range slices.Clone(op.rec.Targets) {
+			if etcddir.Running(t.Path) {
+				return inUse("etcd is running in " + t.Path)
+			}
+			if err := op.unpublish(t.Path); err != nil {
+				return err
+			}
+		}
+		if op.rec.Staging == nil {
+			return nil
+		}
+		return op.unstage(op.rec.Staging.Path)
+	})
+}
+
+func inUse(found string) *Refusal {
+	return &Refusal{Reason: InUse, Found: found, Next: "Stop what uses the volume first"}
+}
+
+func (op *operation) unpublish(path string) error {
+	left, err := op.unmount(path)
+	if err != nil {
+		return err
+	}
+	if left.Mounted {
+		if op.rec.Target(path) != nil {
+			err = kmount.Unseal(path)
+		}
+	} else if left.Exists && !op.observeMount(left).claimed {
+		if err = kmount.Unseal(path); err == nil {
+			err = os.Remove(path)
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("remove the bare target, which must be empty: %w", err)
+	}
+	op.rec.DropTarget(path)
+	op.rec.Refusal = nil
+	return nil
+}
+
+func (op *operation) unstage(path string) error {
+	at, err := kmount.Look(path)
+	if err != nil {
+		return notDirectory("the staging path", err)
+	}
+	if m := op.observeMount(at); ownsMount(op.rec, m) {
+		// If the record was lost, a retry must still know which disk to wait for.
+		if op.rec.Staging == nil || op.rec.Staging.Path != path {
+			op.rec.Staging, op.rec.SawData = &state.Staging{Path: path, ReadOnly: at.ReadOnly}, true
+		}
+		op.rec.Staging.Device = at.Device
+		op.note()
+	}
+	if op.rec.Staging == nil {
+		op.rec.Refusal = nil
+	}
+	if op.rec.Staging == nil || op.rec.Staging.Path != path {
+		return nil
+	}
+	if mounted := op.mountedTargets(op.rec.Staging.Device); len(mounted) > 0 {
+		return inUse("it is still published at " + mounted[0].Path)
+	}
+	op.lastLook()
+	left, err := op.unmount(path)
+	if err != nil {
+		return err
+	}
+	if err := op.freeDevice(left); err != nil {
+		return err
+	}
+	for _, t := range slices.Clone(op.rec.Targets) {
+		if err := op.unpublish(t.Path); err != nil {
+			return err
+		}
+	}
+	op.rec.Staging, op.rec.Refusal = nil, nil
+	return nil
+}
+
+// lastLook notes what the disk holds as it leaves, to compare when it returns.
+func (op *operation) lastLook() {
+	staging := op.rec.Staging
+	root, err := kmount.Open(staging.Path)
+	if err != nil {
+		return
+	}
+	defer root.Close()
+	if !root.Mounted || root.Device != staging.Device || staging.Subdir == "" {
+		return
+	}
+	if p, err := op.probe(root, staging.ReadOnly); err == nil {
+		op.sawStamp(p, 0)
+		op.rec.HadMember = op.rec.HadMember || etcddir.HasMember(filepath.Join(root.Pinned(), staging.Subdir))
+	}
+}
+
+// freeDevice makes sure that the unmounted filesystem is gone from every namespace.
+func (op *operation) freeDevice(staging kmount.Point) error {
+	number := op.rec.Staging.Device
+	if !blockdev.HasLiveFilesystem(number) {
+		return nil
+	}
+	device, err := blockdev.OpenNumber(number)
+	if err != nil {
+		return nil //nolint:nilerr // A disk that is gone cannot be held back.
+	}
+	defer device.Close()
+	// After a reboot the recorded number may be another disk's.
+	if id := fsUUIDOf(device); id != uuid.Nil && op.rec.FSUUID != uuid.Nil && id != op.rec.FSUUID {
+		return nil
+	}
+	// Removing a directory drops the idle copies of its mount in other namespaces.
+	if staging.Exists && !staging.Mounted && os.Remove(staging.Path) == nil {
+		if err := os.Mkdir(staging.Path, 0o750); err != nil {
+			return err
+		}
+	}
+	if op.waitFree(device) {
+		return nil
+	}
+	holder := "by a process or in another mount namespace"
+	if paths, _ := kmount.MountsOf(number); len(paths) > 0 {
+		holder = "at " + strings.Join(paths, ", ")
+	}
+	return &Refusal{
+		Reason: DeviceBusy, Found: fmt.Sprintf("the filesystem on %s is still held %s", device.Node, holder),
+		Next: fmt.Sprintf("Do not detach the disk yet. Find the holder with: grep -l ' %s ' /proc/*/mountinfo", blockdev.FormatNumber(number)),
+	}
+}
+
+// waitFree allows for the kernel's own delay in dropping a superblock.
+func (op *operation) waitFree(device *blockdev.Device) bool {
+	return nil == wait.PollUntilContextTimeout(op.ctx, 5*time.Millisecond, op.patience(time.Second), true, func(context.Context) (bool, error) {
+		use, err := device.Use()
+		return use == blockdev.Free, err
+	})
+}
+
+// unmount removes every mount of the volume at path, and returns what is left there.
+func (op *operation) unmount(path string) (kmount.Point, error) {
+	for {
+		at, err := kmount.Look(path)
+		if err != nil || !at.Mounted {
+			return at, notDirectory("the path", err)
+		}
+		if !ownsMount(op.rec, op.observeMount(at)) {
+			return at, op.checkUncovered(at)
+		}
+		if err := kmount.Unmount(op.ctx, path); err != nil {
+			return at, &Refusal{Reason: DeviceBusy, Found: err.Error(), Next: "Stop what uses it; this shows who: fuser -vm " + path}
+		}
+	}
+}
+
+// checkUncovered refuses if someone else's mount hides one of the volume's.
+func (op *operation) checkUncovered(top kmount.Point) error {
+	layers, err := kmount.Layers(top.Path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if !slices.ContainsFunc(layers, func(p kmount.Point) bool { return ownsMount(op.rec, op.observeMount(p)) }) {
+		return nil
+	}
+	reason := TargetOccupied
+	if op.rec.Staging != nil && op.rec.Staging.Path == top.Path {
+		reason = StagingOccupied
+	}
+	return occupied(reason, top.Path, describe(top)+" over the volume's")
+}
+
+func (op *operation) observeMount(at kmount.Point) mountFacts {
+	m := mountFacts{Point: at}
+	if (at.Mounted || at.Sealed) && !slices.Contains(op.rec.Paths(), at.Path) {
+		m.claimed = op.otherVolume(func(r *state.Record) bool { return slices.Contains(r.Paths(), at.Path) }) != ""
+	}
+	if !at.Mounted {
+		return m
+	}
+	if device, err := blockdev.OpenNumber(at.Device); err == nil {
+		m.fsUUID = fsUUIDOf(device)
+		device.Close()
+	}
+	return m
+}
+
+func fsUUIDOf(device *blockdev.Device) uuid.UUID {
+	if sb, _ := filesystem.ReadSuperblock(device); sb != nil {
+		return sb.UUID
+	}
+	return uuid.Nil
+}

@@ -1,0 +1,99 @@
+package mounter
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/state"
+)
+
+// What the gate warns of. None of these shuts it.
+const (
+	LowSpace      Reason = "LowSpace"
+	Unsealed      Reason = "Unsealed"
+	RecordDamaged Reason = "RecordDamaged"
+	ProbeHangs    Reason = "ProbeHangs"
+	Rollback      Reason = "Rollback"
+	DataWiped     Reason = "DataWiped"
+	SlowDisk      Reason = "SlowDisk"
+	NotShared     Reason = "NotShared"
+)
+
+// Warning is something that an operator should know.
+type Warning struct {
+	Reason Reason `json:"reason"`
+	Found  string `json:"found"`
+	Next   string `json:"next"`
+}
+
+func (w Warning) String() string { return fmt.Sprintf("%s: %s. %s", w.Reason, w.Found, w.Next) }
+
+func (w Warning) notice() state.Notice {
+	return state.Notice{Reason: string(w.Reason), Found: w.Found, Next: w.Next}
+}
+
+func (op *operation) log(w Warning) {
+	klog.FromContext(op.ctx).Info("Warning", "volume", op.rec.ID, "reason", w.Reason, "found", w.Found, "next", w.Next)
+}
+
+// warn logs a warning and keeps it in the record, for one that cannot be seen again later.
+func (op *operation) warn(w Warning) {
+	op.log(w)
+	op.dropWarning(w.Reason)
+	op.rec.Warnings = append(op.rec.Warnings, w.notice())
+}
+
+func (op *operation) dropWarning(reason Reason) {
+	op.rec.Warnings = slices.DeleteFunc(op.rec.Warnings, func(n state.Notice) bool { return n.Reason == string(reason) })
+}
+
+// lowSpaceBytes leaves room for a new member, which takes 123 MiB.
+const lowSpaceBytes = 200 << 20
+
+func lowSpace(free int64) Warning {
+	return Warning{LowSpace, fmt.Sprintf("%d MiB are free", free>>20), "Compact and defragment etcd, or grow the volume"}
+}
+
+func unsealed(path string) Warning {
+	return Warning{
+		Unsealed, "the bare directory under " + path + " is not immutable, so a lost mount would let etcd write to the root disk",
+		"Keep that directory on a filesystem that has the immutable flag, such as ext4 or xfs",
+	}
+}
+
+func recordDamaged(cause error) Warning {
+	return Warning{RecordDamaged, cause.Error(), "It is rebuilt from the disk, which is not formatted meanwhile. Check the state directory's disk"}
+}
+
+func probeHangs() Warning {
+	return Warning{ProbeHangs, "the disk has not answered a check", "See dmesg, and the path to the disk"}
+}
+
+func rollback(id string, onDisk, seen time.Time) Warning {
+	return Warning{
+		Rollback,
+		fmt.Sprintf("the disk is older than when this node last saw it (%s; it now says %s)", seen.Format(time.RFC3339), onDisk.Format(time.RFC3339)),
+		"A member that has lost writes breaks raft's promises: remove it from the cluster and add it anew. To acknowledge, run: " + command("adopt", id),
+	}
+}
+
+func dataWiped(id string) Warning {
+	return Warning{
+		DataWiped, "the data directory held an etcd member and was then found without one",
+		"If no one wiped it on purpose, stop etcd and restore a snapshot. To acknowledge, run: " + command("adopt", id),
+	}
+}
+
+func slowDisk(p99 time.Duration) Warning {
+	return Warning{SlowDisk, fmt.Sprintf("fsync p99 is %s, over etcd's guidance of %s", p99.Round(100*time.Microsecond), slowProbe), "Give etcd a faster disk, or one of its own"}
+}
+
+func notShared(dir string) Warning {
+	return Warning{
+		NotShared, dir + " is not on a shared mount, so kubelet and its pods may not see the volume",
+		"Run mount --make-rshared on it, and give the driver's container Bidirectional propagation",
+	}
+}
