@@ -1,0 +1,58 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/mountgate/mountgate/internal/metrics"
+	"github.com/mountgate/mountgate/pkg/driver"
+)
+
+func csiCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "csi",
+		Short: "Run the CSI driver",
+		Long: `Run the CSI driver. It needs no cluster and no config: it keeps a pool of files
+under the state directory, and stages any block device that devicePath names.
+On SIGTERM it finishes the calls in flight, and unmounts nothing.`,
+		Example: "  mountgate csi --endpoint unix:///run/mountgate/csi.sock --node-id $(hostname) --state-dir /var/lib/mountgate",
+		Args:    cobra.NoArgs,
+	}
+	var config driver.Config
+	flags, dir := cmd.Flags(), addStateDir(cmd)
+	endpoint := flags.String("endpoint", "", "the socket to serve, as unix:///PATH")
+	flags.StringVar(&config.NodeID, "node-id", "", "this node's name")
+	flags.StringVar(&config.Name, "driver-name", driver.DefaultName, "the driver's name")
+	mode := flags.String("mode", string(driver.ModeAll), "the services to serve: all, node or controller")
+	kubeletDir := flags.String("kubelet-dir", defaultKubeletDir, "kubelet's directory, which the state directory must lie outside")
+	reserve := flags.String("pool-reserve", "", "space that the file pool leaves free, such as 20Gi (default: a tenth of the filesystem, up to 2Gi)")
+	flags.DurationVar(&config.CheckInterval, "check-interval", 30*time.Second, "how often staged volumes are verified")
+	metricsAddress := flags.String("metrics-address", "", "host:port to serve /metrics and /healthz on (default: none)")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
+		config.StateDir, config.Mode = dir.String(), driver.Mode(strings.ToLower(*mode))
+		if err := dir.checkOutside(*kubeletDir); err != nil {
+			return err
+		}
+		if *reserve != "" {
+			size, err := resource.ParseQuantity(*reserve)
+			if err != nil || size.Sign() < 0 {
+				return fmt.Errorf("invalid --pool-reserve %q: give a size such as 20Gi", *reserve)
+			}
+			config.PoolReserve = new(size.Value())
+		}
+		if config.Metrics, err = metrics.Serve(cmd.Context(), *metricsAddress); err != nil {
+			return err
+		}
+		d, err := driver.New(config)
+		if err != nil {
+			return err
+		}
+		return d.Serve(cmd.Context(), *endpoint)
+	}
+	cobra.CheckErr(cmd.MarkFlagRequired("endpoint"))
+	return cmd
+}

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+	mountutils "k8s.io/mount-utils"
+)
+
+const defaultKubeletDir = "/var/lib/kubelet"
+
+// stateDir is the --state-dir flag.
+type stateDir string
+
+func addStateDir(cmd *cobra.Command) *stateDir {
+	dir := stateDir("/var/lib/mountgate")
+	cmd.Flags().Var(&dir, "state-dir", "directory of this node's records and file pool")
+	return &dir
+}
+
+func (d *stateDir) String() string { return string(*d) }
+func (*stateDir) Type() string     { return "dir" }
+
+func (d *stateDir) Set(text string) error {
+	if text == "" {
+		return errors.New("it is empty")
+	}
+	abs, err := filepath.Abs(text)
+	*d = stateDir(abs)
+	return err
+}
+
+// checkOutside keeps the state out of the directory that kubeadm reset empties.
+func (d *stateDir) checkOutside(kubeletDir string) error {
+	if mountutils.PathWithinBase(resolve(d.String()), resolve(kubeletDir)) {
+		return fmt.Errorf("the state directory %s lies under the kubelet directory %s, which kubeadm reset empties; choose another --state-dir", d, kubeletDir)
+	}
+	return nil
+}
+
+// resolve follows the links in as much of path as exists.
+func resolve(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil || path == filepath.Dir(path) {
+		return resolved
+	}
+	return filepath.Join(resolve(filepath.Dir(path)), filepath.Base(path))
+}
+
+// output is the -o flag.
+type output string
+
+func addOutput(cmd *cobra.Command) *output {
+	o := output("text")
+	cmd.Flags().VarP(&o, "output", "o", "text or json")
+	return &o
+}
+
+func (o *output) String() string { return string(*o) }
+func (*output) Type() string     { return "format" }
+func (o *output) json() bool     { return *o == "json" }
+
+func (o *output) Set(text string) error {
+	if *o = output(strings.ToLower(text)); *o != "text" && *o != "json" {
+		return errors.New("use text or json")
+	}
+	return nil
+}
+
+func printJSON[T any](value T) error {
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(value)
+}
+
+// addConfirm returns a function that says what is about to happen and, on a
+// terminal, asks first.
+func addConfirm(cmd *cobra.Command) func(plan string) error {
+	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask, even on a terminal")
+	dryRun := cmd.Flags().Bool("dry-run", false, "say what would be done, and stop")
+	return func(plan string) error {
+		fmt.Println(plan)
+		if *dryRun {
+			return errDryRun
+		}
+		if *yes || !term.IsTerminal(int(os.Stdin.Fd())) {
+			return nil
+		}
+		fmt.Print("Go on? [y/N] ")
+		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+		if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+			return errors.New("nothing was changed")
+		}
+		return nil
+	}
+}
+
+var errDryRun = errors.New("dry run")
+
+// finish prints the last line of a command that was confirmed.
+func finish(err error, done string) error {
+	if errors.Is(err, errDryRun) {
+		done, err = "Nothing was changed.", nil
+	}
+	if err == nil {
+		fmt.Println(done)
+	}
+	return err
+}
+
+func oneArgument(what string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("name one %s; see: %s --help", what, cmd.CommandPath())
+		}
+		return nil
+	}
+}

@@ -1,0 +1,49 @@
+// Command mountgate lets etcd start only on its own, working disk.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/version"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	err := rootCommand().ExecuteContext(ctx)
+	klog.Flush()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "mountgate:", err)
+		os.Exit(1)
+	}
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "mountgate",
+		Short:         "Let etcd start only on its own, working disk",
+		Version:       version.String(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see: %s --help", err, cmd.CommandPath())
+	})
+	logging := flag.NewFlagSet("klog", flag.ContinueOnError)
+	klog.InitFlags(logging)
+	logging.Lookup("v").Usage = "log verbosity; 2 logs every call"
+	root.PersistentFlags().AddGoFlag(logging.Lookup("v"))
+	root.AddCommand(csiCommand(), statusCommand(), adoptCommand(), forgetCommand(), releaseCommand(), &cobra.Command{
+		Use: "version", Short: "Print the version", Example: "  mountgate version", Args: cobra.NoArgs,
+		Run: func(*cobra.Command, []string) { fmt.Println("mountgate", version.String()) },
+	})
+	return root
+}

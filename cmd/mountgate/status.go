@@ -1,0 +1,96 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mountgate/mountgate/internal/status"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+type statusDocument struct {
+	Volumes []mounter.Report `json:"volumes"`
+	Errors  []string         `json:"errors,omitempty"`
+}
+
+func statusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show each volume, each check, and what to do",
+		Long: `Verify each volume now, and show the result. It needs no running daemon, and
+repairs nothing. The exit code is 0 whatever state the volumes are in.`,
+		Example: "  mountgate status\n  mountgate status -o json | jq '.volumes[] | select(.state == \"shut\")'",
+		Args:    cobra.NoArgs,
+	}
+	dir, format := addStateDir(cmd), addOutput(cmd)
+	worker := cmd.Flags().Bool("worker", false, "")
+	cmd.Flags().Lookup("worker").Hidden = true
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *worker {
+			return printJSON(gatherStatus(cmd.Context(), dir))
+		}
+		if _, err := os.Stat(dir.String()); errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("%s does not exist: mountgate has not run here, or was given another --state-dir", dir)
+		}
+		if _, err := mounter.New(mounter.Options{StateDir: dir.String()}); err != nil {
+			return err
+		}
+		doc, err := askWorker(cmd.Context(), dir)
+		if err != nil {
+			return err
+		}
+		if format.json() {
+			return printJSON(doc)
+		}
+		printStatus(doc, dir)
+		return nil
+	}
+	return cmd
+}
+
+// askWorker leaves the probing to a child that it does not wait for. A process
+// that has touched a hanging disk cannot exit, and would hold the operator's shell.
+func askWorker(ctx context.Context, dir *stateDir) (doc statusDocument, err error) {
+	child := exec.CommandContext(ctx, "/proc/self/exe", "status", "--worker", "--state-dir", dir.String())
+	out, err := child.StdoutPipe()
+	if err != nil {
+		return doc, err
+	}
+	if err = child.Start(); err == nil {
+		err = json.NewDecoder(out).Decode(&doc)
+	}
+	if err != nil {
+		return doc, fmt.Errorf("check the volumes: %w", err)
+	}
+	return doc, nil
+}
+
+func gatherStatus(ctx context.Context, dir *stateDir) (doc statusDocument) {
+	gate, err := mounter.New(mounter.Options{StateDir: dir.String()})
+	if err == nil {
+		doc.Volumes, err = status.Collect(ctx, gate)
+	}
+	if err != nil {
+		doc.Errors = append(doc.Errors, err.Error())
+	}
+	return doc
+}
+
+func printStatus(doc statusDocument, dir *stateDir) {
+	for _, r := range doc.Volumes {
+		fmt.Println(status.Text("volume", r))
+	}
+	for _, problem := range doc.Errors {
+		fmt.Println("error:", problem)
+	}
+	if len(doc.Volumes)+len(doc.Errors) == 0 {
+		fmt.Printf("No volume is recorded in %s.\n", dir)
+	}
+}

@@ -1,0 +1,189 @@
+package driver
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+
+	"github.com/mountgate/mountgate/internal/pool"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+type controller struct {
+	csi.UnimplementedControllerServer
+	*Driver
+}
+
+func (s controller) CreateVolume(ctx context.Context, r *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
+	switch {
+	case r.GetName() == "" || len(r.GetName()) > mounter.MaxIDLength:
+		return nil, invalidf("name: give one of 1 to %d bytes", mounter.MaxIDLength)
+	case len(r.GetVolumeCapabilities()) == 0:
+		return nil, missing("the volume capability")
+	case r.GetVolumeContentSource() != nil || len(r.GetMutableParameters()) > 0:
+		return nil, invalidf("request: snapshots, clones and volume attribute classes are not supported; remove them from the claim")
+	case !s.isHere(r.GetAccessibilityRequirements().GetRequisite()...):
+		return nil, status.Errorf(codes.ResourceExhausted, "this pool is on node %s, which the topology rules out", s.config.NodeID)
+	}
+	c, err := parseClass(r.GetParameters(), r.GetVolumeCapabilities())
+	if err != nil {
+		return nil, err
+	}
+	size, limit, err := parseRange(r.GetCapacityRange())
+	if err != nil {
+		return nil, err
+	}
+	id := s.files.ID(r.GetName())
+	var created pool.Volume
+	err = s.gate.Locked(ctx, id, func() (err error) {
+		created, err = s.files.Create(id, pool.Request{Size: size, Limit: limit, FSType: c.FSType})
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	volume := s.describe(created)
+	volume.VolumeContext = c.attributes
+	return &csi.CreateVolumeResponse{Volume: volume}, nil
+}
+
+func (s controller) describe(v pool.Volume) *csi.Volume {
+	return &csi.Volume{VolumeId: v.ID, CapacityBytes: v.Size, AccessibleTopology: []*csi.Topology{s.topology()}}
+}
+
+// DeleteVolume never touches a disk that no pool made, nor its record.
+func (s controller) DeleteVolume(ctx context.Context, r *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
+	id := r.GetVolumeId()
+	if id == "" {
+		return nil, missing("the volume id")
+	}
+	if !s.files.Owns(id) {
+		return &csi.DeleteVolumeResponse{}, nil
+	}
+	return &csi.DeleteVolumeResponse{}, s.gate.Delete(ctx, id, func() error { return s.files.Delete(id) })
+}
+
+func (s controller) ControllerPublishVolume(ctx context.Context, r *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
+	if r.GetVolumeId() == "" || r.GetNodeId() == "" {
+		return nil, missing("the volume id or the node id")
+	}
+	if _, err := parseCapability(r.GetVolumeCapability()); err != nil {
+		return nil, err
+	}
+	if r.GetNodeId() != s.config.NodeID {
+		return nil, status.Errorf(codes.NotFound, "this is node %s, which cannot attach a volume to node %.256s", s.config.NodeID, r.GetNodeId())
+	}
+	path, err := s.attach(ctx, r.GetVolumeId(), r.GetVolumeContext()[devicePathKey])
+	if err != nil {
+		return nil, err
+	}
+	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{devicePathKey: path}}, nil
+}
+
+// attach returns a volume's device path: a pool's own, or the one that a static PV declares.
+func (d *Driver) attach(ctx context.Context, id, declared string) (string, error) {
+	if declared != "" {
+		return declared, mounter.Volume{ID: id, Devices: []string{declared}, Staging: "/unused"}.Validate()
+	}
+	if _, err := d.lookup(id); err != nil {
+		return "", err
+	}
+	return d.files.DevicePath(id), d.gate.Locked(ctx, id, func() error {
+		_, err := d.files.Attach(id)
+		return err
+	})
+}
+
+func (d *Driver) lookup(id string) (pool.Volume, error) {
+	if !d.files.Owns(id) {
+		return pool.Volume{}, fmt.Errorf("volume %.256s: %w; a static PV needs the attribute %s", id, pool.ErrNotFound, devicePathKey)
+	}
+	return d.files.Get(id)
+}
+
+func (s controller) ControllerUnpublishVolume(ctx context.Context, r *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+	if r.GetVolumeId() == "" {
+		return nil, missing("the volume id")
+	}
+	if r.GetNodeId() != "" && r.GetNodeId() != s.config.NodeID {
+		return &csi.ControllerUnpublishVolumeResponse{}, nil
+	}
+	return &csi.ControllerUnpublishVolumeResponse{}, s.detach(ctx, r.GetVolumeId())
+}
+
+func (d *Driver) detach(ctx context.Context, id string) error {
+	if !d.files.Owns(id) {
+		return nil
+	}
+	return d.gate.Detach(ctx, id, func() error { return d.files.Detach(id) })
+}
+
+func (s controller) ValidateVolumeCapabilities(_ context.Context, r *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
+	if r.GetVolumeId() == "" || len(r.GetVolumeCapabilities()) == 0 {
+		return nil, missing("the volume id or the volume capability")
+	}
+	if _, err := s.lookup(r.GetVolumeId()); err != nil && r.GetVolumeContext()[devicePathKey] == "" {
+		return nil, err
+	}
+	if _, err := parseClass(r.GetParameters(), r.GetVolumeCapabilities()); err != nil {
+		return &csi.ValidateVolumeCapabilitiesResponse{Message: err.Error()}, nil //nolint:nilerr // "No" is an answer, not a failure.
+	}
+	return &csi.ValidateVolumeCapabilitiesResponse{Confirmed: &csi.ValidateVolumeCapabilitiesResponse_Confirmed{
+		VolumeContext: r.GetVolumeContext(), VolumeCapabilities: r.GetVolumeCapabilities(), Parameters: r.GetParameters(),
+	}}, nil
+}
+
+// ListVolumes pages by id, so that a token outlives the volume that it names.
+func (s controller) ListVolumes(_ context.Context, r *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
+	token, limit := r.GetStartingToken(), int(r.GetMaxEntries())
+	if limit < 0 {
+		return nil, invalidf("max_entries: %d is negative", limit)
+	}
+	if token != "" && !s.files.Owns(token) {
+		return nil, status.Error(codes.Aborted, "the starting token is not one of this driver's; list again from the start")
+	}
+	volumes, err := s.files.List()
+	if err != nil {
+		return nil, err
+	}
+	volumes = slices.DeleteFunc(volumes, func(v pool.Volume) bool { return v.ID < token })
+	response := &csi.ListVolumesResponse{}
+	if limit > 0 && len(volumes) > limit {
+		volumes, response.NextToken = volumes[:limit], volumes[limit].ID
+	}
+	for _, v := range volumes {
+		response.Entries = append(response.Entries, &csi.ListVolumesResponse_Entry{Volume: s.describe(v)})
+	}
+	return response, nil
+}
+
+func (s controller) GetCapacity(_ context.Context, r *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
+	if !s.isHere(r.GetAccessibleTopology()) {
+		return &csi.GetCapacityResponse{}, nil
+	}
+	// A bad class is not refused here: with no capacity its claim would never
+	// reach CreateVolume, whose error the user sees as an event.
+	free, err := s.files.Available()
+	return &csi.GetCapacityResponse{AvailableCapacity: free, MaximumVolumeSize: wrapperspb.Int64(free)}, err
+}
+
+func (controller) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+	response := &csi.ControllerGetCapabilitiesResponse{}
+	for _, rpc := range []csi.ControllerServiceCapability_RPC_Type{
+		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME,
+		csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME,
+		csi.ControllerServiceCapability_RPC_LIST_VOLUMES,
+		csi.ControllerServiceCapability_RPC_GET_CAPACITY,
+		csi.ControllerServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+	} {
+		response.Capabilities = append(response.Capabilities, &csi.ControllerServiceCapability{
+			Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: rpc}},
+		})
+	}
+	return response, nil
+}

@@ -1,0 +1,86 @@
+// Package driver serves the CSI Identity, Controller and Node services. It
+// parses requests, calls the gate and maps its errors; it decides nothing about
+// mounts.
+package driver
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/mountgate/mountgate/internal/metrics"
+	"github.com/mountgate/mountgate/internal/pool"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// DefaultName is the driver's name unless Config says otherwise.
+const DefaultName = "csi.mountgate.io"
+
+// Mode says which services to serve beside Identity.
+type Mode string
+
+// The modes.
+const (
+	ModeAll        Mode = "all"
+	ModeNode       Mode = "node"
+	ModeController Mode = "controller"
+)
+
+// Config configures a Driver. NodeID and StateDir are required.
+type Config struct {
+	Name     string
+	NodeID   string
+	Mode     Mode
+	StateDir string
+	// PoolReserve is how many bytes the file pool leaves free. Nil means a
+	// tenth of the filesystem, up to 2 GiB.
+	PoolReserve *int64
+	// CheckInterval is how often staged volumes are verified; 30 s if zero.
+	CheckInterval time.Duration
+	// Metrics, if set, gets the driver's metrics.
+	Metrics prometheus.Registerer
+}
+
+// Driver is a CSI plugin.
+type Driver struct {
+	config  Config
+	gate    *mounter.Gate
+	files   *pool.Files
+	metrics *metrics.Metrics
+}
+
+// deviceWait is half of kubelet's deadline, so that a missing disk is soon reported.
+const deviceWait = time.Minute
+
+var validName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,61}[a-zA-Z0-9])?$`)
+
+// New checks the configuration and the kernel, and opens the state directory.
+func New(config Config) (*Driver, error) {
+	config.Name, config.Mode = cmp.Or(config.Name, DefaultName), cmp.Or(config.Mode, ModeAll)
+	config.CheckInterval = cmp.Or(config.CheckInterval, 30*time.Second)
+	switch {
+	case !validName.MatchString(config.Name):
+		return nil, fmt.Errorf("invalid driver name %q: use up to 63 letters, digits, dots and dashes", config.Name)
+	case config.NodeID == "" || len(config.NodeID) > 256:
+		return nil, fmt.Errorf("invalid node id %q: give the node's name, in up to 256 bytes", config.NodeID)
+	case !slices.Contains([]Mode{ModeAll, ModeNode, ModeController}, config.Mode):
+		return nil, fmt.Errorf("invalid mode %q: use all, node or controller", config.Mode)
+	case config.CheckInterval < 0:
+		return nil, fmt.Errorf("invalid check interval %s: it must be positive", config.CheckInterval)
+	}
+	d := &Driver{config: config, metrics: metrics.New(config.Metrics)}
+	var err error
+	d.gate, err = mounter.New(mounter.Options{
+		StateDir: config.StateDir, DeviceWait: deviceWait, OnRefusal: d.metrics.Refused, OnProbe: d.metrics.Probed,
+	})
+	if err != nil {
+		return nil, err
+	}
+	d.files, err = pool.NewFiles(filepath.Join(config.StateDir, "pool"), *cmp.Or(config.PoolReserve, new(int64(-1))))
+	return d, err
+}

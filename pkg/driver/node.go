@@ -1,0 +1,89 @@
+package driver
+
+import (
+	"context"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+type node struct {
+	csi.UnimplementedNodeServer
+	*Driver
+}
+
+func (s node) NodeStageVolume(ctx context.Context, r *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+	v, _, err := s.parseVolume(r)
+	if err != nil {
+		return nil, err
+	}
+	return &csi.NodeStageVolumeResponse{}, s.gate.Stage(ctx, v)
+}
+
+func (s node) NodePublishVolume(ctx context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+	v, a, err := s.parseVolume(r)
+	if err != nil {
+		return nil, err
+	}
+	target := mounter.Target{Path: r.GetTargetPath(), ReadOnly: r.GetReadonly(), Exclusive: a.exclusive, Group: a.group}
+	return &csi.NodePublishVolumeResponse{}, s.gate.Publish(ctx, v, target)
+}
+
+func (s node) NodeUnpublishVolume(ctx context.Context, r *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	return &csi.NodeUnpublishVolumeResponse{}, s.gate.Unpublish(ctx, r.GetVolumeId(), r.GetTargetPath())
+}
+
+func (s node) NodeUnstageVolume(ctx context.Context, r *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+	return &csi.NodeUnstageVolumeResponse{}, s.gate.Unstage(ctx, r.GetVolumeId(), r.GetStagingTargetPath())
+}
+
+func (s node) NodeGetVolumeStats(ctx context.Context, r *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
+	if r.GetVolumePath() == "" {
+		return nil, missing("the volume path")
+	}
+	u, err := s.gate.Usage(ctx, r.GetVolumeId(), r.GetVolumePath())
+	return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{
+		{Unit: csi.VolumeUsage_BYTES, Total: u.TotalBytes, Used: u.UsedBytes, Available: u.FreeBytes},
+		{Unit: csi.VolumeUsage_INODES, Total: u.TotalInodes, Used: u.TotalInodes - u.FreeInodes, Available: u.FreeInodes},
+	}}, err
+}
+
+// NodeExpandVolume grows a pool's file too: the resizer has no per-node mode, so
+// no controller call would reach this node.
+func (s node) NodeExpandVolume(ctx context.Context, r *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
+	if r.GetVolumePath() == "" {
+		return nil, missing("the volume path")
+	}
+	size, _, err := parseRange(r.GetCapacityRange())
+	if err != nil {
+		return nil, err
+	}
+	id := r.GetVolumeId()
+	var growDisk func() error
+	if s.files.Owns(id) {
+		growDisk = func() error { return s.files.Grow(id, size) }
+	}
+	size, err = s.gate.Expand(ctx, id, r.GetVolumePath(), size, growDisk)
+	return &csi.NodeExpandVolumeResponse{CapacityBytes: size}, err
+}
+
+func (s node) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+	return &csi.NodeGetInfoResponse{NodeId: s.config.NodeID, AccessibleTopology: s.topology()}, nil
+}
+
+func (node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
+	response := &csi.NodeGetCapabilitiesResponse{}
+	for _, rpc := range []csi.NodeServiceCapability_RPC_Type{
+		csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME,
+		csi.NodeServiceCapability_RPC_GET_VOLUME_STATS,
+		csi.NodeServiceCapability_RPC_EXPAND_VOLUME,
+		csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
+		csi.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP,
+	} {
+		response.Capabilities = append(response.Capabilities, &csi.NodeServiceCapability{
+			Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: rpc}},
+		})
+	}
+	return response, nil
+}

@@ -1,0 +1,157 @@
+package driver
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+const devicePathKey = "devicePath"
+
+// access is a parsed volume capability.
+type access struct {
+	fsType    string
+	flags     []string
+	group     *uint32
+	readOnly  bool
+	exclusive bool
+}
+
+func parseCapability(c *csi.VolumeCapability) (access, error) {
+	switch {
+	case c == nil:
+		return access{}, missing("the volume capability")
+	case c.GetBlock() != nil:
+		return access{}, invalidf("capability: raw block access has no filesystem to verify; use volumeMode: Filesystem")
+	case c.GetMount() == nil:
+		return access{}, missing("the capability's access type")
+	}
+	params, _, err := mounter.ParseParams(map[string]string{"fsType": c.GetMount().GetFsType()})
+	if err != nil {
+		return access{}, err
+	}
+	a := access{fsType: params.FSType, flags: c.GetMount().GetMountFlags()}
+	switch mode := c.GetAccessMode().GetMode(); mode {
+	case csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER, csi.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER:
+	case csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER:
+		a.exclusive = true
+	case csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY:
+		a.readOnly = true
+	default:
+		return access{}, invalidf("access mode %s: a disk serves one node; use ReadWriteOnce or ReadWriteOncePod", mode)
+	}
+	if text := c.GetMount().GetVolumeMountGroup(); text != "" {
+		gid, err := strconv.ParseUint(text, 10, 32)
+		if err != nil || gid == math.MaxUint32 {
+			return access{}, invalidf("mount group %.32q: give a numeric group id", text)
+		}
+		a.group = new(uint32(gid))
+	}
+	return a, nil
+}
+
+// mergeFSType joins the two places in which a request can name a filesystem.
+func mergeFSType(parameter, capability string) (string, error) {
+	if parameter != "" && capability != "" && parameter != capability {
+		return "", invalidf("fsType: the parameter says %s and the volume capability says %s; make them agree", parameter, capability)
+	}
+	return cmp.Or(parameter, capability), nil
+}
+
+// class is a StorageClass's parameters, with the capabilities asked of it.
+type class struct {
+	mounter.Params
+	// attributes travel with the volume to the node.
+	attributes map[string]string
+}
+
+func parseClass(parameters map[string]string, capabilities []*csi.VolumeCapability) (class, error) {
+	params, rest, err := mounter.ParseParams(parameters)
+	if err != nil {
+		return class{}, err
+	}
+	c := class{Params: params, attributes: maps.Clone(parameters)}
+	for _, key := range slices.Sorted(maps.Keys(rest)) {
+		delete(c.attributes, key)
+		if !addedByKubernetes(key) {
+			return class{}, invalidf("parameter %.64q: the known ones are fsType, format, fsUUID, subdir and owner", key)
+		}
+	}
+	for _, capability := range capabilities {
+		a, err := parseCapability(capability)
+		if err == nil {
+			c.FSType, err = mergeFSType(c.FSType, a.fsType)
+		}
+		if err != nil {
+			return class{}, err
+		}
+	}
+	return c, nil
+}
+
+func addedByKubernetes(key string) bool {
+	domain, _, prefixed := strings.Cut(key, "/")
+	return prefixed && (strings.HasSuffix(domain, ".k8s.io") || strings.HasSuffix(domain, ".kubernetes.io"))
+}
+
+// nodeRequest is what stage and publish requests have in common.
+type nodeRequest interface {
+	GetVolumeId() string
+	GetStagingTargetPath() string
+	GetVolumeCapability() *csi.VolumeCapability
+	GetPublishContext() map[string]string
+	GetVolumeContext() map[string]string
+}
+
+// parseVolume ignores attributes that it does not know: a PV's cannot be edited,
+// and other controllers add their own.
+func (d *Driver) parseVolume(r nodeRequest) (mounter.Volume, access, error) {
+	a, err := parseCapability(r.GetVolumeCapability())
+	if err != nil {
+		return mounter.Volume{}, a, err
+	}
+	v := mounter.Volume{ID: r.GetVolumeId(), Staging: r.GetStagingTargetPath(), MountFlags: a.flags, ReadOnly: a.readOnly}
+	if v.Params, _, err = mounter.ParseParams(r.GetVolumeContext()); err != nil {
+		return v, a, err
+	}
+	if v.FSType, err = mergeFSType(v.FSType, a.fsType); err != nil {
+		return v, a, err
+	}
+	d.findDevice(&v, cmp.Or(r.GetPublishContext()[devicePathKey], r.GetVolumeContext()[devicePathKey]))
+	return v, a, nil
+}
+
+// findDevice says where the volume's disk is, given the path in the request.
+func (d *Driver) findDevice(v *mounter.Volume, path string) {
+	if path == "" && d.files.Owns(v.ID) {
+		path = d.files.DevicePath(v.ID)
+	}
+	if path != "" {
+		v.Devices = []string{path}
+	}
+	// Nobody repeats the attachment after a reboot.
+	if id, ok := d.files.VolumeAt(path); ok {
+		v.Attach = func() error {
+			_, err := d.files.Attach(id)
+			return err
+		}
+		if id != v.ID {
+			v.Format = mounter.FormatNever // blank or not, it is the other volume's
+		}
+	}
+}
+
+func parseRange(r *csi.CapacityRange) (size, limit int64, err error) {
+	size, limit = r.GetRequiredBytes(), r.GetLimitBytes()
+	if size < 0 || limit < 0 || limit != 0 && limit < size {
+		return 0, 0, invalidf("capacity range: %d to %d bytes is empty or negative", size, limit)
+	}
+	return size, limit, nil
+}
