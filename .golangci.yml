@@ -1,6 +1,7 @@
 version: "2"
 run:
   timeout: 20m
+  build-tags: [e2e]
 linters:
   default: standard
   enable:

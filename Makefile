@@ -1,5 +1,8 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 LDFLAGS := -s -w -X github.com/mountgate/mountgate/internal/version.stamped=$(VERSION)
+BINARY  ?= bin/mountgate
+IMAGE   ?= localhost/mountgate:dev
+ARCHES  ?= amd64 arm64
 TOOLS   := $(CURDIR)/bin/tools
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 # Go builds as the caller. Only what it built runs as root.
@@ -8,13 +11,13 @@ GO_TEST := go test -count=1 -exec '$(AS_ROOT)'
 
 export CGO_ENABLED := 0
 
-.PHONY: help build demo test lint clean packages
+.PHONY: help build demo test e2e lint manifests image dist clean packages
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/mountgate
-	@go build -ldflags '$(LDFLAGS)' -o bin/mountgate ./cmd/mountgate
+	@go build -ldflags '$(LDFLAGS)' -o $(BINARY) ./cmd/mountgate
 
 demo: packages build $(TOOLS)/etcd ## Watch the gate keep a real etcd off the wrong disk
 	@go run -exec '$(AS_ROOT)' ./tests/demo
@@ -22,11 +25,30 @@ demo: packages build $(TOOLS)/etcd ## Watch the gate keep a real etcd off the wr
 test: packages build $(TOOLS)/etcd ## Run the tests, on loop devices in private namespaces
 	$(GO_TEST) ./...
 
-lint: $(TOOLS)/golangci-lint ## Run go vet, golangci-lint and shellcheck
+e2e: packages image $(addprefix $(TOOLS)/,pause etcd etcd-next etcdutl csi-provisioner csi-resizer csi-registrar k8s debian) ## Install on a real kubelet, in private namespaces
+	@tests/tools/packages.sh libseccomp2 iptables
+	$(GO_TEST) -tags e2e -timeout 30m -v ./tests/e2e $(ARGS)
+
+lint: $(addprefix $(TOOLS)/,golangci-lint k8s debian) ## Check the code, the scripts, the chart and the alerts
 	@tests/tools/packages.sh shellcheck
-	go vet ./...
+	go vet -tags e2e ./...
 	$(TOOLS)/golangci-lint run
 	shellcheck .ci/run $(shell git ls-files '*.sh')
+	$(TOOLS)/k8s/bin/helm lint --strict --quiet deploy/chart
+	$(RENDER) | diff -u deploy/manifests/mountgate.yaml - || { echo 'The manifests are stale; run: make manifests'; exit 1; }
+	$(TOOLS)/debian/usr/bin/promtool test rules deploy/prometheus/alerts_test.yaml
+
+RENDER = { echo '\# Generated from deploy/chart by make manifests. Do not edit.'; \
+	$(TOOLS)/k8s/bin/helm template mountgate deploy/chart --namespace kube-system --kube-version 1.34.0; }
+
+manifests: $(TOOLS)/k8s ## Generate deploy/manifests from the chart
+	$(RENDER) >deploy/manifests/mountgate.yaml
+
+image: packages build ## Assemble dist/image.tar, named $(IMAGE), with no daemon or registry
+	deploy/image/assemble.sh dist/image.tar $(IMAGE) bin/mountgate mkfs.ext4 e2fsck resize2fs mkfs.xfs xfs_growfs blkid
+
+dist: ## Build tarballs, .deb packages and checksums in dist/
+	deploy/package/dist.sh $(VERSION) $(ARCHES)
 
 clean: ## Remove what was built
 	rm -rf bin dist
@@ -42,3 +64,19 @@ $(TOOLS)/$(1): tests/tools/$(2)/go.mod
 endef
 $(eval $(call tool,etcd,etcd,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,golangci-lint,lint,github.com/golangci/golangci-lint/v2/cmd/golangci-lint))
+$(eval $(call tool,etcdutl,etcd,go.etcd.io/etcd/etcdutl/v3))
+$(eval $(call tool,etcd-next,etcd-next,go.etcd.io/etcd/server/v3))
+$(eval $(call tool,csi-provisioner,provisioner,github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner))
+$(eval $(call tool,csi-resizer,resizer,github.com/kubernetes-csi/external-resizer/v2/cmd/csi-resizer))
+$(eval $(call tool,csi-registrar,registrar,github.com/kubernetes-csi/node-driver-registrar/cmd/csi-node-driver-registrar))
+
+$(TOOLS)/k8s:
+	@command -v micromamba >/dev/null || { echo 'Install micromamba: Kubernetes and Helm come from conda-forge.'; exit 1; }
+	micromamba create -qy -p $@ -c conda-forge kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 \
+		kubernetes-helm=4.2.0 coredns=1.8.4 >/dev/null
+
+$(TOOLS)/debian:
+	tests/tools/unpack.sh $@ containerd runc containernetworking-plugins 'promtool|prometheus'
+
+$(TOOLS)/pause: tests/e2e/testdata/pause/main.go
+	go build -o $@ ./$(<D)

@@ -7,7 +7,9 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/kube"
 	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/pkg/driver"
 )
@@ -31,6 +33,7 @@ On SIGTERM it finishes the calls in flight, and unmounts nothing.`,
 	kubeletDir := flags.String("kubelet-dir", defaultKubeletDir, "kubelet's directory, which the state directory must lie outside")
 	reserve := flags.String("pool-reserve", "", "space that the file pool leaves free, such as 20Gi (default: a tenth of the filesystem, up to 2Gi)")
 	flags.DurationVar(&config.CheckInterval, "check-interval", 30*time.Second, "how often staged volumes are verified")
+	kubeconfig := flags.String("kubeconfig", "", "reach the cluster with this file (default: the pod's own credentials, if any)")
 	metricsAddress := flags.String("metrics-address", "", "host:port to serve /metrics and /healthz on (default: none)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		config.StateDir, config.Mode = dir.String(), driver.Mode(strings.ToLower(*mode))
@@ -43,6 +46,11 @@ On SIGTERM it finishes the calls in flight, and unmounts nothing.`,
 				return fmt.Errorf("invalid --pool-reserve %q: give a size such as 20Gi", *reserve)
 			}
 			config.PoolReserve = new(size.Value())
+		}
+		if config.Kube, err = kube.Config(*kubeconfig); err != nil && *kubeconfig != "" {
+			return err
+		} else if err != nil {
+			klog.InfoS("No cluster, so no VolumeAttachment is served", "because", err)
 		}
 		if config.Metrics, err = metrics.Serve(cmd.Context(), *metricsAddress); err != nil {
 			return err

@@ -48,8 +48,10 @@ func (p *Files) DevicePath(id string) string { return filepath.Join(p.dir, "dev"
 
 // VolumeAt returns the id of the volume whose device path this is.
 func (p *Files) VolumeAt(path string) (id string, ok bool) {
-	id = filepath.Base(path)
-	return id, p.Owns(id) && filepath.Clean(path) == p.DevicePath(id)
+	if id = filepath.Base(path); p.Owns(id) && filepath.Clean(path) == p.DevicePath(id) {
+		return id, true
+	}
+	return "", false
 }
 
 // Get returns a volume, or ErrNotFound.

@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mountgate/mountgate/internal/blockdev"
 	"github.com/mountgate/mountgate/internal/kmount"
 )
 
@@ -32,19 +33,27 @@ var helpers = map[string]func(args []string) error{}
 
 // Main runs run in new mount, network and pid namespaces, and exits with its
 // result. Whatever it leaves, even by a panic, is removed from outside.
-func Main(run func() int) {
+func Main(run func() int) { sandbox(run, false) }
+
+// MainWithCgroups is Main with cgroup and IPC namespaces too, for a kubelet.
+func MainWithCgroups(run func() int) { sandbox(run, true) }
+
+func sandbox(run func() int, cgroups bool) {
 	var err error
 	switch {
 	case os.Getenv(helperEnv) != "":
 		err = helpers[os.Getenv(helperEnv)](os.Args[1:])
 	case os.Getenv(scratchEnv) != "":
-		if err = enter(); err == nil {
+		if err = enter(); err == nil && cgroups {
+			err = mountCgroups()
+		}
+		if err == nil {
 			os.Exit(run())
 		}
 	case os.Geteuid() != 0:
 		err = errors.New("this needs root, for loop devices and mounts; run it through make")
 	default:
-		err = supervise()
+		err = supervise(cgroups)
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "testbed:", err)
@@ -69,7 +78,7 @@ func Root() string {
 // Binary is the mountgate binary under test.
 func Binary() string { return os.Getenv(binaryEnv) }
 
-func supervise() (err error) {
+func supervise(cgroups bool) (err error) {
 	// /tmp may be a tmpfs, which has neither direct I/O nor much room.
 	scratch, err := os.MkdirTemp("/var/tmp", "mountgate-")
 	if err != nil {
@@ -91,8 +100,18 @@ func supervise() (err error) {
 	if err != nil {
 		return err
 	}
-	cmd := exec.CommandContext(ctx, self, os.Args[1:]...)
-	cmd.Env = append(os.Environ(), scratchEnv+"="+scratch, binaryEnv+"="+binary, "PATH="+filepath.Join(Root(), "bin/tools")+":"+os.Getenv("PATH")+":/usr/sbin:/sbin")
+	argv := append([]string{self}, os.Args[1:]...)
+	if cgroups {
+		var dirs []string
+		dirs, err = makeCgroups(filepath.Base(scratch))
+		defer func() { err = errors.Join(err, removeCgroups(dirs)) }()
+		if err != nil {
+			return err
+		}
+		argv = inCgroups(dirs, argv)
+	}
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.Env = append(os.Environ(), scratchEnv+"="+scratch, binaryEnv+"="+binary, "PATH="+toolPath()+os.Getenv("PATH")+":/usr/sbin:/sbin")
 	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWUTS, Pdeathsig: syscall.SIGKILL}
 	return errors.Join(os.Chmod(scratch, 0o755), cmd.Run())
@@ -137,6 +156,13 @@ func detachLoops(part string) error {
 // sweep removes a directory with its loop devices and immutable flags.
 func sweep(dir string) error {
 	err := detachLoops(filepath.Base(dir))
+	// A file that a container attached shows under the container's path for it.
+	images, _ := filepath.Glob(dir + "/*/lib/mountgate/pool/*.img")
+	for _, image := range images {
+		if node, _ := blockdev.FindLoop(image, ""); node != "" {
+			detach(node)
+		}
+	}
 	for _, sealed := range SealedUnder(dir) {
 		err = errors.Join(err, kmount.Unseal(sealed))
 	}
@@ -154,4 +180,11 @@ func SealedUnder(dir string) (sealed []string) {
 		return nil
 	})
 	return sealed
+}
+
+func toolPath() (path string) {
+	for _, dir := range []string{"", "k8s/bin", "debian/usr/bin", "debian/usr/sbin"} {
+		path += filepath.Join(Root(), "bin/tools", dir) + ":"
+	}
+	return path
 }

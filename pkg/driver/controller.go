@@ -3,6 +3,7 @@ package driver
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -88,9 +89,14 @@ func (s controller) ControllerPublishVolume(ctx context.Context, r *csi.Controll
 // attach returns a volume's device path: a pool's own, or the one that a static PV declares.
 func (d *Driver) attach(ctx context.Context, id, declared string) (string, error) {
 	if declared != "" {
-		return declared, mounter.Volume{ID: id, Devices: []string{declared}, Staging: "/unused"}.Validate()
+		if !filepath.IsAbs(declared) {
+			return "", invalidf("%s %.256q: it must be an absolute path", devicePathKey, declared)
+		}
+		if id, _ = d.files.VolumeAt(declared); id == "" {
+			return declared, nil
+		}
 	}
-	if _, err := d.lookup(id); err != nil {
+	if err := d.lookup(id); err != nil {
 		return "", err
 	}
 	return d.files.DevicePath(id), d.gate.Locked(ctx, id, func() error {
@@ -99,11 +105,12 @@ func (d *Driver) attach(ctx context.Context, id, declared string) (string, error
 	})
 }
 
-func (d *Driver) lookup(id string) (pool.Volume, error) {
+func (d *Driver) lookup(id string) error {
 	if !d.files.Owns(id) {
-		return pool.Volume{}, fmt.Errorf("volume %.256s: %w; a static PV needs the attribute %s", id, pool.ErrNotFound, devicePathKey)
+		return fmt.Errorf("volume %.256s: %w; a static PV needs the attribute %s", id, pool.ErrNotFound, devicePathKey)
 	}
-	return d.files.Get(id)
+	_, err := d.files.Get(id)
+	return err
 }
 
 func (s controller) ControllerUnpublishVolume(ctx context.Context, r *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
@@ -127,7 +134,7 @@ func (s controller) ValidateVolumeCapabilities(_ context.Context, r *csi.Validat
 	if r.GetVolumeId() == "" || len(r.GetVolumeCapabilities()) == 0 {
 		return nil, missing("the volume id or the volume capability")
 	}
-	if _, err := s.lookup(r.GetVolumeId()); err != nil && r.GetVolumeContext()[devicePathKey] == "" {
+	if err := s.lookup(r.GetVolumeId()); err != nil && r.GetVolumeContext()[devicePathKey] == "" {
 		return nil, err
 	}
 	if _, err := parseClass(r.GetParameters(), r.GetVolumeCapabilities()); err != nil {

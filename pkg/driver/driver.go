@@ -12,7 +12,9 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"k8s.io/client-go/rest"
 
+	"github.com/mountgate/mountgate/internal/kube"
 	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/internal/pool"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -42,6 +44,8 @@ type Config struct {
 	PoolReserve *int64
 	// CheckInterval is how often staged volumes are verified; 30 s if zero.
 	CheckInterval time.Duration
+	// Kube, if set, makes the driver serve its node's VolumeAttachments, except in ModeNode.
+	Kube *rest.Config
 	// Metrics, if set, gets the driver's metrics.
 	Metrics prometheus.Registerer
 }
@@ -52,6 +56,7 @@ type Driver struct {
 	gate    *mounter.Gate
 	files   *pool.Files
 	metrics *metrics.Metrics
+	kube    *kube.Client // nil without a cluster
 }
 
 // deviceWait is half of kubelet's deadline, so that a missing disk is soon reported.
@@ -80,6 +85,11 @@ func New(config Config) (*Driver, error) {
 	})
 	if err != nil {
 		return nil, err
+	}
+	if config.Kube != nil {
+		if d.kube, err = kube.New(config.Kube); err != nil {
+			return nil, err
+		}
 	}
 	d.files, err = pool.NewFiles(filepath.Join(config.StateDir, "pool"), *cmp.Or(config.PoolReserve, new(int64(-1))))
 	return d, err

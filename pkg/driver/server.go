@@ -33,6 +33,9 @@ func (d *Driver) Serve(ctx context.Context, endpoint string) error {
 	csi.RegisterIdentityServer(server, identity{Driver: d})
 	if d.config.Mode != ModeNode {
 		csi.RegisterControllerServer(server, controller{Driver: d})
+		if d.kube != nil {
+			go d.serveAttachments(ctx)
+		}
 	}
 	if d.config.Mode != ModeController {
 		csi.RegisterNodeServer(server, node{Driver: d})

@@ -148,7 +148,7 @@ func (op *operation) freeDevice(staging kmount.Point) error {
 	}
 	device, err := blockdev.OpenNumber(number)
 	if err != nil {
-		return nil //nolint:nilerr // A disk that is gone cannot be held back.
+		return nil // a disk that is gone cannot be held back
 	}
 	defer device.Close()
 	// After a reboot the recorded number may be another disk's.

@@ -46,11 +46,11 @@ func (r rig) usedDisk(id string) *Disk {
 
 // wrap makes the driver run a shell script in place of a program, which the script finds in $REAL.
 func (r rig) wrap(program, script string) {
-	real, err := exec.LookPath(program)
+	path, err := exec.LookPath(program)
 	Must(r, err)
 	dir := Dir(r)
 	// mkfs.xfs is also run without arguments, to learn its features.
-	Write(r, filepath.Join(dir, "text"), "#!/bin/sh\nREAL="+real+"\n[ $# = 0 ] && exec $REAL\nfor DEVICE; do :; done\n"+script+"\n")
+	Write(r, filepath.Join(dir, "text"), "#!/bin/sh\nREAL="+path+"\n[ $# = 0 ] && exec $REAL\nfor DEVICE; do :; done\n"+script+"\n")
 	// A file that this process wrote may still be open in a child, and would be "busy".
 	Run(r, "install", filepath.Join(dir, "text"), filepath.Join(dir, program))
 	r.node.Env = []string{"PATH=" + dir + ":" + os.Getenv("PATH")}

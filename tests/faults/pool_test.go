@@ -79,6 +79,8 @@ func TestPoolIsNeverOvercommitted(t *testing.T) {
 	t.Parallel()
 	node := smallNode(t)
 	free := capacity(node, nil)
+	_, err := node.Create("into the reserve", "", free+2<<20, nil)
+	Code(t, err, codes.ResourceExhausted)
 	var results []<-chan error
 	for i := range 4 {
 		results = append(results, background(func() error {

@@ -211,6 +211,7 @@ func TestCloneShowsItsData(t *testing.T) {
 		Contains(r, r.node.MustCLI("adopt", "clone"), r.disk.UUID(), "Volume vol-a has the same UUID")
 		clone.Up()
 		Equal(r, "the clone's data", Read(r, clone.Target+"/whose"), "vol-a")
+		Equal(r, "where it lies", Read(r, clone.Staging+"/data/whose"), "vol-a")
 		// Both work side by side, although xfs sees one UUID twice.
 		clone.Fill().ShowsOwnData()
 		r.v.ShowsOwnData().Down()

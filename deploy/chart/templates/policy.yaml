@@ -1,0 +1,40 @@
+{{- if eq .Values.mode "all" }}
+# RBAC cannot tell one node's plugin from another's. Its token can.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ .Release.Name }}
+  labels: {{- include "mountgate.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [storage.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [volumeattachments/status]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [persistentvolumes]}
+  matchConditions:
+    - name: is-the-plugin
+      expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}"
+  variables:
+    - name: spec
+      expression: "dyn(oldObject == null ? object : oldObject).spec"
+    - name: node
+      expression: request.userInfo.extra[?"authentication.kubernetes.io/node-name"][0].orValue("")
+  validations:
+    - expression: >-
+        request.resource.resource != "volumeattachments" ||
+        variables.spec.nodeName == variables.node && variables.spec.attacher == "{{ .Values.driverName }}"
+      message: a mountgate plugin may report only on its own node's attachments
+    - expression: >-
+        request.resource.resource != "persistentvolumes" ||
+        has(variables.spec.csi) && variables.spec.csi.driver == "{{ .Values.driverName }}"
+      message: a mountgate plugin may change only its own driver's volumes
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ .Release.Name }}
+  labels: {{- include "mountgate.labels" . | nindent 4 }}
+spec:
+  policyName: {{ .Release.Name }}
+  validationActions: [Deny]
+{{- end }}

@@ -1,0 +1,42 @@
+# No image is published. Build and push one (docs/install.md), and name it here.
+image:
+  repository: localhost/mountgate
+  tag: dev
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+sidecars:
+  provisioner: registry.k8s.io/sig-storage/csi-provisioner:v6.4.1
+  resizer: registry.k8s.io/sig-storage/csi-resizer:v2.3.1
+  registrar: registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.15.0
+  resources:
+    requests: {cpu: 5m, memory: 32Mi}
+
+driverName: csi.mountgate.io
+# "node" leaves provisioning and attaching to another controller.
+mode: all
+# Exactly as kubelet's --root-dir spells it.
+kubeletDir: /var/lib/kubelet
+# Holds the records and the file pool. It may not lie under kubeletDir.
+stateDir: /var/lib/mountgate
+# What the file pool leaves free, such as 20Gi. Keep it above kubelet's eviction threshold.
+poolReserve: ""
+# On the node's own network.
+metricsPort: 9809
+logLevel: 0
+
+nodeSelector:
+  node-role.kubernetes.io/control-plane: ""
+# A volume must be served on a node that is tainted, cordoned or not ready.
+tolerations:
+  - operator: Exists
+# No memory limit: e2fsck runs in this container, and needs what the disk needs.
+resources:
+  requests: {cpu: 10m, memory: 48Mi}
+
+# By name. Set one to null to leave it out.
+storageClasses:
+  mountgate:
+    reclaimPolicy: Retain
+    parameters:
+      fsType: ext4

@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Builds a tarball and a .deb for each architecture, and their checksums, in dist/.
+#
+#   dist.sh VERSION ARCH...
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+version=$1
+shift
+# A Debian version starts with a digit; an untagged build sorts before every release.
+[[ $version =~ ^v[0-9] ]] && number=${version#v} || number=0~$version
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+umask 022
+mkdir -p dist
+rm -f dist/mountgate_* dist/SHA256SUMS
+
+for arch; do
+	name=mountgate_${number}_$arch
+	mkdir "$work/$name"
+	GOARCH=$arch make --no-print-directory build VERSION="$version" BINARY="$work/$name/mountgate"
+	cp -r LICENSE README.md docs deploy "$work/$name"
+	tar -C "$work" --owner=0 --group=0 -czf "dist/$name.tar.gz" "$name"
+
+	deb=$work/deb-$arch
+	install -D "$work/$name/mountgate" "$deb/usr/bin/mountgate"
+	install -D -m 644 -t "$deb/usr/share/doc/mountgate" README.md docs/*.md
+	install -m 644 LICENSE "$deb/usr/share/doc/mountgate/copyright"
+	mkdir "$deb/DEBIAN"
+	sed "s/@VERSION@/$number/; s/@ARCH@/$arch/" deploy/package/control >"$deb/DEBIAN/control"
+	dpkg-deb --root-owner-group -Zgzip --build "$deb" "dist/$name.deb" >/dev/null
+done
+(cd dist && sha256sum mountgate_* | tee SHA256SUMS)

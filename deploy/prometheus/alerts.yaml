@@ -1,0 +1,38 @@
+groups:
+  - name: mountgate
+    rules:
+      - alert: MountgateGateShut
+        expr: mountgate_volume_refusal == 1 and on (instance, volume) mountgate_volume_state{state="shut"} == 1
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "Volume {{ $labels.volume }} is refused: {{ $labels.reason }}"
+          description: etcd cannot start on it. Run mountgate status on the node.
+      - alert: MountgateDataAtRisk
+        expr: mountgate_volume_warning{reason=~"Rollback|DataWiped|Ungated|StrayManifest|ProbeHangs"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Volume {{ $labels.volume }}: {{ $labels.reason }}"
+          description: The gate is not shut, but etcd's data may be at risk. Run mountgate status on the node.
+      - alert: MountgateWarning
+        expr: mountgate_volume_warning{reason!~"Rollback|DataWiped|Ungated|StrayManifest|ProbeHangs"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Volume {{ $labels.volume }}: {{ $labels.reason }}"
+          description: Run mountgate status on the node.
+      - alert: MountgateCallsFail
+        expr: sum by (instance, method) (rate(mountgate_calls_total{code!="OK"}[10m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.method }} keeps failing"
+          description: See the driver's log.
+      - alert: MountgateDown
+        expr: up{job=~".*mountgate.*"} == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: mountgate does not answer
+          description: A running etcd is not affected, but it could not start again after a reboot.

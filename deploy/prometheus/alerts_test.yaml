@@ -1,0 +1,49 @@
+rule_files: [alerts.yaml]
+tests:
+  - interval: 1m
+    input_series:
+      # b's mount is lost and restored; c's second pod is refused while its gate is open.
+      - {series: 'mountgate_volume_refusal{instance="n",volume="a",reason="WrongDisk"}', values: 1x10}
+      - {series: 'mountgate_volume_state{instance="n",volume="a",state="shut"}', values: 1x10}
+      - {series: 'mountgate_volume_refusal{instance="n",volume="b",reason="MountLost"}', values: 1 1 stale}
+      - {series: 'mountgate_volume_state{instance="n",volume="b",state="shut"}', values: 1 1 0x8}
+      - {series: 'mountgate_volume_refusal{instance="n",volume="c",reason="AlreadyPublished"}', values: 1x10}
+      - {series: 'mountgate_volume_state{instance="n",volume="c",state="shut"}', values: 0x10}
+      - {series: 'mountgate_volume_warning{instance="n",volume="a",reason="Ungated"}', values: 1x20}
+      - {series: 'mountgate_volume_warning{instance="n",volume="a",reason="Paused"}', values: 1x20}
+      - {series: 'mountgate_calls_total{instance="n",method="NodeUnstageVolume",code="Unavailable"}', values: 0+1x45}
+      - {series: 'mountgate_calls_total{instance="n",method="NodePublishVolume",code="OK"}', values: 0+1x45}
+      - {series: 'up{instance="n",job="mountgate"}', values: 0x15}
+    alert_rule_test:
+      - {eval_time: 2m, alertname: MountgateGateShut, exp_alerts: []}
+      - eval_time: 4m
+        alertname: MountgateGateShut
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", volume: a, reason: WrongDisk}
+            exp_annotations:
+              summary: "Volume a is refused: WrongDisk"
+              description: etcd cannot start on it. Run mountgate status on the node.
+      - eval_time: 2m
+        alertname: MountgateDataAtRisk
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", volume: a, reason: Ungated}
+            exp_annotations:
+              summary: "Volume a: Ungated"
+              description: The gate is not shut, but etcd's data may be at risk. Run mountgate status on the node.
+      - eval_time: 16m
+        alertname: MountgateWarning
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", volume: a, reason: Paused}
+            exp_annotations: {summary: "Volume a: Paused", description: Run mountgate status on the node.}
+      - eval_time: 40m
+        alertname: MountgateCallsFail
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", method: NodeUnstageVolume}
+            exp_annotations: {summary: NodeUnstageVolume keeps failing, description: See the driver's log.}
+      - eval_time: 11m
+        alertname: MountgateDown
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", job: mountgate}
+            exp_annotations:
+              summary: mountgate does not answer
+              description: A running etcd is not affected, but it could not start again after a reboot.

@@ -1,0 +1,256 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	. "github.com/mountgate/mountgate/internal/testbed"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+func TestCluster(t *testing.T) {
+	c := newCluster(t)
+	c.run("install", install)
+	c.run("statefulset", formCluster)
+	c.run("policy", admissionPolicy)
+	c.run("upgrade", rollingUpgrades)
+	c.run("kubelet-restart", kubeletRestart)
+	c.run("lost-mounts", lostMounts)
+	c.run("reboot", reboot)
+	c.run("wrong-disk", wrongDisk)
+	c.run("pool", poolSizes)
+	c.run("uninstall", uninstall)
+}
+
+const (
+	daemonSet = "-n kube-system daemonset/mountgate"
+	members   = "pods -l app=etcd"
+	// Each container's id changes when it restarts.
+	containers = "{.items[*].status.containerStatuses[*].containerID}"
+)
+
+func install(c cluster) {
+	c.kubectl("apply", "-k", Root()+"/deploy/manifests")
+	c.rollout(daemonSet)
+}
+
+func formCluster(c cluster) {
+	c.apply(strings.Replace(Read(c, Root()+"/deploy/examples/etcd-statefulset.yaml"), "8Gi", "400Mi", 1))
+	c.rollout("statefulset/etcd")
+	c.rollout("statefulset/etcd") // also when nothing is rolling
+	Equal(c, "claims", c.get("pvc", "{.items[*].status.phase}"), "Bound Bound Bound")
+	Contains(c, c.get("volumeattachments", "{.items[*].status.attachmentMetadata.devicePath}"), stateDir+"/pool/dev/"+c.volumeOf("data-etcd-0"))
+	Equal(c, "attachments' finalizers", c.get("volumeattachments", "{.items[*].metadata.finalizers}"), "")
+	Must(c, c.etcd("etcd-0").Put("first", "kept"))
+	c.untilServes("etcd-2", "first", "kept")
+	Contains(c, c.kubectl("exec", "-n", "kube-system", "daemonset/mountgate", "--", "mountgate", "status"), ": open", "running; member")
+	Contains(c, Scrape(c, nodeIP+":9809"), `mountgate_calls_total{code="OK",method="ControllerPublishVolume"}`, "mountgate_probe_duration_seconds_count")
+}
+
+func admissionPolicy(c cluster) {
+	c.apply(`{apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, metadata: {name: elsewhere},
+  spec: {attacher: csi.mountgate.io, nodeName: node-b, source: {persistentVolumeName: none}}}`)
+	report := func(name string) error {
+		_, err := c.try("patch", "volumeattachment", name, "--subresource=status", "--type=merge", "--dry-run=server", "-p", `{"status":{"attached":true}}`,
+			"--as=system:serviceaccount:kube-system:mountgate", "--as-user-extra=authentication.kubernetes.io/node-name="+NodeID)
+		return err
+	}
+	Contains(c, fmt.Sprint(report("elsewhere")), "only on its own node's attachments")
+	Must(c, report(c.get("volumeattachments", "{.items[0].metadata.name}")))
+	Equal(c, "another node's attachment", c.get("volumeattachment/elsewhere", "{.status}"), `{"attached":false}`)
+	c.remove("volumeattachment/elsewhere")
+}
+
+func rollingUpgrades(c cluster) {
+	stop, done := make(chan struct{}), make(chan []string, 1)
+	go func() {
+		var acknowledged []string
+		client := c.etcd("etcd-0")
+		for i := 0; ; i++ {
+			select {
+			case <-stop:
+				done <- acknowledged
+				return
+			case <-time.After(20 * time.Millisecond):
+			}
+			if key := fmt.Sprint("write-", i); client.Put(key, "x") == nil {
+				acknowledged = append(acknowledged, key)
+			} else {
+				client = c.etcd(fmt.Sprint("etcd-", i%3))
+			}
+		}
+	}()
+	func() {
+		defer close(stop)
+		c.kubectl("set", "image", "statefulset/etcd", "etcd="+nextImage)
+		c.rollout("statefulset/etcd")
+		before := c.get(members, containers)
+		c.kubectl("rollout", "restart", "-n", "kube-system", "daemonset/mountgate")
+		c.rollout(daemonSet)
+		c.untilRepublished()
+		Equal(c, "etcd's containers after the driver's restart", c.get(members, containers), before)
+	}()
+	acknowledged := <-done
+	Contains(c, c.kubectl("exec", "etcd-0", "--", "etcd", "--version"), "3.6.18")
+	for i := range 3 {
+		keys, err := c.etcd(fmt.Sprint("etcd-", i)).Keys()
+		Must(c, err)
+		for _, key := range acknowledged {
+			Equal(c, "has "+key, keys[key], true)
+		}
+	}
+	Equal(c, "enough writes were acknowledged", len(acknowledged) > 50, true)
+	c.Logf("%d writes were acknowledged, and every member has them all", len(acknowledged))
+}
+
+// untilRepublished waits until kubelet has repeated its calls under the running pods.
+func (c cluster) untilRepublished() {
+	const series = `mountgate_calls_total{code="OK",method="NodePublishVolume"}`
+	before := Metric(c, nodeIP+":9809", series)
+	c.until("publish to repeat", func() error { return expect(Metric(c, nodeIP+":9809", series) >= before+3, true) })
+}
+
+func kubeletRestart(c cluster) {
+	const stages = `mountgate_calls_total{code="OK",method="NodeStageVolume"}`
+	before, staged := c.get(members, containers), Metric(c, nodeIP+":9809", stages)
+	c.stop("kubelet")
+	c.start("kubelet")
+	c.until("stage to repeat", func() error { return expect(Metric(c, nodeIP+":9809", stages) >= staged+3, true) })
+	c.untilRepublished()
+	c.rollout("statefulset/etcd")
+	Equal(c, "etcd's containers", c.get(members, containers), before)
+	Equal(c, "mounts", len(volumeMounts()), 6)
+}
+
+func volumeMounts() (paths []string) {
+	for _, path := range MountsUnder("/var/lib/kubelet") {
+		if strings.Contains(path, "kubernetes.io~csi") || strings.Contains(path, "kubernetes.io/csi") {
+			paths = append(paths, path)
+		}
+	}
+	return paths
+}
+
+func lostMounts(c cluster) {
+	staging, target := Status(c, stateDir, c.volumeOf("data-etcd-0")), Status(c, stateDir, c.volumeOf("data-etcd-1"))
+	// With the driver frozen, kubelet restarts the containers before anything is repaired.
+	signal("mountgate csi", syscall.SIGSTOP)
+	Unmount(c, staging.Staging)
+	Unmount(c, target.Targets[0])
+	signal("etcd --name=etcd-0", syscall.SIGKILL)
+	signal("etcd --name=etcd-1", syscall.SIGKILL)
+	c.until("etcd to fail on the bare target", func() error {
+		logs, _ := filepath.Glob("/var/log/pods/default_etcd-1_*/etcd/*.log")
+		for _, log := range logs {
+			if text, _ := os.ReadFile(log); strings.Contains(string(text), "operation not permitted") {
+				return nil
+			}
+		}
+		return errors.New("no log says so")
+	})
+	Equal(c, "in the bare target", Names(c, target.Targets[0]), "")
+	signal("mountgate csi", syscall.SIGCONT)
+	for i, before := range []mounter.Report{staging, target} {
+		c.untilServes(fmt.Sprint("etcd-", i), "first", "kept")
+		c.until("the gate to open", func() error { return expect(Status(c, stateDir, before.ID).State, mounter.StateOpen) })
+	}
+
+	// A pod can be deleted while its target is gone.
+	Unmount(c, target.Targets[0])
+	c.remove("pod/etcd-1")
+	c.untilServes("etcd-1", "first", "kept")
+	c.untilNothingIsOrphaned(3)
+}
+
+func (c cluster) untilNothingIsOrphaned(volumes int) {
+	c.Helper()
+	c.until("nothing to be orphaned", func() error {
+		targets, _ := filepath.Glob("/var/lib/kubelet/pods/*/volumes/kubernetes.io~csi/*")
+		stagings, _ := filepath.Glob("/var/lib/kubelet/plugins/kubernetes.io/csi/*/*")
+		attachments := strings.Fields(c.get("volumeattachments", "{.items[*].metadata.name}"))
+		const counts = "%d targets, %d stagings, %d mounts, %d attachments, %d loop devices"
+		return expect(fmt.Sprintf(counts, len(targets), len(stagings), len(volumeMounts()), len(attachments), len(c.poolLoops())),
+			fmt.Sprintf(counts, volumes, volumes, 2*volumes, volumes, volumes))
+	})
+}
+
+func reboot(c cluster) {
+	c.powerOff()
+	c.kubectl("delete", "pod/etcd-2", "--wait=false")
+	c.start("containerd", "kubelet")
+	for i := range 3 {
+		c.untilServes(fmt.Sprint("etcd-", i), "first", "kept")
+	}
+	c.rollout("statefulset/etcd")
+	c.untilNothingIsOrphaned(3)
+}
+
+func wrongDisk(c cluster) {
+	disk, link := NewDisk(c).Mkfs("ext4"), "/var/lib/mountgate/by-id-example"
+	disk.Untouched(func() {
+		c.apply(strings.NewReplacer("/dev/disk/by-id/nvme-example", link).Replace(Read(c, Root()+"/deploy/examples/static-pv.yaml")))
+		c.soloEtcd("wrong", claim("", "1Gi"))
+		c.untilDescribed("volumeattachments", "no device is there")
+		Link(c, disk.Path, link)
+		c.untilDescribed("pod/wrong", "FailedMount", "refused (WrongDisk)", "mountgate adopt etcd-disk-0 --fs-uuid")
+		Equal(c, "the pod's phase", c.get("pod/wrong", "{.status.phase}"), "Pending")
+		uid := c.get("pod/wrong", "{.metadata.uid}")
+		c.remove("pod/wrong", "pvc/wrong", "pv/etcd-disk-0")
+		c.untilNothingIsOrphaned(3)
+		Equal(c, "the record", Status(c, stateDir, "etcd-disk-0").ID, "")
+
+		c.untilRepublished()
+		seen := len(c.running["kubelet"].Log())
+		c.untilRepublished()
+		for line := range strings.Lines(c.running["kubelet"].Log()[seen:]) {
+			if strings.Contains(line, uid) || strings.Contains(line, "etcd-disk-0") {
+				c.Errorf("kubelet still logs: %s", line)
+			}
+		}
+	})
+}
+
+func poolSizes(c cluster) {
+	c.apply(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: scratch}, provisioner: csi.mountgate.io,
+  volumeBindingMode: WaitForFirstConsumer, allowVolumeExpansion: true, reclaimPolicy: Delete, parameters: {fsType: xfs}}`)
+	c.soloEtcd("huge", claim("scratch", "100Ti"))
+	c.soloEtcd("grows", claim("scratch", "400Mi"))
+	c.untilDescribed("pod/huge", "did not have enough free storage")
+	Equal(c, "the huge claim", c.get("pvc/huge", "{.status.phase}"), "Pending")
+
+	c.untilServes("grows", "key", "")
+	Must(c, c.etcd("grows").Put("key", "kept"))
+	id := c.volumeOf("grows")
+	before := Status(c, stateDir, id).Usage.TotalBytes
+	c.kubectl("patch", "pvc/grows", "-p", `{"spec":{"resources":{"requests":{"storage":"600Mi"}}}}`)
+	c.untilIs("pvc/grows", "{.status.capacity.storage}", "600Mi")
+	Equal(c, "MiB gained", (Status(c, stateDir, id).Usage.TotalBytes-before)>>20, 200)
+	Equal(c, "etcd's restarts", c.get("pod/grows", "{.status.containerStatuses[0].restartCount}"), "0")
+	c.etcd("grows").Expect(c, "key", "kept")
+
+	c.remove("pod/grows", "pod/huge", "pvc/grows", "pvc/huge")
+	c.until("its space to be freed", func() error { return expect(strings.Contains(Names(c, stateDir+"/pool"), id), false) })
+	c.untilNothingIsOrphaned(3)
+	driverPod := c.get("-n kube-system pods", "{.items[0].metadata.name}")
+	logs := c.kubectl("logs", "-n", "kube-system", driverPod, "--all-containers")
+	Equal(c, "RBAC denies something", strings.Contains(logs, "forbidden"), false)
+}
+
+// uninstall takes the worst way out that the manual describes: kubelet is gone first.
+func uninstall(c cluster) {
+	c.powerOff()
+	Equal(c, "sealed directories", len(SealedUnder("/var/lib/kubelet")), 3)
+	Run(c, Binary(), "release", "--all-csi")
+	Equal(c, "sealed directories after release", len(SealedUnder("/var/lib/kubelet")), 0)
+	c.kubectl("delete", "-k", Root()+"/deploy/manifests", "--wait=false")
+	images, _ := filepath.Glob(stateDir + "/pool/*.img")
+	Equal(c, "volumes kept", len(images), 3)
+}

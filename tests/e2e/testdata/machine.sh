@@ -1,0 +1,35 @@
+#!/bin/sh
+# Turns the test's namespaces into a machine of their own.
+#
+#   machine.sh SCRATCH CHECKOUT
+set -eu
+scratch=$1 checkout=$2
+
+mkdir "$scratch/etc" "$scratch/work" "$scratch/lib" "$scratch/log"
+mount -t overlay -o "lowerdir=/etc,upperdir=$scratch/etc,workdir=$scratch/work" overlay /etc
+mount --bind "$scratch/lib" /var/lib
+mount --bind "$scratch/log" /var/log
+mount -t tmpfs tmpfs /run
+rm -rf /etc/resolv.conf /etc/kubernetes /etc/mountgate
+: >/etc/resolv.conf
+mkdir -p /etc/kubernetes/manifests /run/cni-conf
+cp testdata/cni.conflist /run/cni-conf
+ln -s "$checkout/bin/tools/debian/usr/lib/cni" /run/cni-bin
+
+# kubelet would write these, and they are the whole machine's.
+for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+	kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+	file=$(mktemp -p /run)
+	echo "${setting#*=}" >"$file"
+	mount --bind "$file" "/proc/sys/${setting%=*}"
+done
+
+# A fixed address keeps the bridge from taking a new one with each pod.
+ip link add cni0 address 02:00:00:00:00:01 type bridge
+ip addr add 10.88.0.1/16 dev cni0
+ip link set cni0 up
+ip route add default dev cni0
+# The API server and DNS answer on their Services' addresses, so no kube-proxy is needed.
+ip addr add 10.96.0.1/32 dev lo
+ip addr add 10.96.0.10/32 dev lo
+mount --make-rshared /
