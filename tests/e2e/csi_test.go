@@ -12,6 +12,10 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/rest"
+
+	"github.com/mountgate/mountgate/internal/kube"
 	. "github.com/mountgate/mountgate/internal/testbed"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -58,11 +62,16 @@ func formCluster(c cluster) {
 func admissionPolicy(c cluster) {
 	c.apply(`{apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, metadata: {name: elsewhere},
   spec: {attacher: csi.mountgate.io, nodeName: node-b, source: {persistentVolumeName: none}}}`)
+	token := c.kubectl("create", "token", "-n", "kube-system", "mountgate", "--bound-object-kind=Pod", "--bound-object-name="+c.driverPod())
+	plugin, err := kube.New(&rest.Config{Host: "https://" + nodeIP, BearerToken: token, TLSClientConfig: rest.TLSClientConfig{CAFile: "/etc/kubernetes/pki/ca.crt"}})
+	Must(c, err)
 	report := func(name string) error {
-		_, err := c.try("patch", "volumeattachment", name, "--subresource=status", "--type=merge", "--dry-run=server", "-p", `{"status":{"attached":true}}`,
-			"--as=system:serviceaccount:kube-system:mountgate", "--as-user-extra=authentication.kubernetes.io/node-name="+NodeID)
-		return err
+		return plugin.Storage.Patch(types.MergePatchType).Resource("volumeattachments").Name(name).SubResource("status").
+			Body([]byte(`{"status":{"attached":true}}`)).Do(c.Context()).Error()
 	}
+	Contains(c, fmt.Sprint(plugin.Core.Post().Resource("persistentvolumes").SetHeader("Content-Type", "application/yaml").Body([]byte(
+		`{metadata: {name: root}, spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1}, hostPath: {path: /}}}`,
+	)).Do(c.Context()).Error()), "only its own driver's volumes")
 	Contains(c, fmt.Sprint(report("elsewhere")), "only on its own node's attachments")
 	Must(c, report(c.get("volumeattachments", "{.items[0].metadata.name}")))
 	Equal(c, "another node's attachment", c.get("volumeattachment/elsewhere", "{.status}"), `{"attached":false}`)
@@ -150,7 +159,7 @@ func lostMounts(c cluster) {
 	c.until("etcd to fail on the bare target", func() error {
 		logs, _ := filepath.Glob("/var/log/pods/default_etcd-1_*/etcd/*.log")
 		for _, log := range logs {
-			if text, _ := os.ReadFile(log); strings.Contains(string(text), "operation not permitted") {
+			if text, _ := os.ReadFile(log); strings.Contains(string(text), `"level":"fatal"`) {
 				return nil
 			}
 		}
@@ -239,8 +248,7 @@ func poolSizes(c cluster) {
 	c.remove("pod/grows", "pod/huge", "pvc/grows", "pvc/huge")
 	c.until("its space to be freed", func() error { return expect(strings.Contains(Names(c, stateDir+"/pool"), id), false) })
 	c.untilNothingIsOrphaned(3)
-	driverPod := c.get("-n kube-system pods", "{.items[0].metadata.name}")
-	logs := c.kubectl("logs", "-n", "kube-system", driverPod, "--all-containers")
+	logs := c.kubectl("logs", "-n", "kube-system", c.driverPod(), "--all-containers")
 	Equal(c, "RBAC denies something", strings.Contains(logs, "forbidden"), false)
 }
 

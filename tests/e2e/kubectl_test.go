@@ -114,3 +114,7 @@ func claim(class, size string) string {
 func (c cluster) volumeOf(claim string) string {
 	return c.get("pv/"+c.get("pvc/"+claim, "{.spec.volumeName}"), "{.spec.csi.volumeHandle}")
 }
+
+func (c cluster) driverPod() string {
+	return c.get("-n kube-system pods -l app.kubernetes.io/name=mountgate", "{.items[0].metadata.name}")
+}
