@@ -22,11 +22,12 @@ build: ## Build bin/mountgate
 demo: packages build $(TOOLS)/etcd ## Watch the gate keep a real etcd off the wrong disk
 	@go run -exec '$(AS_ROOT)' ./tests/demo
 
-test: packages build $(TOOLS)/etcd ## Run the tests, on loop devices in private namespaces
+test: packages build $(addprefix $(TOOLS)/,etcd etcdctl etcdutl) ## Run the tests, on loop devices in private namespaces
 	$(GO_TEST) ./...
 
-e2e: packages image $(addprefix $(TOOLS)/,pause etcd etcd-next etcdutl csi-provisioner csi-resizer csi-registrar k8s debian) ## Install on a real kubelet, in private namespaces
-	@tests/tools/packages.sh libseccomp2 iptables
+e2e: packages image $(addprefix $(TOOLS)/,pause etcd etcd-next etcdctl etcdutl csi-provisioner csi-resizer csi-registrar k8s debian) ## Install on a real kubelet, in private namespaces
+	@tests/tools/packages.sh libseccomp2 iptables systemd
+	@$(MAKE) --no-print-directory dist ARCHES=$(shell go env GOARCH) >/dev/null
 	$(GO_TEST) -tags e2e -timeout 30m -v ./tests/e2e $(ARGS)
 
 lint: $(addprefix $(TOOLS)/,golangci-lint k8s debian) ## Check the code, the scripts, the chart and the alerts
@@ -64,6 +65,7 @@ $(TOOLS)/$(1): tests/tools/$(2)/go.mod
 endef
 $(eval $(call tool,etcd,etcd,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,golangci-lint,lint,github.com/golangci/golangci-lint/v2/cmd/golangci-lint))
+$(eval $(call tool,etcdctl,etcd,go.etcd.io/etcd/etcdctl/v3))
 $(eval $(call tool,etcdutl,etcd,go.etcd.io/etcd/etcdutl/v3))
 $(eval $(call tool,etcd-next,etcd-next,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,csi-provisioner,provisioner,github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner))

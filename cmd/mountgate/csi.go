@@ -34,7 +34,7 @@ On SIGTERM it finishes the calls in flight, and unmounts nothing.`,
 	reserve := flags.String("pool-reserve", "", "space that the file pool leaves free, such as 20Gi (default: a tenth of the filesystem, up to 2Gi)")
 	flags.DurationVar(&config.CheckInterval, "check-interval", 30*time.Second, "how often staged volumes are verified")
 	kubeconfig := flags.String("kubeconfig", "", "reach the cluster with this file (default: the pod's own credentials, if any)")
-	metricsAddress := flags.String("metrics-address", "", "host:port to serve /metrics and /healthz on (default: none)")
+	metricsAddress := addMetricsAddress(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		config.StateDir, config.Mode = dir.String(), driver.Mode(strings.ToLower(*mode))
 		if err := dir.checkOutside(*kubeletDir); err != nil {

@@ -12,6 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	mountutils "k8s.io/mount-utils"
+
+	"github.com/mountgate/mountgate/internal/kmount"
 )
 
 const defaultKubeletDir = "/var/lib/kubelet"
@@ -39,18 +41,14 @@ func (d *stateDir) Set(text string) error {
 
 // checkOutside keeps the state out of the directory that kubeadm reset empties.
 func (d *stateDir) checkOutside(kubeletDir string) error {
-	if mountutils.PathWithinBase(resolve(d.String()), resolve(kubeletDir)) {
+	if mountutils.PathWithinBase(kmount.Resolve(d.String()), kmount.Resolve(kubeletDir)) {
 		return fmt.Errorf("the state directory %s lies under the kubelet directory %s, which kubeadm reset empties; choose another --state-dir", d, kubeletDir)
 	}
 	return nil
 }
 
-// resolve follows the links in as much of path as exists.
-func resolve(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil || path == filepath.Dir(path) {
-		return resolved
-	}
-	return filepath.Join(resolve(filepath.Dir(path)), filepath.Base(path))
+func addMetricsAddress(cmd *cobra.Command) *string {
+	return cmd.Flags().String("metrics-address", "", "host:port to serve /metrics and /healthz on (default: none)")
 }
 
 // output is the -o flag.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/host"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -13,22 +14,33 @@ func releaseCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "release {VOLUME | --all-csi}",
 		Short: "Take a volume out of the gate's hands",
-		Long: `Unmount a CSI volume and remove its immutable directories, for a node whose
-kubelet no longer will: before kubeadm reset, or after the driver was removed.
-The data stays. It refuses while etcd runs on the volume.`,
-		Example: "  mountgate release pv-etcd-0\n  mountgate release --all-csi",
+		Long: `For a host volume: copy its data back to the disk under dataDir, leave a plain
+manifest, and take the gate away. If it is interrupted, run it again.
+
+For a CSI volume: unmount it and remove its immutable directories, for a node
+whose kubelet no longer will. The data stays.
+
+It refuses while etcd runs on the volume.`,
+		Example: "  mountgate release etcd-main\n  mountgate release --all-csi",
 	}
-	dir, confirm := addStateDir(cmd), addConfirm(cmd)
+	which, confirm := addVolumeFlags(cmd), addConfirm(cmd)
 	all := cmd.Flags().Bool("all-csi", false, "release every CSI volume of this node")
 	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
 		if *all == (len(ids) == 1) || len(ids) > 1 {
 			return errors.New("name one volume, or give --all-csi; see: mountgate release --help")
 		}
-		err := withGate(cmd.Context(), dir, func(gate *mounter.Gate) (errs error) {
+		if !*all {
+			if h, v, err := which.findHost(ids[0]); err != nil {
+				return err
+			} else if h != nil {
+				return finish(h.Release(cmd.Context(), v, host.Dialog{Confirm: confirm, Progress: showProgress()}), "Released. Remove the volume from the config.")
+			} else if !which.isCSI(ids[0]) {
+				return fmt.Errorf("volume %s: %w", ids[0], mounter.ErrUnknownVolume)
+			}
+		}
+		err := which.withGate(func(gate *mounter.Gate) (errs error) {
 			if *all {
 				ids, errs = gate.Volumes()
-			} else if _, err := gate.Inspect(cmd.Context(), ids[0]); errors.Is(err, mounter.ErrUnknownVolume) {
-				return err
 			}
 			if err := confirm(fmt.Sprintf("These volumes will be unmounted, and their data kept: %q", ids)); err != nil {
 				return err

@@ -8,16 +8,19 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/host"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
 type statusDocument struct {
-	Volumes []mounter.Report `json:"volumes"`
-	Errors  []string         `json:"errors,omitempty"`
+	Volumes     []mounter.Report `json:"volumes"`
+	HostVolumes []mounter.Report `json:"hostVolumes"`
+	Errors      []string         `json:"errors,omitempty"`
 }
 
 func statusCommand() *cobra.Command {
@@ -77,20 +80,27 @@ func gatherStatus(ctx context.Context, dir *stateDir) (doc statusDocument) {
 	if err == nil {
 		doc.Volumes, err = status.Collect(ctx, gate)
 	}
-	if err != nil {
-		doc.Errors = append(doc.Errors, err.Error())
+	h, hostErr := host.New(dir.String(), nil, nil)
+	if hostErr == nil {
+		doc.HostVolumes, hostErr = h.Reports(ctx)
+	}
+	if err = errors.Join(err, hostErr); err != nil {
+		doc.Errors = strings.Split(err.Error(), "\n")
 	}
 	return doc
 }
 
 func printStatus(doc statusDocument, dir *stateDir) {
+	for _, r := range doc.HostVolumes {
+		fmt.Println(status.Text("host volume", r))
+	}
 	for _, r := range doc.Volumes {
 		fmt.Println(status.Text("volume", r))
 	}
 	for _, problem := range doc.Errors {
 		fmt.Println("error:", problem)
 	}
-	if len(doc.Volumes)+len(doc.Errors) == 0 {
+	if len(doc.Volumes)+len(doc.HostVolumes)+len(doc.Errors) == 0 {
 		fmt.Printf("No volume is recorded in %s.\n", dir)
 	}
 }

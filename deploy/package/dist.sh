@@ -23,10 +23,17 @@ for arch; do
 	tar -C "$work" --owner=0 --group=0 -czf "dist/$name.tar.gz" "$name"
 
 	deb=$work/deb-$arch
-	install -D "$work/$name/mountgate" "$deb/usr/bin/mountgate"
+	# In a directory of its own, which etcd's pod mounts for the readiness probe.
+	install -D "$work/$name/mountgate" "$deb/usr/lib/mountgate/mountgate"
+	mkdir -p "$deb/usr/bin" "$deb/usr/share" "$deb/usr/lib/systemd/system"
+	ln -s ../lib/mountgate/mountgate "$deb/usr/bin/mountgate"
+	cp -r deploy/host "$deb/usr/share/mountgate"
+	mv "$deb/usr/share/mountgate/mountgate.service" "$deb/usr/lib/systemd/system"
 	install -D -m 644 -t "$deb/usr/share/doc/mountgate" README.md docs/*.md
 	install -m 644 LICENSE "$deb/usr/share/doc/mountgate/copyright"
 	mkdir "$deb/DEBIAN"
+	install deploy/package/postinst.sh "$deb/DEBIAN/postinst"
+	install deploy/package/prerm.sh "$deb/DEBIAN/prerm"
 	sed "s/@VERSION@/$number/; s/@ARCH@/$arch/" deploy/package/control >"$deb/DEBIAN/control"
 	dpkg-deb --root-owner-group -Zgzip --build "$deb" "dist/$name.deb" >/dev/null
 done

@@ -69,3 +69,13 @@ func (d *Device) Fingerprint() string {
 	}
 	return fmt.Sprintf("%s start=%s size=%d", name, attribute(sysfsDir(d.Number)+"/start"), d.Size)
 }
+
+// Glance returns a text that changes when path comes to lead to another disk. It opens no device.
+func Glance(path string) string {
+	var st unix.Stat_t
+	if unix.Stat(path, &st) != nil {
+		return ""
+	}
+	dir := sysfsDir(st.Rdev)
+	return dir + " " + attribute(dir+"/size") + " " + attribute(dir+"/diskseq")
+}

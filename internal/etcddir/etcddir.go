@@ -3,6 +3,7 @@
 package etcddir
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -42,6 +43,19 @@ func Running(dir string) bool {
 		err = unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock)
 		_ = f.Close()
 		if err == nil && lock.Type != unix.F_UNLCK {
+			return true
+		}
+	}
+	return false
+}
+
+// LockedOn reports whether any process holds a lock like the WAL's on the
+// device's filesystem. It needs no mount of it.
+func LockedOn(device uint64) bool {
+	locks, _ := os.ReadFile("/proc/locks")
+	file := fmt.Sprintf(" %02x:%02x:", unix.Major(device), unix.Minor(device))
+	for line := range strings.Lines(string(locks)) {
+		if strings.Contains(line, "OFDLCK") && strings.Contains(line, file) {
 			return true
 		}
 	}

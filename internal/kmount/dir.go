@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 )
@@ -142,4 +143,14 @@ func (d *Dir) SetXattr(name string, value []byte) error {
 		return &os.PathError{Op: "setxattr", Path: d.Path, Err: err}
 	}
 	return d.File.Sync()
+}
+
+// Resolve follows the links in as much of path as exists.
+func Resolve(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	} else if path == filepath.Dir(path) {
+		return path
+	}
+	return filepath.Join(Resolve(filepath.Dir(path)), filepath.Base(path))
 }

@@ -57,3 +57,15 @@ func Size(bytes int64) string {
 	}
 	return fmt.Sprintf("%d KiB", bytes>>10)
 }
+
+// AdoptionPlan says what adopting a filesystem will mean.
+func AdoptionPlan(id string, c mounter.Candidate) string {
+	plan := fmt.Sprintf("Volume %s will accept the %s filesystem %s (%s) on %s.", id, c.FSType, c.FSUUID, Size(c.Size), c.Device)
+	if c.Replaces != uuid.Nil && c.Replaces != c.FSUUID {
+		plan += fmt.Sprintf("\nIt replaces filesystem %s, which will be refused from now on.", c.Replaces)
+	}
+	if c.KnownAs != "" {
+		plan += fmt.Sprintf("\nVolume %s has the same UUID: go on only if this disk is a clone, or is leaving that volume.", c.KnownAs)
+	}
+	return plan
+}

@@ -60,7 +60,7 @@ func Run(t T, name string, args ...string) string {
 // Eventually waits for check to return nil. The limit guards against a hang and measures nothing.
 func Eventually(t T, what string, check func() error) {
 	t.Helper()
-	Within(t, time.Minute, what, check)
+	Within(t, 40*time.Second, what, check)
 }
 
 // Within is Eventually with another limit.

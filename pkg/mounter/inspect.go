@@ -42,7 +42,8 @@ type Report struct {
 	Warnings   []Warning       `json:"warnings,omitempty"`
 	Usage      *Usage          `json:"usage,omitempty"`
 	Member     *etcddir.Member `json:"member,omitempty"`
-	// Device is the number of the device behind a verified staging mount.
+	// Device is the number of the volume's device while its filesystem is mounted,
+	// even if only in another namespace.
 	Device uint64 `json:"-"`
 }
 
@@ -150,6 +151,9 @@ func (op *operation) runChecks(r *Report, w *watch) error {
 		return err
 	}
 	defer root.Close()
+	if (!root.Mounted || root.Device != staging.Device) && op.stillHeld() {
+		r.Device = staging.Device
+	}
 	if !root.Mounted {
 		return r.check("staging", "", mountLost(staging.Path))
 	}
@@ -168,7 +172,7 @@ func (op *operation) runChecks(r *Report, w *watch) error {
 	defer source.Close()
 	op.observeHealth(r, w, source, p)
 	for _, t := range op.rec.Targets {
-		if err := r.check("target", t.Path+" shows the volume", checkTarget(r, t.Path, source.Point)); err != nil {
+		if err := r.check("target", t.Path+" shows the volume", checkTarget(r, t, source.Point)); err != nil {
 			return err
 		}
 	}
@@ -196,7 +200,8 @@ func (op *operation) checkIdentity(root *kmount.Dir) error {
 	return nil
 }
 
-func checkTarget(r *Report, path string, source kmount.Point) error {
+func checkTarget(r *Report, t state.Target, source kmount.Point) error {
+	path := t.Path
 	at, err := kmount.Look(path)
 	if err != nil {
 		return err
@@ -207,6 +212,11 @@ func checkTarget(r *Report, path string, source kmount.Point) error {
 	}
 	if stale || !at.Mounted {
 		return mountLost(path)
+	}
+	if at.ReadOnly && !t.ReadOnly {
+		lost := mountLost(path)
+		lost.Found = "the mount at " + path + " was made read-only"
+		return lost
 	}
 	bare, err := kmount.OpenBare(path)
 	if err != nil {

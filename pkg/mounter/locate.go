@@ -35,7 +35,7 @@ func (op *operation) locate(v Volume) (*disk, error) {
 		}
 	}
 	d, err := op.openFirst(v)
-	if op.options.DeviceWait == 0 || !refusedFor(err, DeviceMissing, Unreadable) {
+	if op.options.DeviceWait == 0 || !RefusedFor(err, DeviceMissing, Unreadable) {
 		return d, err
 	}
 	ctx, stop := context.WithTimeout(op.ctx, op.patience(op.options.DeviceWait))
@@ -45,11 +45,11 @@ func (op *operation) locate(v Volume) (*disk, error) {
 		return nil, err
 	}
 	for {
-		if d, err = op.openFirst(v); !refusedFor(err, DeviceMissing, Unreadable) {
+		if d, err = op.openFirst(v); !RefusedFor(err, DeviceMissing, Unreadable) {
 			return d, err
 		}
 		again := time.Second
-		if refusedFor(err, Unreadable) {
+		if RefusedFor(err, Unreadable) {
 			again = rereadEvery
 		}
 		select {
@@ -67,11 +67,6 @@ func (op *operation) patience(limit time.Duration) time.Duration {
 		return min(limit, time.Until(deadline)*4/5)
 	}
 	return limit
-}
-
-func refusedFor(err error, reasons ...Reason) bool {
-	r, ok := errors.AsType[*Refusal](err)
-	return ok && slices.Contains(reasons, r.Reason)
 }
 
 // openFirst opens the first candidate that exists and has no other volume's serial.

@@ -1,8 +1,10 @@
 package mounter
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/mountgate/mountgate/internal/state"
@@ -52,6 +54,12 @@ func (r *Refusal) Error() string {
 		expected = "; expected " + r.Expected
 	}
 	return fmt.Sprintf("volume %s refused (%s): %s%s. %s", r.Volume, r.Reason, r.Found, expected, r.Next)
+}
+
+// RefusedFor reports whether err is a refusal for one of the reasons.
+func RefusedFor(err error, reasons ...Reason) bool {
+	r, ok := errors.AsType[*Refusal](err)
+	return ok && slices.Contains(reasons, r.Reason)
 }
 
 func (r *Refusal) notice() state.Notice {

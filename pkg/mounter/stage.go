@@ -30,7 +30,7 @@ func (g *Gate) Stage(ctx context.Context, v Volume) error {
 		s, err := op.stage(r, false)
 		if err == nil {
 			s.root.Close()
-		} else if refusedFor(err, NotBlockDevice) && op.rec.Empty() {
+		} else if RefusedFor(err, NotBlockDevice) && op.rec.Empty() {
 			return err // bad input leaves no record
 		}
 		return op.remember(err)
@@ -75,7 +75,7 @@ func (op *operation) stage(r *request, mustProbe bool) (*staged, error) {
 	}
 	defer d.Close()
 	s, dead := op.stageDisk(r, d, mustProbe)
-	if !refusedFor(dead, FilesystemDead) {
+	if !RefusedFor(dead, FilesystemDead) {
 		return s, dead
 	}
 	// A new mount would reuse the dead superblock for as long as any other holds it.

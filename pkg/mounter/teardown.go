@@ -142,19 +142,15 @@ func (op *operation) lastLook() {
 
 // freeDevice makes sure that the unmounted filesystem is gone from every namespace.
 func (op *operation) freeDevice(staging kmount.Point) error {
-	number := op.rec.Staging.Device
-	if !blockdev.HasLiveFilesystem(number) {
+	if !op.stillHeld() {
 		return nil
 	}
+	number := op.rec.Staging.Device
 	device, err := blockdev.OpenNumber(number)
 	if err != nil {
-		return nil // a disk that is gone cannot be held back
+		return err
 	}
 	defer device.Close()
-	// After a reboot the recorded number may be another disk's.
-	if id := fsUUIDOf(device); id != uuid.Nil && op.rec.FSUUID != uuid.Nil && id != op.rec.FSUUID {
-		return nil
-	}
 	// Removing a directory drops the idle copies of its mount in other namespaces.
 	if staging.Exists && !staging.Mounted && os.Remove(staging.Path) == nil {
 		if err := os.Mkdir(staging.Path, 0o750); err != nil {
@@ -172,6 +168,23 @@ func (op *operation) freeDevice(staging kmount.Point) error {
 		Reason: DeviceBusy, Found: fmt.Sprintf("the filesystem on %s is still held %s", device.Node, holder),
 		Next: fmt.Sprintf("Do not detach the disk yet. Find the holder with: grep -l ' %s ' /proc/*/mountinfo", blockdev.FormatNumber(number)),
 	}
+}
+
+// stillHeld reports whether the staged filesystem is mounted in any namespace.
+// A disk that is gone cannot be held back, and after a reboot the recorded
+// number may be another disk's.
+func (op *operation) stillHeld() bool {
+	number := op.rec.Staging.Device
+	if !blockdev.HasLiveFilesystem(number) {
+		return false
+	}
+	device, err := blockdev.OpenNumber(number)
+	if err != nil {
+		return false
+	}
+	defer device.Close()
+	id := fsUUIDOf(device)
+	return id == uuid.Nil || op.rec.FSUUID == uuid.Nil || id == op.rec.FSUUID
 }
 
 // waitFree allows for the kernel's own delay in dropping a superblock.

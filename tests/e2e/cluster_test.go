@@ -54,6 +54,7 @@ func newCluster(t *testing.T) cluster {
 	Run(t, "sh", "-e", "testdata/machine.sh", c.dir, Root())
 	Must(t, unix.Sethostname([]byte(NodeID)))
 	t.Setenv("KUBECONFIG", "/etc/kubernetes/super-admin.conf")
+	t.Setenv("PATH", "/usr/local/sbin:"+os.Getenv("PATH"))
 	t.Setenv("HOME", c.dir)
 	for _, phase := range []string{"certs", "kubeconfig"} {
 		Run(t, "kubeadm", "init", "phase", phase, "all", "--config", "testdata/kubeadm.yaml")
@@ -73,7 +74,7 @@ func newCluster(t *testing.T) cluster {
 
 var commands = map[string]string{
 	// The control plane's own store is not under test, and keeps off etcd's usual ports.
-	"store": "etcd --data-dir /run/store --unsafe-no-fsync --listen-client-urls http://127.0.0.1:12379" +
+	"store": "etcd-next --data-dir /run/store --unsafe-no-fsync --listen-client-urls http://127.0.0.1:12379" +
 		" --advertise-client-urls http://127.0.0.1:12379 --listen-peer-urls http://127.0.0.1:12380",
 	"apiserver": "kube-apiserver --etcd-servers http://127.0.0.1:12379 --secure-port 443 --advertise-address " + nodeIP +
 		" --allow-privileged --authorization-mode Node,RBAC --service-cluster-ip-range 10.96.0.0/12 --kubelet-preferred-address-types InternalIP" +
@@ -85,6 +86,7 @@ var commands = map[string]string{
 	"scheduler":  "kube-scheduler --kubeconfig /etc/kubernetes/scheduler.conf --leader-elect=false --secure-port 0",
 	"containerd": "containerd --config testdata/containerd.toml",
 	"kubelet":    "kubelet --config testdata/kubelet.yaml --kubeconfig /etc/kubernetes/kubelet.conf --node-ip " + nodeIP,
+	"mountgate":  "/usr/bin/mountgate host",
 	"dns":        "coredns -conf testdata/Corefile",
 }
 
@@ -92,6 +94,15 @@ func (c cluster) start(names ...string) {
 	for _, name := range names {
 		argv := strings.Fields(strings.ReplaceAll(commands[name], "PKI", "/etc/kubernetes/pki"))
 		c.launch(name, exec.Command(argv[0], argv[1:]...))
+		if name == "kubelet" {
+			// It exits if containerd is not ready, and counts on being restarted.
+			c.until("kubelet", func() error {
+				if !c.running[name].Alive() {
+					c.launch(name, exec.Command(argv[0], argv[1:]...))
+				}
+				return Expect(strings.Contains(c.running[name].Log(), "Started kubelet"), true)
+			})
+		}
 	}
 }
 
@@ -196,21 +207,21 @@ func (c cluster) powerOff() {
 	c.stop("kubelet", "containerd")
 	c.until("the containers to die", func() (err error) {
 		// A container's first process takes the rest of its pid namespace with it.
-		for _, prefix := range []string{"containerd-shim", "pause", "csi-", "mountgate", "etcd --name", "etcd --advertise"} {
+		for _, prefix := range []string{"containerd-shim", "pause", "csi-", "mountgate", "etcd --"} {
 			if signal(prefix, syscall.SIGKILL); len(processes(prefix)) > 0 {
 				err = errors.New(prefix + " still runs")
 			}
 		}
 		return err
 	})
-	for _, dir := range []string{"/var/lib/kubelet", "/run/containerd", "/run/netns", "/var/lib/etcd", stateDir} {
+	for _, dir := range []string{"/var/lib/kubelet", "/run/containerd", "/run/netns", dataDir, stateDir + "-mnt"} {
 		UnmountUnder(dir)
 	}
 	Must(c, errors.Join(os.RemoveAll("/run/containerd"), os.RemoveAll("/run/netns")))
 	for _, node := range c.poolLoops() {
 		Run(c, "losetup", "-d", node)
 	}
-	c.until("the loop devices to go", func() error { return expect(len(c.poolLoops()), 0) })
+	c.until("the loop devices to go", func() error { return Expect(len(c.poolLoops()), 0) })
 }
 
 func (c cluster) poolLoops() (nodes []string) {
@@ -219,11 +230,4 @@ func (c cluster) poolLoops() (nodes []string) {
 		nodes = append(nodes, strings.Fields(Run(c, "losetup", "-nO", "NAME", "-j", image))...)
 	}
 	return nodes
-}
-
-func expect[V comparable](got, want V) error {
-	if got != want {
-		return fmt.Errorf("got %v, want %v", got, want)
-	}
-	return nil
 }

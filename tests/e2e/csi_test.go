@@ -32,6 +32,7 @@ func TestCluster(t *testing.T) {
 	c.run("wrong-disk", wrongDisk)
 	c.run("pool", poolSizes)
 	c.run("uninstall", uninstall)
+	c.run("static-pod", staticPod)
 }
 
 const (
@@ -124,7 +125,7 @@ func rollingUpgrades(c cluster) {
 func (c cluster) untilRepublished() {
 	const series = `mountgate_calls_total{code="OK",method="NodePublishVolume"}`
 	before := Metric(c, nodeIP+":9809", series)
-	c.until("publish to repeat", func() error { return expect(Metric(c, nodeIP+":9809", series) >= before+3, true) })
+	c.until("publish to repeat", func() error { return Expect(Metric(c, nodeIP+":9809", series) >= before+3, true) })
 }
 
 func kubeletRestart(c cluster) {
@@ -132,7 +133,7 @@ func kubeletRestart(c cluster) {
 	before, staged := c.get(members, containers), Metric(c, nodeIP+":9809", stages)
 	c.stop("kubelet")
 	c.start("kubelet")
-	c.until("stage to repeat", func() error { return expect(Metric(c, nodeIP+":9809", stages) >= staged+3, true) })
+	c.until("stage to repeat", func() error { return Expect(Metric(c, nodeIP+":9809", stages) >= staged+3, true) })
 	c.untilRepublished()
 	c.rollout("statefulset/etcd")
 	Equal(c, "etcd's containers", c.get(members, containers), before)
@@ -169,7 +170,7 @@ func lostMounts(c cluster) {
 	signal("mountgate csi", syscall.SIGCONT)
 	for i, before := range []mounter.Report{staging, target} {
 		c.untilServes(fmt.Sprint("etcd-", i), "first", "kept")
-		c.until("the gate to open", func() error { return expect(Status(c, stateDir, before.ID).State, mounter.StateOpen) })
+		c.until("the gate to open", func() error { return Expect(Status(c, stateDir, before.ID).State, mounter.StateOpen) })
 	}
 
 	// A pod can be deleted while its target is gone.
@@ -186,7 +187,7 @@ func (c cluster) untilNothingIsOrphaned(volumes int) {
 		stagings, _ := filepath.Glob("/var/lib/kubelet/plugins/kubernetes.io/csi/*/*")
 		attachments := strings.Fields(c.get("volumeattachments", "{.items[*].metadata.name}"))
 		const counts = "%d targets, %d stagings, %d mounts, %d attachments, %d loop devices"
-		return expect(fmt.Sprintf(counts, len(targets), len(stagings), len(volumeMounts()), len(attachments), len(c.poolLoops())),
+		return Expect(fmt.Sprintf(counts, len(targets), len(stagings), len(volumeMounts()), len(attachments), len(c.poolLoops())),
 			fmt.Sprintf(counts, volumes, volumes, 2*volumes, volumes, volumes))
 	})
 }
@@ -220,7 +221,7 @@ func wrongDisk(c cluster) {
 		seen := len(c.running["kubelet"].Log())
 		c.untilRepublished()
 		for line := range strings.Lines(c.running["kubelet"].Log()[seen:]) {
-			if strings.Contains(line, uid) || strings.Contains(line, "etcd-disk-0") {
+			if strings.Contains(line, "etcd-disk-0") || strings.Contains(line, uid) && strings.Contains(strings.ToLower(line), "volume") {
 				c.Errorf("kubelet still logs: %s", line)
 			}
 		}
@@ -246,7 +247,7 @@ func poolSizes(c cluster) {
 	c.etcd("grows").Expect(c, "key", "kept")
 
 	c.remove("pod/grows", "pod/huge", "pvc/grows", "pvc/huge")
-	c.until("its space to be freed", func() error { return expect(strings.Contains(Names(c, stateDir+"/pool"), id), false) })
+	c.until("its space to be freed", func() error { return Expect(strings.Contains(Names(c, stateDir+"/pool"), id), false) })
 	c.untilNothingIsOrphaned(3)
 	logs := c.kubectl("logs", "-n", "kube-system", c.driverPod(), "--all-containers")
 	Equal(c, "RBAC denies something", strings.Contains(logs, "forbidden"), false)

@@ -34,7 +34,7 @@ func (c cluster) get(object, path string) string {
 
 func (c cluster) untilIs(object, path, want string) {
 	c.Helper()
-	c.until(object+" "+path, func() error { return expect(c.get(object, path), want) })
+	c.until(object+" "+path, func() error { return Expect(c.get(object, path), want) })
 }
 
 func (c cluster) untilDescribed(object string, parts ...string) {

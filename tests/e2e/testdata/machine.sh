@@ -5,11 +5,20 @@
 set -eu
 scratch=$1 checkout=$2
 
-mkdir "$scratch/etc" "$scratch/work" "$scratch/lib" "$scratch/log"
-mount -t overlay -o "lowerdir=/etc,upperdir=$scratch/etc,workdir=$scratch/work" overlay /etc
-mount --bind "$scratch/lib" /var/lib
+overlay() {
+	layer=$(mktemp -d -p "$scratch")
+	mkdir "$layer/upper" "$layer/work"
+	mount -t overlay -o "lowerdir=$1,upperdir=$layer/upper,workdir=$layer/work" overlay "$2"
+}
+# /usr and dpkg's database are copies, so that the package can be installed.
+mkdir -p "$scratch/lib/dpkg" "$scratch/log"
+overlay /etc /etc
+overlay /usr /usr
+overlay /var/lib/dpkg "$scratch/lib/dpkg"
+mount --rbind "$scratch/lib" /var/lib
 mount --bind "$scratch/log" /var/log
 mount -t tmpfs tmpfs /run
+install testdata/systemctl.sh /usr/local/sbin/systemctl
 rm -rf /etc/resolv.conf /etc/kubernetes /etc/mountgate
 : >/etc/resolv.conf
 mkdir -p /etc/kubernetes/manifests /run/cni-conf

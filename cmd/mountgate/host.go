@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/internal/metrics"
+)
+
+const defaultConfig = "/etc/mountgate/host.yaml"
+
+func hostCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "host",
+		Short: "Gate an etcd that is a static pod or a systemd service",
+		Long: `Mount and verify each volume of the config on its dataDir, and only then let
+kubelet see etcd's manifest. It needs no API server. Stopping it disturbs no etcd.`,
+		Example: "  mountgate host --config /etc/mountgate/host.yaml\n  mountgate host --once && kubeadm init",
+		Args:    cobra.NoArgs,
+	}
+	flags, dir := cmd.Flags(), addStateDir(cmd)
+	config := flags.String("config", defaultConfig, "the config file")
+	once := flags.Bool("once", false, "make one pass, and exit 0 only if every gate is open")
+	untilOpen := flags.Bool("until-open", false, "keep trying, and exit 0 as soon as every gate is open")
+	validate := flags.Bool("validate", false, "only check the config, and print it as it was understood")
+	interval := flags.Duration("check-interval", 10*time.Second, "how often open gates are verified")
+	metricsAddress := addMetricsAddress(cmd)
+	cmd.MarkFlagsMutuallyExclusive("once", "until-open", "validate")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		volumes, err := host.LoadConfig(*config, dir.String())
+		if err := errors.Join(err, dir.checkOutside(defaultKubeletDir)); err != nil {
+			return err
+		}
+		if *interval <= 0 {
+			return fmt.Errorf("invalid --check-interval %s: it must be positive", interval)
+		}
+		if *validate {
+			return printJSON(volumes)
+		}
+		registry, err := metrics.Serve(cmd.Context(), *metricsAddress)
+		if err != nil {
+			return err
+		}
+		h, err := host.New(dir.String(), volumes, metrics.New(registry))
+		switch {
+		case err != nil:
+			return err
+		case *once:
+			return finish(h.Once(cmd.Context()), "Every gate is open.")
+		case *untilOpen:
+			ctx, opened := context.WithCancel(cmd.Context())
+			defer opened()
+			return finish(errors.Join(h.Run(ctx, *interval, opened), cmd.Context().Err()), "Every gate is open.")
+		}
+		go notifySystemd(cmd.Context())
+		return h.Run(cmd.Context(), *interval, nil)
+	}
+	return cmd
+}
+
+// notifySystemd never waits for a disk: the boot must go on without it, and a
+// restart would cure none that hangs.
+func notifySystemd(ctx context.Context) {
+	_, _ = daemon.SdNotify(false, daemon.SdNotifyReady)
+	if limit, _ := daemon.SdWatchdogEnabled(false); limit > 0 {
+		wait.UntilWithContext(ctx, func(context.Context) { _, _ = daemon.SdNotify(false, daemon.SdNotifyWatchdog) }, limit/3)
+	}
+}
+
+func pauseCommand(pause bool) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "resume VOLUME", Short: "Give a paused host volume back to the gate",
+		Example: "  mountgate resume etcd-main", Args: oneArgument("volume"),
+	}
+	done := "Resumed."
+	if pause {
+		cmd.Use, cmd.Short, cmd.Example = "pause VOLUME", "Stop all repair and withdrawal for a host volume", "  mountgate pause etcd-main"
+		done = "Paused, also across reboots: nothing is mounted, repaired or withdrawn until you run mountgate resume."
+	}
+	which := addVolumeFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		h, v, err := which.findHost(args[0])
+		if err == nil && h == nil {
+			err = fmt.Errorf("there is no host volume %q; mountgate status lists them", args[0])
+		}
+		if err != nil {
+			return err
+		}
+		return finish(h.SetPaused(cmd.Context(), v, pause), done)
+	}
+	return cmd
+}

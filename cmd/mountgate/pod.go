@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mountgate/mountgate/internal/certs"
+	"github.com/mountgate/mountgate/internal/ready"
+)
+
+// The commands that run inside etcd's pod.
+
+func certsCommand() *cobra.Command {
+	var r certs.Request
+	cmd := &cobra.Command{
+		Use:   "certs",
+		Short: "Fetch etcd's key pair from a Secret, as an init container",
+		Long: `Wait for a TLS Secret, check that its key and certificate match and are in date,
+and write them as COMMONNAME.crt and COMMONNAME.key. If a valid pair is there
+already, succeed after any error or five seconds.`,
+		Example: "  mountgate certs --commonname system:etcd-peer:node-a --assetsdir /etc/ssl/etcd --kubeconfig /etc/kubernetes/etcd-certs.conf",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			return finish(certs.Fetch(cmd.Context(), r), "A valid key pair is in place.")
+		},
+	}
+	cmd.Flags().StringVar(&r.CommonName, "commonname", "", "the files' name; system:etcd-KIND:HOST also names the Secret KIND-HOST")
+	cmd.Flags().StringVar(&r.Dir, "assetsdir", "", "the directory to write to")
+	cmd.Flags().StringVar(&r.Namespace, "namespace", "openshift-etcd", "the Secret's namespace")
+	cmd.Flags().StringVar(&r.Secret, "secret", "", "the Secret's name")
+	cmd.Flags().StringVar(&r.Kubeconfig, "kubeconfig", "", "reach the cluster with this file (default: the pod's own credentials)")
+	return cmd
+}
+
+func readyCommand() *cobra.Command {
+	var p ready.Probe
+	cmd := &cobra.Command{
+		Use:     "ready",
+		Short:   "Exit 0 if etcd's data is on its own live disk and etcd is ready",
+		Example: "  mountgate ready\n  mountgate ready --endpoint https://127.0.0.1:2379 --cacert ca.crt --cert client.crt --key client.key",
+		Args:    cobra.NoArgs,
+	}
+	cmd.Flags().StringArrayVar(&p.DataDirs, "data-dir", []string{"/var/lib/etcd"}, "etcd's data directory; repeat it for a WAL directory")
+	cmd.Flags().StringArrayVar(&p.Endpoints, "endpoint", []string{"http://127.0.0.1:2381"}, "etcd's metrics or client URL; repeat it to ask both")
+	cmd.Flags().StringVar(&p.CACert, "cacert", "", "the CA of etcd's certificate")
+	cmd.Flags().StringVar(&p.Cert, "cert", "", "a client certificate; ${NAME} is taken from the environment, here and in --key")
+	cmd.Flags().StringVar(&p.Key, "key", "", "its key")
+	timeout := cmd.Flags().Duration("timeout", 5*time.Second, "give up after this long")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		ctx, stop := context.WithTimeout(cmd.Context(), *timeout)
+		defer stop()
+		// kubelet does not expand downward-API variables in a probe, and there is no shell.
+		p.Cert, p.Key = os.ExpandEnv(p.Cert), os.ExpandEnv(p.Key)
+		return finish(p.Check(ctx), "ready")
+	}
+	return cmd
+}
