@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
@@ -18,7 +17,6 @@ import (
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/kmount"
 	"github.com/mountgate/mountgate/internal/status"
-	"github.com/mountgate/mountgate/internal/treecopy"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -48,35 +46,14 @@ func (h *Host) Adopt(ctx context.Context, v Volume, a mounter.Adoption, dialog D
 	})
 }
 
-func stopEtcdFirst(v Volume) error {
-	how := "stop it first"
-	if v.Manifest != "" {
-		how = fmt.Sprintf("stop it first, with: mv %s %s/", v.Manifest, filepath.Dir(filepath.Dir(v.Manifest)))
-	}
-	return &mounter.Refusal{Volume: v.Name, Reason: mounter.InUse, Found: "etcd holds its WAL", Next: "Nothing was moved; " + how}
-}
-
-// stageRoot mounts the disk and opens its root.
-func (h *Host) stageRoot(ctx context.Context, request mounter.Volume) (*kmount.Dir, error) {
-	if err := h.gate.Stage(ctx, request); err != nil {
-		return nil, err
-	}
-	root, err := kmount.Open(request.Staging)
-	if err == nil && (!root.Mounted || root.Broken) {
-		root.Close()
-		return nil, fmt.Errorf("%s lost its mount meanwhile; try again", request.Staging)
-	}
-	return root, err
-}
-
 // settleLayout finds etcd's data on an adopted disk, and makes it the subdirectory that is published.
 func (h *Host) settleLayout(ctx context.Context, v Volume, a mounter.Adoption) error {
 	request := v.request(h.stateDir)
 	if err := h.gate.Stage(ctx, request); !mounter.RefusedFor(err, mounter.DataElsewhere) {
 		return err
 	}
-	request.Layout, request.Subdir = mounter.LayoutRoot, "."
-	root, err := h.stageRoot(ctx, request)
+	request.Layout, request.Subdir = mounter.LayoutDefault, "."
+	root, _, err := h.stageRoot(ctx, request)
 	if err != nil {
 		return err
 	}
@@ -129,7 +106,7 @@ func sinkIntoData(root *kmount.Dir) error {
 // moveIn copies dataDir from the root disk to the volume.
 func (h *Host) moveIn(ctx context.Context, v Volume, rec *volumeRecord, a mounter.Adoption, dialog Dialog) error {
 	if rec.Moving == "" {
-		rec.Original = v.DataDir + ".before-mountgate-" + time.Now().UTC().Format("20060102T150405")
+		rec.Original = v.DataDir + ".before-mountgate-" + timestamp()
 	}
 	if _, err := os.Lstat(rec.Original); errors.Is(err, fs.ErrNotExist) {
 		if err := h.copyIn(ctx, v, rec, a, dialog); err != nil {
@@ -142,12 +119,8 @@ func (h *Host) moveIn(ctx context.Context, v Volume, rec *volumeRecord, a mounte
 	if err := seal(v.DataDir); err != nil {
 		return err
 	}
-	rec.Moving, rec.Released = "", false
+	rec.Moving, rec.MovingTo = "", ""
 	return h.records.Save(rec)
-}
-
-func runningUnder(dir string) bool {
-	return slices.ContainsFunc(etcddir.Find(dir), func(member string) bool { return etcddir.Running(filepath.Join(dir, member)) })
 }
 
 func (h *Host) copyIn(ctx context.Context, v Volume, rec *volumeRecord, a mounter.Adoption, dialog Dialog) error {
@@ -169,40 +142,25 @@ func (h *Host) copyIn(ctx context.Context, v Volume, rec *volumeRecord, a mounte
 			return err
 		}
 	}
-	root, err := h.stageRoot(ctx, request)
+	root, report, err := h.stageRoot(ctx, request)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	report, err := status.Inspect(ctx, h.gate, v.Name)
-	if err != nil || report.Subdir == "" {
-		return errors.Join(err, errors.New("the volume's record could not be saved; free space in the state directory"))
+	if a.Subdir != "" {
+		if err := h.gate.Adopt(ctx, a); err != nil {
+			return err
+		}
 	}
 	destination := filepath.Join(root.Pinned(), report.Subdir)
-	if entries, err := os.ReadDir(destination); rec.Moving == "" && (err != nil || len(entries) > 0) {
+	// Only what an earlier run of this very move copied may be overwritten.
+	place := report.FSUUID.String() + "/" + report.Subdir
+	if entries, err := os.ReadDir(destination); (rec.Moving == "" || rec.MovingTo != place) && (err != nil || len(entries) > 0) {
 		return fmt.Errorf("both %s and the disk (%s) hold data, and nothing was moved; move away the one that is out of date", v.DataDir, filepath.Join(root.Path, report.Subdir))
 	}
-	rec.Moving = "adopt"
+	rec.Moving, rec.MovingTo, rec.Released = "adopt", place, false
 	if err := h.records.Save(rec); err != nil {
 		return err
 	}
-	return h.copyStopped(ctx, v, v.DataDir, destination, dialog)
-}
-
-// copyStopped copies etcd's data, and makes sure that kubelet starts no etcd meanwhile.
-func (h *Host) copyStopped(ctx context.Context, v Volume, from, to string, dialog Dialog) error {
-	h.setView(v, view{shut: true})
-	err := h.withManifest(ctx, v.Manifest, func(m *manifest) error {
-		if m.entry.kind == absent {
-			return nil
-		}
-		return m.withdraw()
-	})
-	if err == nil {
-		err = treecopy.Mirror(ctx, from, to, dialog.Progress)
-	}
-	if runningUnder(from) {
-		return stopEtcdFirst(v)
-	}
-	return err
+	return h.copyStopped(ctx, v, v.DataDir, destination, dialog, func() error { return nil })
 }

@@ -93,7 +93,7 @@ func volumeList(text []byte) ([]*yaml.Node, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
-			return nil, fmt.Errorf("%w; it must be YAML in UTF-8, indented with spaces", err)
+			return nil, fmt.Errorf("%w; it must be YAML in UTF-8, indented with plain spaces (no tabs, no-break spaces or code fences)", err)
 		}
 		err := eachKey(document.Content[0], func(key string, keyNode, value *yaml.Node) error {
 			if key != "volumes" || list != nil {

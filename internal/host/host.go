@@ -40,6 +40,8 @@ type volumeRecord struct {
 	Released bool   `json:"released,omitempty"`
 	// Moving is the command, adopt or release, whose move of the data is unfinished.
 	Moving string `json:"moving,omitempty"`
+	// MovingTo is the filesystem and directory that adopt is copying to.
+	MovingTo string `json:"movingTo,omitempty"`
 	// Original is where adopt left the data that it copied.
 	Original string `json:"original,omitempty"`
 	// Failure is the last pass's error, if it was none of the gate's refusals.
@@ -113,8 +115,8 @@ func (h *Host) withVolume(ctx context.Context, v Volume, work func(*volumeRecord
 	}
 	defer unlock()
 	rec, err := h.records.Load(v.Name)
-	if errors.Is(err, state.ErrNewer) {
-		return fmt.Errorf("%w; run that release again, or delete the file", err)
+	if !state.Replaceable(err) {
+		return fmt.Errorf("%w; cure that, or delete the file", err)
 	}
 	rec.Config = v
 	return work(rec)

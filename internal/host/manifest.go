@@ -115,14 +115,21 @@ func (h *Host) withManifest(ctx context.Context, path string, work func(*manifes
 	defer unlock()
 	m := &manifest{Host: h, path: path}
 	for _, v := range h.volumes {
-		if seen := h.view(v); v.Manifest == path && !seen.released {
-			m.volumes, m.views = append(m.volumes, v), append(m.views, seen)
+		// A command in another process may have changed the volume since its last pass.
+		rec, _ := h.records.Load(v.Name)
+		if v.Manifest != path || rec.Released {
+			continue
 		}
+		seen := h.view(v)
+		if seen.paused = rec.Paused; rec.Moving != "" {
+			seen.open, seen.shut = false, true
+		}
+		m.volumes, m.views = append(m.volumes, v), append(m.views, seen)
 	}
 	if len(m.volumes) == 0 {
 		return nil
 	}
-	if m.rec, err = h.manifests.Load(path); errors.Is(err, state.ErrNewer) {
+	if m.rec, err = h.manifests.Load(path); !state.Replaceable(err) {
 		return err
 	}
 	if m.entry, err = readEntry(path, m.views[0].open); err != nil {
@@ -131,11 +138,20 @@ func (h *Host) withManifest(ctx context.Context, path string, work func(*manifes
 	return work(m)
 }
 
+// peek reads a manifest without its lock, and without touching its volume.
+func (h *Host) peek(path string) *manifest {
+	m := &manifest{Host: h, path: path}
+	m.rec, _ = h.manifests.Load(path)
+	m.entry, _ = readEntry(path, false)
+	return m
+}
+
 // syncManifest brings the manifest's entry in line with its volumes' gates.
 func (h *Host) syncManifest(ctx context.Context, path string) error {
 	return h.withManifest(ctx, path, func(m *manifest) error {
-		content := m.content()
-		switch decideManifest(m.entry.kind, m.rec.Withdrawn, len(ungatedPaths(content, h.volumes)) > 0, m.views) {
+		paths := dataPaths(parsePod(m.content()))
+		elsewhere := len(paths) > 0 && !slices.ContainsFunc(paths, func(path string) bool { return gated(path, h.volumes) })
+		switch decideManifest(m.entry.kind, m.rec.Withdrawn, elsewhere, m.views) {
 		case link:
 			return m.link()
 		case withdraw:
@@ -143,6 +159,10 @@ func (h *Host) syncManifest(ctx context.Context, path string) error {
 		case makePlain:
 			return m.makePlain()
 		default:
+			// The operator's own file supersedes the one that we withdrew.
+			if m.entry.kind == plain && m.rec.Withdrawn {
+				return m.remember(m.entry.content, false)
+			}
 			return nil
 		}
 	})
@@ -208,8 +228,9 @@ func (m *manifest) link() error {
 	defer root.Close()
 	dir := filepath.Join(root.Pinned(), manifestsDir)
 	content := m.content()
-	if content == nil && m.entry.kind == absent {
-		content, _ = os.ReadFile(filepath.Join(dir, filepath.Base(m.rec.File)))
+	// What a withdrawn link led to may have been edited, or rolled back, unseen.
+	if kept, err := readSettled(filepath.Join(dir, filepath.Base(m.rec.File))); err == nil && m.entry.kind == absent {
+		content = kept
 	}
 	if content == nil { // that version went with a replaced disk
 		content = m.rec.Content

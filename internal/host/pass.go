@@ -23,7 +23,7 @@ const repairWithin = 2 * time.Minute
 // look inspects a volume, and keeps what it finds for the manifest.
 func (h *Host) look(ctx context.Context, v Volume, rec *volumeRecord) (mounter.Report, view) {
 	report, err := status.Inspect(ctx, h.gate, v.Name)
-	seen := view{paused: rec.Paused, released: rec.Released, device: report.Device}
+	seen := view{device: report.Device}
 	// A disk that hangs, or a check that could not be made, proves nothing either way.
 	if len(report.Checks) > 0 && err == nil || report.Staging == "" {
 		seen.open = report.State == mounter.StateOpen && slices.Equal(report.Targets, []string{v.DataDir}) && rec.Moving == ""
@@ -122,18 +122,31 @@ func (h *Host) repair(ctx context.Context, v Volume, rec *volumeRecord, before m
 		}
 		device.Close()
 	}
-	for _, target := range before.Targets {
-		if target != v.DataDir && !h.view(v).running { // dataDir was changed in the config
-			if err := h.gate.Unpublish(ctx, v.Name, target); err != nil {
-				return err
-			}
-		}
+	if err := h.leaveOldDataDir(ctx, v, before.Targets); err != nil {
+		return err
 	}
 	// Changed mount options wait for the next boot.
 	if err := h.gate.Stage(ctx, request); err != nil && !mounter.RefusedFor(err, mounter.OptionsDiffer) {
 		return err
 	}
 	return h.gate.Publish(ctx, request, mounter.Target{Path: v.DataDir})
+}
+
+// leaveOldDataDir follows a change of dataDir in the config. The old one keeps
+// its seal for as long as etcd could start there.
+func (h *Host) leaveOldDataDir(ctx context.Context, v Volume, targets []string) error {
+	for _, old := range targets {
+		if old == v.DataDir {
+			continue
+		}
+		if h.view(v).running || slices.ContainsFunc(dataPaths(parsePod(h.peek(v.Manifest).content())), func(p string) bool { return gated(p, []Volume{{DataDir: old}}) }) {
+			return fmt.Errorf("dataDir has changed, but etcd or its manifest still uses %s; point the manifest at %s", old, v.DataDir)
+		}
+		if err := h.gate.Unpublish(ctx, v.Name, old); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func leadsTo(path string, number uint64) bool {

@@ -4,13 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/mountgate/mountgate/internal/durable"
-	"github.com/mountgate/mountgate/internal/kmount"
 	"github.com/mountgate/mountgate/internal/treecopy"
 )
 
@@ -62,34 +59,43 @@ func (h *Host) copyOut(ctx context.Context, v Volume, rec *volumeRecord, copied 
 		return err
 	}
 	// Through staging, because dataDir's mount may be pulled away.
-	if err := h.copyStopped(ctx, v, filepath.Join(report.Staging, report.Subdir), copied, dialog); err != nil {
-		if errors.Is(err, treecopy.ErrNoSpace) {
-			err = errors.Join(err, os.RemoveAll(copied))
-		}
-		return err
+	err := h.copyStopped(ctx, v, filepath.Join(report.Staging, report.Subdir), copied, dialog, func() error {
+		rec.Moving = "release"
+		return h.records.Save(rec)
+	})
+	if errors.Is(err, treecopy.ErrNoSpace) {
+		err = errors.Join(err, os.RemoveAll(copied))
 	}
-	rec.Moving = "release"
-	return h.records.Save(rec)
+	return err
 }
 
 // swapOut puts the copy in the place of the mount.
 func (h *Host) swapOut(ctx context.Context, v Volume, copied string) error {
 	if _, err := os.Lstat(copied); err == nil {
-		if err := h.gate.Unpublish(ctx, v.Name, v.DataDir); err != nil {
+		if err := h.retireData(ctx, v); err != nil {
 			return err
 		}
 		if err := errors.Join(os.Rename(copied, v.DataDir), durable.SyncDir(filepath.Dir(v.DataDir))); err != nil {
 			return err
 		}
 	}
-	// What stays on the disk is out of date from now on, and must never be published again.
-	report, _ := h.gate.Inspect(ctx, v.Name)
-	if at, _ := kmount.Look(report.Staging); at.Mounted && at.Device == report.Device {
-		data := filepath.Join(report.Staging, report.Subdir)
-		err := os.Rename(data, data+".released-"+time.Now().UTC().Format("20060102T150405"))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
 	return h.gate.Unstage(ctx, v.Name, v.staging(h.stateDir))
+}
+
+// retireData unpublishes the disk's copy and renames it. It is out of date from
+// now on, and must never be published again.
+func (h *Host) retireData(ctx context.Context, v Volume) error {
+	if err := h.gate.Unpublish(ctx, v.Name, v.DataDir); err != nil {
+		return err
+	}
+	root, report, err := h.stageRoot(ctx, v.request(h.stateDir))
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	data := filepath.Join(root.Pinned(), report.Subdir)
+	if entries, err := os.ReadDir(data); len(entries) == 0 {
+		return err
+	}
+	return errors.Join(os.Rename(data, data+".released-"+timestamp()), root.File.Sync())
 }

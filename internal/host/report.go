@@ -80,9 +80,7 @@ func whyShut(v Volume, rec *volumeRecord, gates *mounter.Refusal) *mounter.Refus
 }
 
 func (h *Host) checkManifest(v Volume, r *mounter.Report, warn func(reason mounter.Reason, found, next string)) {
-	m := manifest{Host: h}
-	m.rec, _ = h.manifests.Load(v.Manifest)
-	m.entry, _ = readEntry(v.Manifest, false)
+	m := h.peek(v.Manifest)
 	check := mounter.Check{Name: "manifest", OK: true, Detail: v.Manifest + " is linked to " + m.entry.target}
 	switch {
 	case m.entry.kind == plain:

@@ -32,7 +32,6 @@ type view struct {
 	condemned bool // repair failed, and the disk is proven wrong, gone or dead
 	ungated   bool // dataDir shows a member that the gate has not taken over
 	paused    bool
-	released  bool
 	device    uint64
 }
 
@@ -55,7 +54,7 @@ const (
 )
 
 // decideManifest says what to do about a manifest. withdrawn: the record says
-// that we removed it. elsewhere: its etcd keeps its data outside the gate.
+// that we removed it. elsewhere: its etcd keeps all its data outside the gate.
 func decideManifest(entry entryKind, withdrawn, elsewhere bool, views []view) manifestAction {
 	some := func(is func(view) bool) bool { return slices.ContainsFunc(views, is) }
 	switch {

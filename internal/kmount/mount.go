@@ -78,6 +78,9 @@ func Configure(fsType string, o Options) (*Filesystem, error) {
 		}
 		if err != nil {
 			f.Close()
+			if !errors.Is(err, unix.EINVAL) {
+				return nil, err
+			}
 			return nil, &FlagError{Key: opt.key, FSType: fsType}
 		}
 	}

@@ -25,6 +25,12 @@ var (
 	ErrNewer   = errors.New("written by a newer mountgate")
 )
 
+// Replaceable reports whether a file may be saved over, given the error of its
+// Load. A newer one, or one that could not be read just now, may not.
+func Replaceable(err error) bool {
+	return err == nil || errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrDamaged)
+}
+
 // File is the pointer type of a struct that embeds Header.
 type File[T any] interface {
 	*T

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/mountgate/mountgate/internal/blockdev"
+	"github.com/mountgate/mountgate/internal/kmount"
 	"github.com/mountgate/mountgate/internal/pool"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -64,6 +65,17 @@ func refusalCode(method string, reason mounter.Reason) codes.Code {
 		return codes.InvalidArgument
 	}
 	return codes.Unavailable
+}
+
+// keepCleanup keeps bad input from being final for a target that has lost its
+// mount, as when a running pod's PV gets a wrong mount option.
+func keepCleanup(target string, err error) error {
+	if errors.Is(err, mounter.ErrInvalid) {
+		if at, _ := kmount.Look(target); at.Sealed {
+			return status.Error(codes.Unavailable, err.Error())
+		}
+	}
+	return err
 }
 
 func invalidf(format string, args ...any) error {

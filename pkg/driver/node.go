@@ -23,11 +23,10 @@ func (s node) NodeStageVolume(ctx context.Context, r *csi.NodeStageVolumeRequest
 
 func (s node) NodePublishVolume(ctx context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
 	v, a, err := s.parseVolume(r)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		err = s.gate.Publish(ctx, v, mounter.Target{Path: r.GetTargetPath(), ReadOnly: r.GetReadonly(), Exclusive: a.exclusive, Group: a.group})
 	}
-	target := mounter.Target{Path: r.GetTargetPath(), ReadOnly: r.GetReadonly(), Exclusive: a.exclusive, Group: a.group}
-	return &csi.NodePublishVolumeResponse{}, s.gate.Publish(ctx, v, target)
+	return &csi.NodePublishVolumeResponse{}, keepCleanup(r.GetTargetPath(), err)
 }
 
 func (s node) NodeUnpublishVolume(ctx context.Context, r *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {

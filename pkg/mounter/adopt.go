@@ -48,10 +48,8 @@ func (g *Gate) Adopt(ctx context.Context, a Adoption) error {
 		if err != nil {
 			return err
 		}
-		if c.FSUUID != op.rec.FSUUID {
-			if err := op.checkNotWorking(); err != nil {
-				return err
-			}
+		if err := op.checkChangeable(a, c); err != nil {
+			return err
 		}
 		if a.Confirm != nil {
 			if err := a.Confirm(c); err != nil {
@@ -59,6 +57,12 @@ func (g *Gate) Adopt(ctx context.Context, a Adoption) error {
 			}
 		}
 		if c.FSUUID != op.rec.FSUUID {
+			// Once it is replaced, the old disk's dead mounts would look like someone else's.
+			for _, path := range op.rec.Paths() {
+				if _, err := op.unmount(path); err != nil {
+					return err
+				}
+			}
 			op.rec.Disk = state.Disk{SawData: true, FSUUID: c.FSUUID}
 		}
 		if a.Subdir != "" {
@@ -95,6 +99,19 @@ func (op *operation) candidate(a Adoption) (Candidate, error) {
 	}
 	sb := d.facts.super
 	return Candidate{Device: d.Path, FSType: sb.Type, FSUUID: sb.UUID, Size: sb.Size, KnownAs: d.facts.knownAs, Replaces: op.rec.FSUUID}, nil
+}
+
+// checkChangeable refuses an adoption that would change what a working mount shows.
+func (op *operation) checkChangeable(a Adoption, c Candidate) error {
+	if c.FSUUID != op.rec.FSUUID {
+		return op.checkNotWorking()
+	}
+	if s := op.rec.Staging; s != nil && a.Subdir != "" && filepath.Clean(a.Subdir) != s.Subdir {
+		if mounted := op.mountedTargets(s.Device); len(mounted) > 0 {
+			return inUse("it shows another directory at " + mounted[0].Path)
+		}
+	}
+	return nil
 }
 
 // checkNotWorking refuses while the volume's present disk is mounted and alive.
@@ -135,43 +152,4 @@ func (g *Gate) Forget(ctx context.Context, id string, confirm func(fsUUID uuid.U
 		op.rec.Disk, op.rec.Refusal, op.rec.Warnings, op.recErr = state.Disk{}, nil, nil, nil
 		return op.commit()
 	})
-}
-
-// Detach runs detach under the volume's lock, unless the volume is in use.
-func (g *Gate) Detach(ctx context.Context, id string, detach func() error) error {
-	return g.run(ctx, id, func(op *operation) error {
-		if err := op.checkUnused(); err != nil {
-			return err
-		}
-		return detach()
-	})
-}
-
-// Delete runs destroy under the volume's lock and then drops the record, unless
-// the volume is in use.
-func (g *Gate) Delete(ctx context.Context, id string, destroy func() error) error {
-	return g.run(ctx, id, func(op *operation) error {
-		if err := op.checkUnused(); err != nil {
-			return err
-		}
-		if err := destroy(); err != nil {
-			return err
-		}
-		*op.rec, op.recErr = state.Record{Header: op.rec.Header}, nil
-		return op.commit()
-	})
-}
-
-// checkUnused counts a target that has lost its mount: its pod is still there.
-func (op *operation) checkUnused() error {
-	for _, path := range op.rec.Paths() {
-		at, err := kmount.Look(path)
-		if err != nil {
-			return err
-		}
-		if at.Exists && op.rec.Target(path) != nil || ownsMount(op.rec, op.observeMount(at)) {
-			return inUse("it is in use at " + path)
-		}
-	}
-	return nil
 }

@@ -140,8 +140,8 @@ func (op *operation) lost() bool { return op.recErr != nil }
 // commit saves the record, for steps that are unsafe without it.
 func (op *operation) commit() error {
 	switch {
-	case errors.Is(op.recErr, state.ErrNewer):
-		return nil // it stays as the newer release wrote it
+	case !state.Replaceable(op.recErr):
+		return op.recErr
 	case op.rec.Empty():
 		return op.records.Delete(op.rec.ID)
 	default:

@@ -70,7 +70,7 @@ func (op *operation) prepare(v Volume, root *kmount.Dir, sb *filesystem.Superblo
 	}
 	// The choice is stored before it is acted on: a directory that a crash left
 	// behind would look like someone else's layout.
-	if facts.stored == "" || subdir == op.rec.Subdir && subdir != facts.stored {
+	if subdir != facts.stored && decideStore(subdir, op.rec.Disk, facts, etcddir.HasMember(filepath.Join(root.Pinned(), subdir))) {
 		if err := root.SetXattr(subdirXattr, []byte(subdir)); err != nil && !isFull(err) {
 			return "", err
 		}

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/google/uuid"
+	mountutils "k8s.io/mount-utils"
 
 	"github.com/mountgate/mountgate/internal/blockdev"
 	"github.com/mountgate/mountgate/internal/filesystem"
@@ -13,7 +14,7 @@ import (
 	"github.com/mountgate/mountgate/internal/state"
 )
 
-// Every rule of the gate is in this file. Nothing here does I/O.
+// The rules on what is accepted, formatted, shown and unmounted. Nothing here does I/O.
 
 // diskFacts is what a device showed, before anything was mounted.
 type diskFacts struct {
@@ -176,6 +177,22 @@ func decideSubdir(v Volume, rec state.Disk, f layoutFacts) (string, *Refusal) {
 		return "", dataAtRoot(v)
 	}
 	return subdir, nil
+}
+
+// decideStore: should the disk name this directory from now on? Not one that a
+// mistaken parameter chose while etcd's data lies elsewhere.
+func decideStore(subdir string, rec state.Disk, f layoutFacts, holdsMember bool) bool {
+	inside := func(member string) bool { return mountutils.PathWithinBase("/"+member, "/"+subdir) }
+	return subdir == rec.Subdir || holdsMember || f.stored == "" && (len(f.members) == 0 || slices.ContainsFunc(f.members, inside))
+}
+
+// decideRestage: a mounted volume is not staged again in another way.
+func decideRestage(old *state.Staging, r *request, at kmount.Point) *Refusal {
+	mounted := old != nil && old.Path == r.Staging && at.Mounted && at.Device == old.Device
+	if mounted && (old.Options != r.digest() || old.ReadOnly != r.ReadOnly || r.FSType != "" && r.FSType != at.FSType) {
+		return optionsDiffer(old.Path)
+	}
+	return nil
 }
 
 // decideTarget: a mount at the target must be the verified directory. One whose

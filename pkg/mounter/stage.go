@@ -24,8 +24,9 @@ func (g *Gate) Stage(ctx context.Context, v Volume) error {
 		return err
 	}
 	return g.run(ctx, v.ID, func(op *operation) error {
-		if err := op.checkRestage(r); err != nil {
-			return err
+		at, _ := kmount.Look(r.Staging) // stage reports the error
+		if refusal := decideRestage(op.rec.Staging, r, at); refusal != nil {
+			return refusal
 		}
 		s, err := op.stage(r, false)
 		if err == nil {
@@ -35,22 +36,6 @@ func (g *Gate) Stage(ctx context.Context, v Volume) error {
 		}
 		return op.remember(err)
 	})
-}
-
-// checkRestage refuses to stage a mounted volume in another way.
-func (op *operation) checkRestage(r *request) error {
-	old := op.rec.Staging
-	if old == nil || old.Path != r.Staging {
-		return nil
-	}
-	at, err := kmount.Look(old.Path)
-	if err != nil || !at.Mounted || at.Device != old.Device {
-		return err
-	}
-	if old.Options != r.digest() || old.ReadOnly != r.ReadOnly || r.FSType != "" && r.FSType != at.FSType {
-		return optionsDiffer(old.Path)
-	}
-	return nil
 }
 
 // staged is a verified staging mount.

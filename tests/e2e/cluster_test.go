@@ -218,6 +218,9 @@ func (c cluster) powerOff() {
 		UnmountUnder(dir)
 	}
 	Must(c, errors.Join(os.RemoveAll("/run/containerd"), os.RemoveAll("/run/netns")))
+	c.until("the pods' cgroups to go", func() error {
+		return exec.Command("find", "/sys/fs/cgroup", "-depth", "-type", "d", "-path", "*/kubepods*", "-delete").Run()
+	})
 	for _, node := range c.poolLoops() {
 		Run(c, "losetup", "-d", node)
 	}

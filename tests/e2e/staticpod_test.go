@@ -21,10 +21,10 @@ const (
 	etcdPKI  = "/etc/kubernetes/pki/etcd/"
 )
 
-// staticPod takes the manifest that kubeadm writes through a node's whole life,
-// with the API server stopped until the last step.
+// staticPod takes the manifest that kubeadm writes through a node's whole life.
 func staticPod(c cluster) {
-	c.stop("apiserver", "controller-manager", "scheduler", "dns")
+	c.stop("controller-manager", "scheduler", "dns")
+	c.kubectl("delete", "pods", "--all", "-A", "--force")
 	c.powerOff()
 	Must(c, os.RemoveAll("/var/lib/kubelet/pods"))
 	debs, _ := filepath.Glob(Root() + "/dist/mountgate_*_" + runtime.GOARCH + ".deb")
@@ -32,20 +32,36 @@ func staticPod(c cluster) {
 	c.Setenv("DISK", diskLink)
 	c.Setenv("SNAPSHOT", c.dir+"/snapshot.db")
 	c.start("containerd", "kubelet")
-	c.run("control", withoutTheGate)
+	c.run("control", withoutAPI(withoutTheGate))
 	disk := NewDiskOfSize(c, 1<<30)
 	Link(c, disk.Path, diskLink)
 	c.run("move-in", moveIn)
-	c.run("reboot", func(c cluster) { rebootWithoutTheDisk(c, disk) })
+	c.run("reboot", withoutAPI(func(c cluster) { rebootWithoutTheDisk(c, disk) }))
 	c.run("upgrade", kubeadmUpgrade)
 	c.run("restore", restoreSnapshot)
-	c.run("by-hand", withoutMountgate)
+	c.run("by-hand", withoutAPI(withoutMountgate))
 	replacement := NewDiskOfSize(c, 1<<30)
 	c.run("replace", func(c cluster) { replaceDisk(c, replacement) })
 	c.run("release", release)
 	Link(c, NewDiskOfSize(c, 1<<30).Path, diskLink)
 	c.run("new-node", newNode)
 	c.run("certs-and-readiness", certsAndReadiness)
+}
+
+// withoutAPI stops the API server for one step. A kubelet that has started and
+// has not heard from it since runs static pods, but stops none.
+func withoutAPI(test func(cluster)) func(cluster) {
+	return func(c cluster) {
+		c.stop("apiserver")
+		test(c)
+		c.start("apiserver")
+		c.waitForAPI()
+		c.stop("kubelet") // sooner than its own backoff would reconnect
+		c.start("kubelet")
+		c.until("kubelet to hear from it", func() error {
+			return Expect(strings.Contains(c.running["kubelet"].Log(), "Finished populating initial desired state"), true)
+		})
+	}
 }
 
 func etcdctl(args ...string) (string, error) {
@@ -230,8 +246,6 @@ func newNode(c cluster) {
 }
 
 func certsAndReadiness(c cluster) {
-	c.start("apiserver")
-	c.waitForAPI()
 	Run(c, "cp", "/etc/kubernetes/super-admin.conf", "/etc/kubernetes/etcd-certs.conf")
 	Run(c, "cp", "--remove-destination", Root()+"/deploy/host/etcd-pod.yaml", manifest)
 	c.until("the init container", func() error { return Expect(len(processes("mountgate certs")), 1) })

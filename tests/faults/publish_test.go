@@ -140,6 +140,9 @@ func TestTargetUnmounted(t *testing.T) {
 		Unmount(r, r.v.Target)
 		Equal(r, "a write to the bare target fails", errors.Is(os.Mkdir(r.v.Target+"/member", 0o700), unix.EPERM), true)
 		Equal(r, "status", r.v.Status().Refusal.Reason, mounter.MountLost)
+		spoilt := *r.v
+		spoilt.Flags = []string{"bind"}
+		Code(r, spoilt.Publish(), codes.Unavailable, "would bypass")
 		Must(r, r.v.Publish())
 		r.v.ShowsOwnData()
 		Unmount(r, r.v.Target)
@@ -226,6 +229,9 @@ func TestForeignDiskLayouts(t *testing.T) {
 		r.v.Attributes["fsUUID"] = r.disk.UUID()
 		Refused(r, r.v.Stage(), mounter.DataElsewhere, "var/etcd")
 		Equal(r, "mounts", len(MountsUnder(r.node.Dir)), 0)
+		r.v.Attributes["subdir"] = "typo"
+		delete(r.v.Up().Down().Attributes, "subdir")
+		Refused(r, r.v.Stage(), mounter.DataElsewhere)
 		r.node.MustCLI("adopt", r.v.ID, "--subdir", "var/etcd")
 		Equal(r, "with the adopted subdirectory", Names(r, r.v.Up().Target), "member")
 		r.v.Down().Attributes["subdir"] = "var"

@@ -53,10 +53,11 @@ func TestFailuresBackOff(t *testing.T) {
 	Equal(t, "the manifest", r.Entry(), "absent")
 
 	// A change of device starts afresh. This one is too small for mkfs.
-	r.Do("forget", "etcd-main")
 	Link(t, NewDiskOfSize(t, 1<<20).Path, r.Device)
-	r.untilLogged("FormatFailed", 1)
+	r.untilLogged("DiskBlank", 1)
 	Equal(t, "the backoff was reset", strings.Count(delays(), "250ms") > 1, true)
+	r.Do("forget", "etcd-main")
+	r.untilLogged("FormatFailed", 1)
 	Equal(t, "the manifest", r.Entry(), "absent")
 	Equal(t, "dataDir is sealed", r.sealed(), true)
 }
@@ -91,8 +92,8 @@ func TestDeadDiskIsReplaced(t *testing.T) {
 		r.UntilEntry("absent")
 		blank := NewDisk(r.t)
 		Link(r.t, blank.Path, r.Device)
-		container.Kill()
 		blank.Untouched(func() { r.untilLogged("DiskBlank", 1) })
+		container.Kill()
 		r.Do("forget", "etcd-main")
 		r.UntilEntry("link to " + r.v1)
 		Equal(r.t, "the new dataDir", Names(r.t, r.DataDir), "")

@@ -130,3 +130,48 @@ func TestResetAndRestoreAreNotBlocked(t *testing.T) {
 	r.UntilEntry("link to " + r.v1)
 	StartEtcd(t, r.DataDir).Expect(t, "k", "saved")
 }
+
+func TestUnseenChangesSurviveAReboot(t *testing.T) {
+	r := oneFS(t)
+	v2, v3, backup := Pod("v2", r.DataDir), Pod("v3", r.DataDir), r.Dir+"/backup.yaml"
+	Write(t, r.Manifest, v2)
+	r.Reboot()
+	r.Do("host", "--once")
+	Equal(t, "an edit through the link", r.Entry(), "link to "+v2)
+
+	Must(t, os.Rename(r.Manifest, backup))
+	r.Put(v3)
+	r.Do("host", "--once")
+	Must(t, os.Rename(backup, r.Manifest))
+	r.Reboot()
+	r.Do("host", "--once")
+	Equal(t, "a rollback", r.Entry(), "link to "+v2)
+}
+
+func TestOperatorsManifestSupersedesAWithdrawnOne(t *testing.T) {
+	r := oneFS(t)
+	r.Reboot()
+	Must(t, os.Remove(r.Device))
+	r.Fails("host --once")
+	r.Put(Pod("v1", r.Dir+"/restored"))
+	r.Fails("host --once")
+	Must(t, os.Remove(r.Manifest))
+	Link(t, r.disk.Path, r.Device)
+	r.Do("host", "--once")
+	Equal(t, "the manifest", r.Entry(), "absent")
+}
+
+func TestChangedDataDir(t *testing.T) {
+	r := oneFS(t)
+	old := r
+	Write(t, r.DataDir+"/key", "kept")
+	old.Host = new(*r.Host)
+	r.DataDir += "-new"
+	r.Configure()
+	r.Reboot()
+	r.Fails("host --once", "still uses")
+	Equal(t, "the old dataDir is sealed", old.sealed(), true)
+	r.Put(Pod("v1", r.DataDir))
+	r.Do("host", "--once")
+	Equal(t, "the data", Read(t, r.DataDir+"/key"), "kept")
+}

@@ -112,7 +112,7 @@ func TestRelease(t *testing.T) {
 		Must(r.t, etcd.Put("k", "newer"))
 		etcd.Stop()
 
-		r.Do("adopt", "etcd-main")
+		r.Do("adopt", "etcd-main", "--subdir", "second")
 		Equal(r.t, "gated again", r.Entry(), "link to "+r.v1)
 		StartEtcd(r.t, r.DataDir).Expect(r.t, "k", "newer")
 	})
