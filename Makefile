@@ -11,7 +11,7 @@ GO_TEST := go test -count=1 -exec '$(AS_ROOT)'
 
 export CGO_ENABLED := 0
 
-.PHONY: help build demo test e2e lint manifests image dist clean packages
+.PHONY: help build demo test e2e vmtest lint manifests image dist clean packages
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -30,9 +30,13 @@ e2e: packages image $(addprefix $(TOOLS)/,pause etcd etcd-next etcdctl etcdutl c
 	@$(MAKE) --no-print-directory dist ARCHES=$(shell go env GOARCH) >/dev/null
 	$(GO_TEST) -tags e2e -timeout 30m -v ./tests/e2e $(ARGS)
 
+vmtest: packages build $(TOOLS)/etcd $(TOOLS)/kernel ## Boot Debian's kernel, udev and systemd under QEMU, and plug disks
+	@tests/tools/packages.sh qemu-system-x86 systemd udev kmod cpio
+	$(GO_TEST) -tags vm -timeout 30m -v ./tests/vm $(ARGS)
+
 lint: $(addprefix $(TOOLS)/,golangci-lint k8s debian) ## Check the code, the scripts, the chart and the alerts
 	@tests/tools/packages.sh shellcheck
-	go vet -tags e2e ./...
+	go vet -tags e2e,vm ./...
 	$(TOOLS)/golangci-lint run
 	shellcheck .ci/run $(shell git ls-files '*.sh')
 	$(TOOLS)/k8s/bin/helm lint --strict --quiet deploy/chart
@@ -82,3 +86,7 @@ $(TOOLS)/debian:
 
 $(TOOLS)/pause: tests/e2e/testdata/pause/main.go
 	go build -o $@ ./$(<D)
+
+$(TOOLS)/kernel:
+	@tests/tools/packages.sh kmod
+	tests/tools/unpack.sh $@ "$$(apt-cache depends linux-image-amd64 | awk '/Depends: linux-image/ { print $$2; exit }')"

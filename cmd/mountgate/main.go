@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -22,6 +23,9 @@ func main() {
 	klog.Flush()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "mountgate:", err)
+		if errors.Is(err, errTooSlow) {
+			os.Exit(2)
+		}
 		os.Exit(1)
 	}
 }
@@ -42,7 +46,7 @@ func rootCommand() *cobra.Command {
 	logging.Lookup("v").Usage = "log verbosity; 2 logs every call"
 	root.PersistentFlags().AddGoFlag(logging.Lookup("v"))
 	root.AddCommand(csiCommand(), hostCommand(), statusCommand(), adoptCommand(), forgetCommand(), pauseCommand(true), pauseCommand(false))
-	root.AddCommand(releaseCommand(), certsCommand(), readyCommand(), &cobra.Command{
+	root.AddCommand(releaseCommand(), disksCommand(), checkCommand(), certsCommand(), readyCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Example: "  mountgate version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println("mountgate", version.String()) },
 	})

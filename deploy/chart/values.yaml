@@ -21,6 +21,10 @@ kubeletDir: /var/lib/kubelet
 stateDir: /var/lib/mountgate
 # What the file pool leaves free, such as 20Gi. Keep it above kubelet's eviction threshold.
 poolReserve: ""
+# Globs of the disks that the disk pool may format, such as /dev/disk/by-id/nvme-Samsung_*.
+disks: []
+# More topology to report, beside the driver's own key.
+topology: {}
 # On the node's own network.
 metricsPort: 9809
 logLevel: 0
@@ -40,3 +44,11 @@ storageClasses:
     reclaimPolicy: Retain
     parameters:
       fsType: ext4
+  # A whole solid-state disk for each claim, out of those under "disks".
+  mountgate-ssd:
+    reclaimPolicy: Retain
+    parameters:
+      pool: disks
+      rotational: "false"
+      fsType: ext4
+    mountOptions: [noatime]

@@ -24,6 +24,25 @@ allowVolumeExpansion: true
 reclaimPolicy: Retain
 parameters:
   fsType: ext4
+---
+# Source: mountgate/templates/storage.yaml
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata:
+  name: mountgate-ssd
+  labels:
+    app.kubernetes.io/name: mountgate
+    app.kubernetes.io/instance: mountgate
+provisioner: csi.mountgate.io
+volumeBindingMode: WaitForFirstConsumer
+allowVolumeExpansion: true
+reclaimPolicy: Retain
+parameters:
+  fsType: ext4
+  pool: disks
+  rotational: "false"
+mountOptions:
+  - noatime
 
 ---
 # Source: mountgate/templates/rbac.yaml
@@ -127,7 +146,7 @@ spec:
           args:
             - csi
             - --endpoint=unix:///csi/csi.sock
-            - --node-id=$(NODE_NAME)
+            - --node-name=$(NODE_NAME)
             - --driver-name=csi.mountgate.io
             - --mode=all
             - "--state-dir=/var/lib/mountgate"

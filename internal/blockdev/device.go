@@ -38,6 +38,9 @@ type Device struct {
 
 // Open opens the device at path for direct reads.
 func Open(path string) (*Device, error) {
+	if path == "" {
+		return nil, ErrAbsent
+	}
 	d, err := open(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENXIO) || errors.Is(err, unix.ENOMEDIUM) || errors.Is(err, unix.ENODEV) {
 		return nil, fmt.Errorf("%s: %w", path, ErrAbsent)
@@ -155,6 +158,22 @@ func (d *Device) Use() (Use, error) {
 		return Mounted, nil
 	}
 	return Claimed, nil
+}
+
+// Zero overwrites a range with zeros, durably, or returns ErrInUse. A discard
+// would be quicker, but promises nothing about what is read afterwards.
+func (d *Device) Zero(offset, length int64) error {
+	f, err := d.reopen(os.O_WRONLY | unix.O_EXCL)
+	if errors.Is(err, unix.EBUSY) {
+		return fmt.Errorf("%s: %w", d.Path, ErrInUse)
+	} else if err != nil {
+		return err
+	}
+	defer f.Close()
+	if err := unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_ZERO_RANGE|unix.FALLOC_FL_KEEP_SIZE, offset, length); err != nil {
+		return fmt.Errorf("erase %s: %w", d.Path, err)
+	}
+	return f.Sync()
 }
 
 func (d *Device) reopen(flag int) (*os.File, error) {

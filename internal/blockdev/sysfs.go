@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -39,8 +40,9 @@ func HasLiveFilesystem(number uint64) bool {
 }
 
 // Serial returns the hardware serial of a virtio, NVMe or SCSI disk, or "".
-func (d *Device) Serial() string {
-	dir := d.diskDir()
+func (d *Device) Serial() string { return serialIn(d.diskDir()) }
+
+func serialIn(dir string) string {
 	for _, name := range []string{"/serial", "/device/serial"} {
 		if s := attribute(dir + name); s != "" {
 			return s
@@ -78,4 +80,23 @@ func Glance(path string) string {
 	}
 	dir := sysfsDir(st.Rdev)
 	return dir + " " + attribute(dir+"/size") + " " + attribute(dir+"/diskseq")
+}
+
+// Rotational reports whether the kernel takes the disk for a spinning one.
+func (d *Device) Rotational() bool { return attribute(d.diskDir()+"/queue/rotational") == "1" }
+
+// WithSerial returns the node of the one whole disk that has any of the serials, or "".
+func WithSerial(serials []string) string {
+	var found []string
+	disks, _ := os.ReadDir("/sys/block")
+	for _, disk := range disks {
+		serial := serialIn("/sys/block/" + disk.Name())
+		if serial != "" && slices.ContainsFunc(serials, func(s string) bool { return strings.EqualFold(s, serial) }) {
+			found = append(found, "/dev/"+disk.Name())
+		}
+	}
+	if len(found) != 1 {
+		return ""
+	}
+	return found[0]
 }

@@ -18,6 +18,9 @@ const (
 // Label marks, for people, the filesystems that Make creates.
 const Label = "mountgate"
 
+// UUIDVersion is that of the UUIDs that the gate formats with: "custom".
+const UUIDVersion = 8
+
 // Disk is a device that can be read.
 type Disk interface {
 	Read(offset, length int64) ([]byte, error)
@@ -107,6 +110,9 @@ func parseXFS(b []byte) *Superblock {
 	}
 	return sb.sized(be.Uint64(b[8:]))
 }
+
+// MadeByGate reports whether the filesystem looks like one of ours, for any volume.
+func (sb *Superblock) MadeByGate() bool { return sb.UUID.Version() == UUIDVersion && sb.Label == Label }
 
 // sized sets the size, or rejects a superblock whose size is impossible.
 func (sb *Superblock) sized(blocks uint64) *Superblock {

@@ -2,6 +2,7 @@ package pool
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,44 +16,30 @@ import (
 	"github.com/mountgate/mountgate/internal/blockdev"
 	"github.com/mountgate/mountgate/internal/durable"
 	"github.com/mountgate/mountgate/internal/filesystem"
+	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
 const (
-	filePrefix  = "file-"
 	mib         = 1 << 20
 	defaultSize = 1 << 30
 )
 
-// Files is the pool of preallocated files. Callers hold the volume's lock.
+// Files is the pool of preallocated files.
 type Files struct {
+	links
+	gate    *mounter.Gate
 	dir     string
 	reserve int64
 }
 
 // NewFiles opens the pool in dir. It leaves reserve bytes of that filesystem
 // free; a negative reserve means a tenth of it, up to 2 GiB.
-func NewFiles(dir string, reserve int64) (*Files, error) {
-	return &Files{dir: dir, reserve: reserve}, durable.MkdirAll(filepath.Join(dir, "dev"), 0o700)
+func NewFiles(dir string, gate *mounter.Gate, reserve int64) (*Files, error) {
+	l, err := newLinks(dir, "file-")
+	return &Files{links: l, gate: gate, dir: dir, reserve: reserve}, err
 }
-
-// ID returns the id of the volume with this name.
-func (p *Files) ID(name string) string { return idFor(filePrefix, name) }
-
-// Owns reports whether id has the form of this pool's ids.
-func (p *Files) Owns(id string) bool { return hasForm(filePrefix, id) }
 
 func (p *Files) file(id string) string { return filepath.Join(p.dir, id+".img") }
-
-// DevicePath is the volume's stable device path: a link that Attach keeps true.
-func (p *Files) DevicePath(id string) string { return filepath.Join(p.dir, "dev", id) }
-
-// VolumeAt returns the id of the volume whose device path this is.
-func (p *Files) VolumeAt(path string) (id string, ok bool) {
-	if id = filepath.Base(path); p.Owns(id) && filepath.Clean(path) == p.DevicePath(id) {
-		return id, true
-	}
-	return "", false
-}
 
 // Get returns a volume, or ErrNotFound.
 func (p *Files) Get(id string) (Volume, error) {
@@ -79,8 +66,23 @@ func (p *Files) List() ([]Volume, error) {
 	return volumes, err
 }
 
-// Available returns the size of the largest volume that can be created.
-func (p *Files) Available() (int64, error) {
+// Capacity returns the size of the largest volume that can be created.
+func (p *Files) Capacity(Request) (total, largest int64, err error) {
+	free, err := p.available()
+	return free, free, err
+}
+
+// Problem says what is wrong with the pool as a whole, or "".
+func (p *Files) Problem() string {
+	if free, err := p.available(); err != nil {
+		return err.Error()
+	} else if free == 0 {
+		return "the filesystem of " + p.dir + " is down to the pool's reserve"
+	}
+	return ""
+}
+
+func (p *Files) available() (int64, error) {
 	var st unix.Statfs_t
 	if err := unix.Statfs(p.dir, &st); err != nil {
 		return 0, err
@@ -103,29 +105,33 @@ func (p *Files) Available() (int64, error) {
 
 // Create allocates a volume's whole file. The file gets its name only when it
 // is complete, so a crash leaves nothing.
-func (p *Files) Create(id string, r Request) (Volume, error) {
+func (p *Files) Create(ctx context.Context, id string, r Request) (Volume, error) {
+	if err := p.gate.Locked(ctx, id, func() error { return p.create(id, r) }); err != nil {
+		return Volume{}, err
+	}
+	return p.Get(id)
+}
+
+func (p *Files) create(id string, r Request) error {
 	if v, err := p.Get(id); !errors.Is(err, ErrNotFound) {
-		if err == nil && !r.accepts(v.Size) {
-			err = fmt.Errorf("%w: it has %d bytes", ErrExists, v.Size)
-		}
-		return v, err
+		return cmp.Or(err, r.matches(v))
 	}
 	size := max(roundUp(cmp.Or(r.Size, min(defaultSize, cmp.Or(r.Limit, defaultSize)&^(mib-1)))), filesystem.MinSize(r.FSType))
 	if !r.accepts(size) {
-		return Volume{}, fmt.Errorf("%w: the nearest volume has %d bytes, over the limit of %d; raise the limit", ErrOutOfRange, size, r.Limit)
+		return fmt.Errorf("%w: the nearest volume has %d bytes, over the limit of %d; raise the limit", ErrOutOfRange, size, r.Limit)
 	}
 	f, err := os.OpenFile(p.dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
 	if err != nil {
-		return Volume{}, err
+		return err
 	}
 	defer f.Close()
 	if err := p.allocate(f, 0, size); err != nil {
-		return Volume{}, err
+		return err
 	}
 	if err := unix.Linkat(int(f.Fd()), "", unix.AT_FDCWD, p.file(id), unix.AT_EMPTY_PATH); err != nil {
-		return Volume{}, &os.PathError{Op: "link", Path: p.file(id), Err: err}
+		return &os.PathError{Op: "link", Path: p.file(id), Err: err}
 	}
-	return Volume{ID: id, Size: size}, errors.Join(f.Sync(), durable.SyncDir(p.dir))
+	return errors.Join(f.Sync(), durable.SyncDir(p.dir))
 }
 
 func roundUp(size int64) int64 { return (min(size, math.MaxInt64-mib) + mib - 1) &^ (mib - 1) }
@@ -141,7 +147,7 @@ func (p *Files) allocate(f *os.File, from, to int64) error {
 	if err := unix.Flock(int(space.Fd()), unix.LOCK_EX); err != nil {
 		return err
 	}
-	free, err := p.Available()
+	free, err := p.available()
 	if err != nil {
 		return err
 	}
@@ -185,16 +191,15 @@ func (p *Files) withFile(id string, do func(*os.File) error) error {
 }
 
 func (p *Files) findLoop(id string) (string, error) {
-	hint, _ := os.Readlink(p.DevicePath(id))
-	return blockdev.FindLoop(p.file(id), hint)
+	return blockdev.FindLoop(p.file(id), p.target(id))
 }
 
-// Attach puts the volume behind its device path, and returns that path. After a
+// Attach puts the volume behind its device path. After a
 // reboot the old link may lead to another volume's loop device.
-func (p *Files) Attach(id string) (string, error) {
+func (p *Files) Attach(id string) error {
 	v, err := p.Get(id)
 	if err != nil {
-		return "", err
+		return err
 	}
 	node, err := p.findLoop(id)
 	if err == nil && node == "" {
@@ -203,15 +208,12 @@ func (p *Files) Attach(id string) (string, error) {
 		node, err = blockdev.AttachLoop(p.file(id))
 	}
 	if err != nil {
-		return "", err
+		return err
 	}
 	if err := blockdev.DisableDiscard(node); err != nil {
-		return "", fmt.Errorf("turn discards off, for which /sys must be writable: %w", err)
+		return fmt.Errorf("turn discards off, for which /sys must be writable: %w", err)
 	}
-	if current, _ := os.Readlink(p.DevicePath(id)); current != node {
-		err = durable.Symlink(node, p.DevicePath(id))
-	}
-	return p.DevicePath(id), err
+	return p.point(id, node)
 }
 
 // Detach frees the volume's loop device, or returns blockdev.ErrInUse.
@@ -227,9 +229,11 @@ func (p *Files) Detach(id string) error {
 }
 
 // Delete removes the volume and frees its space.
-func (p *Files) Delete(id string) error {
-	if err := p.Detach(id); err != nil {
-		return err
-	}
-	return durable.Remove(p.file(id))
+func (p *Files) Delete(ctx context.Context, id string) error {
+	return p.gate.Delete(ctx, id, func() error {
+		if err := p.Detach(id); err != nil {
+			return err
+		}
+		return durable.Remove(p.file(id))
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
@@ -149,4 +150,20 @@ func (d *Disk) Untouched(do func()) {
 func (d *Disk) Free() bool {
 	f, err := os.OpenFile(d.Path, os.O_RDONLY|os.O_EXCL, 0)
 	return err == nil && f.Close() == nil
+}
+
+// SolidState makes the kernel report the disk as not rotational, and returns it.
+func (d *Disk) SolidState() *Disk { return d.spins("0") }
+
+// Spinning is the opposite of SolidState.
+func (d *Disk) Spinning() *Disk { return d.spins("1") }
+
+func (d *Disk) spins(flag string) *Disk {
+	Must(d.t, os.WriteFile("/sys/block/"+filepath.Base(d.Path)+"/queue/rotational", []byte(flag), 0))
+	return d
+}
+
+// Holds reports whether the text is anywhere in the disk's bytes.
+func (d *Disk) Holds(text string) bool {
+	return exec.Command("grep", "-qaF", text, d.File).Run() == nil
 }

@@ -16,8 +16,7 @@ func (d *Driver) serveAttachments(ctx context.Context) {
 	a := attacher.Attacher{
 		Client: d.kube, Driver: d.config.Name, Node: d.config.NodeID, Attach: d.publishForAttachment,
 		Detach: func(ctx context.Context, publishContext map[string]string) error {
-			id, _ := d.files.VolumeAt(publishContext[devicePathKey])
-			return d.detach(ctx, id)
+			return d.detach(ctx, d.volumeAt(publishContext[devicePathKey]))
 		},
 	}
 	a.Run(ctx)

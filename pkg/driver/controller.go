@@ -1,9 +1,8 @@
 package driver
 
 import (
+	"cmp"
 	"context"
-	"fmt"
-	"path/filepath"
 	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -39,12 +38,8 @@ func (s controller) CreateVolume(ctx context.Context, r *csi.CreateVolumeRequest
 	if err != nil {
 		return nil, err
 	}
-	id := s.files.ID(r.GetName())
-	var created pool.Volume
-	err = s.gate.Locked(ctx, id, func() (err error) {
-		created, err = s.files.Create(id, pool.Request{Size: size, Limit: limit, FSType: c.FSType})
-		return err
-	})
+	p := s.pools[c.pool]
+	created, err := p.Create(ctx, p.ID(r.GetName()), pool.Request{Size: size, Limit: limit, FSType: c.FSType, SolidState: c.solidState})
 	if err != nil {
 		return nil, err
 	}
@@ -63,10 +58,10 @@ func (s controller) DeleteVolume(ctx context.Context, r *csi.DeleteVolumeRequest
 	if id == "" {
 		return nil, missing("the volume id")
 	}
-	if !s.files.Owns(id) {
-		return &csi.DeleteVolumeResponse{}, nil
+	if p := s.poolOf(id); p != nil {
+		return &csi.DeleteVolumeResponse{}, p.Delete(ctx, id)
 	}
-	return &csi.DeleteVolumeResponse{}, s.gate.Delete(ctx, id, func() error { return s.files.Delete(id) })
+	return &csi.DeleteVolumeResponse{}, nil
 }
 
 func (s controller) ControllerPublishVolume(ctx context.Context, r *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
@@ -86,33 +81,6 @@ func (s controller) ControllerPublishVolume(ctx context.Context, r *csi.Controll
 	return &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{devicePathKey: path}}, nil
 }
 
-// attach returns a volume's device path: a pool's own, or the one that a static PV declares.
-func (d *Driver) attach(ctx context.Context, id, declared string) (string, error) {
-	if declared != "" {
-		if !filepath.IsAbs(declared) {
-			return "", invalidf("%s %.256q: it must be an absolute path", devicePathKey, declared)
-		}
-		if id, _ = d.files.VolumeAt(declared); id == "" {
-			return declared, nil
-		}
-	}
-	if err := d.lookup(id); err != nil {
-		return "", err
-	}
-	return d.files.DevicePath(id), d.gate.Locked(ctx, id, func() error {
-		_, err := d.files.Attach(id)
-		return err
-	})
-}
-
-func (d *Driver) lookup(id string) error {
-	if !d.files.Owns(id) {
-		return fmt.Errorf("volume %.256s: %w; a static PV needs the attribute %s", id, pool.ErrNotFound, devicePathKey)
-	}
-	_, err := d.files.Get(id)
-	return err
-}
-
 func (s controller) ControllerUnpublishVolume(ctx context.Context, r *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
 	if r.GetVolumeId() == "" {
 		return nil, missing("the volume id")
@@ -121,13 +89,6 @@ func (s controller) ControllerUnpublishVolume(ctx context.Context, r *csi.Contro
 		return &csi.ControllerUnpublishVolumeResponse{}, nil
 	}
 	return &csi.ControllerUnpublishVolumeResponse{}, s.detach(ctx, r.GetVolumeId())
-}
-
-func (d *Driver) detach(ctx context.Context, id string) error {
-	if !d.files.Owns(id) {
-		return nil
-	}
-	return d.gate.Detach(ctx, id, func() error { return d.files.Detach(id) })
 }
 
 func (s controller) ValidateVolumeCapabilities(_ context.Context, r *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
@@ -151,13 +112,18 @@ func (s controller) ListVolumes(_ context.Context, r *csi.ListVolumesRequest) (*
 	if limit < 0 {
 		return nil, invalidf("max_entries: %d is negative", limit)
 	}
-	if token != "" && !s.files.Owns(token) {
+	if token != "" && s.poolOf(token) == nil {
 		return nil, status.Error(codes.Aborted, "the starting token is not one of this driver's; list again from the start")
 	}
-	volumes, err := s.files.List()
-	if err != nil {
-		return nil, err
+	var volumes []pool.Volume
+	for _, p := range s.pools {
+		some, err := p.List()
+		if err != nil {
+			return nil, err
+		}
+		volumes = append(volumes, some...)
 	}
+	slices.SortFunc(volumes, func(a, b pool.Volume) int { return cmp.Compare(a.ID, b.ID) })
 	volumes = slices.DeleteFunc(volumes, func(v pool.Volume) bool { return v.ID < token })
 	response := &csi.ListVolumesResponse{}
 	if limit > 0 && len(volumes) > limit {
@@ -175,8 +141,9 @@ func (s controller) GetCapacity(_ context.Context, r *csi.GetCapacityRequest) (*
 	}
 	// A bad class is not refused here: with no capacity its claim would never
 	// reach CreateVolume, whose error the user sees as an event.
-	free, err := s.files.Available()
-	return &csi.GetCapacityResponse{AvailableCapacity: free, MaximumVolumeSize: wrapperspb.Int64(free)}, err
+	c, _ := parseClass(r.GetParameters(), nil)
+	total, largest, err := s.pools[cmp.Or(c.pool, filesPool)].Capacity(pool.Request{FSType: c.FSType, SolidState: c.solidState})
+	return &csi.GetCapacityResponse{AvailableCapacity: total, MaximumVolumeSize: wrapperspb.Int64(largest)}, err
 }
 
 func (controller) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {

@@ -5,6 +5,7 @@ package driver
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
 	"regexp"
@@ -13,7 +14,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/cloud"
 	"github.com/mountgate/mountgate/internal/kube"
 	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/internal/pool"
@@ -33,10 +36,17 @@ const (
 	ModeController Mode = "controller"
 )
 
-// Config configures a Driver. NodeID and StateDir are required.
+// Config configures a Driver. StateDir is required, and NodeID or NodeName.
 type Config struct {
-	Name     string
-	NodeID   string
+	Name   string
+	NodeID string
+	// NodeName is the Node object, from which a cloud's node id and zone are read
+	// if NodeID or Topology does not give them. Elsewhere it is the default NodeID.
+	NodeName string
+	// Topology is reported beside the driver's own key.
+	Topology map[string]string
+	// Disks are globs of the disks that the disk pool may take.
+	Disks    []string
 	Mode     Mode
 	StateDir string
 	// PoolReserve is how many bytes the file pool leaves free. Nil means a
@@ -54,10 +64,14 @@ type Config struct {
 type Driver struct {
 	config  Config
 	gate    *mounter.Gate
-	files   *pool.Files
+	pools   map[string]pool.Pool
+	cloud   *cloud.Cloud // nil under any other name than a cloud's
 	metrics *metrics.Metrics
 	kube    *kube.Client // nil without a cluster
 }
+
+// The values of the parameter "pool".
+const filesPool, disksPool = "files", "disks"
 
 // deviceWait is half of kubelet's deadline, so that a missing disk is soon reported.
 const deviceWait = time.Minute
@@ -68,17 +82,23 @@ var validName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]{0,61}[a-zA-Z0-9])
 func New(config Config) (*Driver, error) {
 	config.Name, config.Mode = cmp.Or(config.Name, DefaultName), cmp.Or(config.Mode, ModeAll)
 	config.CheckInterval = cmp.Or(config.CheckInterval, 30*time.Second)
+	named := cloud.ByDriver(config.Name)
+	if named == nil {
+		config.NodeID = cmp.Or(config.NodeID, config.NodeName)
+	}
 	switch {
+	case named != nil && config.Mode != ModeNode:
+		return nil, fmt.Errorf("%s is a cloud's driver, whose own controller provisions and attaches; add --mode node", config.Name)
 	case !validName.MatchString(config.Name):
 		return nil, fmt.Errorf("invalid driver name %q: use up to 63 letters, digits, dots and dashes", config.Name)
-	case config.NodeID == "" || len(config.NodeID) > 256:
+	case config.NodeID+config.NodeName == "" || len(config.NodeID) > 256:
 		return nil, fmt.Errorf("invalid node id %q: give the node's name, in up to 256 bytes", config.NodeID)
 	case !slices.Contains([]Mode{ModeAll, ModeNode, ModeController}, config.Mode):
 		return nil, fmt.Errorf("invalid mode %q: use all, node or controller", config.Mode)
 	case config.CheckInterval < 0:
 		return nil, fmt.Errorf("invalid check interval %s: it must be positive", config.CheckInterval)
 	}
-	d := &Driver{config: config, metrics: metrics.New(config.Metrics)}
+	d := &Driver{config: config, cloud: named, metrics: metrics.New(config.Metrics)}
 	var err error
 	d.gate, err = mounter.New(mounter.Options{
 		StateDir: config.StateDir, DeviceWait: deviceWait, OnRefusal: d.metrics.Refused, OnProbe: d.metrics.Probed,
@@ -91,6 +111,15 @@ func New(config Config) (*Driver, error) {
 			return nil, err
 		}
 	}
-	d.files, err = pool.NewFiles(filepath.Join(config.StateDir, "pool"), *cmp.Or(config.PoolReserve, new(int64(-1))))
-	return d, err
+	dir := filepath.Join(config.StateDir, "pool")
+	files, filesErr := pool.NewFiles(dir, d.gate, *cmp.Or(config.PoolReserve, new(int64(-1))))
+	disks, disksErr := pool.NewDisks(dir, d.gate, config.Disks)
+	d.pools = map[string]pool.Pool{filesPool: files, disksPool: disks}
+	if err := errors.Join(filesErr, disksErr); err != nil {
+		return nil, err
+	}
+	if err := pool.RememberGlobs(dir, config.Disks); err != nil {
+		klog.ErrorS(err, "Cannot note the disks for mountgate disks")
+	}
+	return d, nil
 }

@@ -2,8 +2,11 @@ package driver
 
 import (
 	"context"
+	"errors"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -60,15 +63,19 @@ func (s node) NodeExpandVolume(ctx context.Context, r *csi.NodeExpandVolumeReque
 	}
 	id := r.GetVolumeId()
 	var growDisk func() error
-	if s.files.Owns(id) {
-		growDisk = func() error { return s.files.Grow(id, size) }
+	if p := s.poolOf(id); p != nil {
+		growDisk = func() error { return p.Grow(id, size) }
 	}
 	size, err = s.gate.Expand(ctx, id, r.GetVolumePath(), size, growDisk)
+	if s.cloud != nil && errors.Is(err, mounter.ErrDiskTooSmall) {
+		return nil, status.Error(codes.Unavailable, err.Error()) // the kernel may not have heard of the new size yet
+	}
 	return &csi.NodeExpandVolumeResponse{CapacityBytes: size}, err
 }
 
-func (s node) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
-	return &csi.NodeGetInfoResponse{NodeId: s.config.NodeID, AccessibleTopology: s.topology()}, nil
+func (s node) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
+	id, segments, err := s.whereAmI(ctx)
+	return &csi.NodeGetInfoResponse{NodeId: id, AccessibleTopology: &csi.Topology{Segments: segments}}, err
 }
 
 func (node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest) (*csi.NodeGetCapabilitiesResponse, error) {
@@ -79,6 +86,8 @@ func (node) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilitiesRequest
 		csi.NodeServiceCapability_RPC_EXPAND_VOLUME,
 		csi.NodeServiceCapability_RPC_SINGLE_NODE_MULTI_WRITER,
 		csi.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP,
+		csi.NodeServiceCapability_RPC_GET_VOLUME_HEALTH,
+		csi.NodeServiceCapability_RPC_GET_STORAGE_HEALTH,
 	} {
 		response.Capabilities = append(response.Capabilities, &csi.NodeServiceCapability{
 			Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: rpc}},

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/google/uuid"
 
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -68,6 +69,8 @@ func mergeFSType(parameter, capability string) (string, error) {
 // class is a StorageClass's parameters, with the capabilities asked of it.
 type class struct {
 	mounter.Params
+	pool       string
+	solidState bool
 	// attributes travel with the volume to the node.
 	attributes map[string]string
 }
@@ -77,12 +80,27 @@ func parseClass(parameters map[string]string, capabilities []*csi.VolumeCapabili
 	if err != nil {
 		return class{}, err
 	}
-	c := class{Params: params, attributes: maps.Clone(parameters)}
+	c := class{Params: params, pool: filesPool, attributes: maps.Clone(parameters)}
 	for _, key := range slices.Sorted(maps.Keys(rest)) {
 		delete(c.attributes, key)
-		if !addedByKubernetes(key) {
-			return class{}, invalidf("parameter %.64q: the known ones are fsType, format, fsUUID, subdir and owner", key)
+		switch name, value := strings.ToLower(key), strings.ToLower(strings.TrimSpace(rest[key])); {
+		case name == "pool" && (value == filesPool || value == disksPool):
+			c.pool = value
+		case name == "pool":
+			return class{}, invalidf("pool %.64q: use files or disks", value)
+		case name == "rotational" && (value == "false" || value == "any"):
+			c.solidState = value == "false"
+		case name == "rotational":
+			return class{}, invalidf(`rotational %.64q: use "false" or any`, value)
+		case !addedByKubernetes(key):
+			return class{}, invalidf("parameter %.64q: the known ones are pool, rotational, fsType, format, fsUUID, subdir and owner", key)
 		}
+	}
+	if c.solidState && c.pool != disksPool {
+		return class{}, invalidf("parameter rotational: it chooses among disks; add pool: disks")
+	}
+	if c.pool == disksPool && (c.Format == mounter.FormatNever || c.FSUUID != uuid.Nil) {
+		return class{}, invalidf("parameters: the disk pool formats each disk that it takes; remove format and fsUUID")
 	}
 	for _, capability := range capabilities {
 		a, err := parseCapability(capability)
@@ -108,6 +126,7 @@ type nodeRequest interface {
 	GetVolumeCapability() *csi.VolumeCapability
 	GetPublishContext() map[string]string
 	GetVolumeContext() map[string]string
+	GetSecrets() map[string]string
 }
 
 // parseVolume ignores attributes that it does not know: a PV's cannot be edited,
@@ -124,28 +143,17 @@ func (d *Driver) parseVolume(r nodeRequest) (mounter.Volume, access, error) {
 	if v.FSType, err = mergeFSType(v.FSType, a.fsType); err != nil {
 		return v, a, err
 	}
+	if r.GetSecrets()["encryption-passphrase"] != "" {
+		return v, a, invalidf("request: it carries an encryption passphrase, and mountgate does not encrypt; use the cloud's own plugin for this volume")
+	}
+	if d.cloud != nil {
+		// The cloud's own plugin would publish the root, should it ever take over again.
+		disk := d.cloud.Disk(v.ID, r.GetPublishContext())
+		v.Devices, v.Serials, v.Layout = disk.Paths, disk.Serials, mounter.LayoutRoot
+		return v, a, nil
+	}
 	d.findDevice(&v, cmp.Or(r.GetPublishContext()[devicePathKey], r.GetVolumeContext()[devicePathKey]))
 	return v, a, nil
-}
-
-// findDevice says where the volume's disk is, given the path in the request.
-func (d *Driver) findDevice(v *mounter.Volume, path string) {
-	if path == "" && d.files.Owns(v.ID) {
-		path = d.files.DevicePath(v.ID)
-	}
-	if path != "" {
-		v.Devices = []string{path}
-	}
-	// Nobody repeats the attachment after a reboot.
-	if id, ok := d.files.VolumeAt(path); ok {
-		v.Attach = func() error {
-			_, err := d.files.Attach(id)
-			return err
-		}
-		if id != v.ID {
-			v.Format = mounter.FormatNever // blank or not, it is the other volume's
-		}
-	}
 }
 
 func parseRange(r *csi.CapacityRange) (size, limit int64, err error) {

@@ -7,15 +7,10 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/mountgate/mountgate/internal/filesystem"
 	"github.com/mountgate/mountgate/internal/state"
 )
 
 // The words for the verdicts of rules.go.
-
-func madeByGate(sb *filesystem.Superblock) bool {
-	return sb.UUID.Version() == ownVersion && sb.Label == filesystem.Label
-}
 
 func wrongDisk(v Volume, d diskFacts, expected string) *Refusal {
 	whose := "which mountgate did not make"
@@ -24,10 +19,10 @@ func wrongDisk(v Volume, d diskFacts, expected string) *Refusal {
 		whose = "which belongs to volume " + d.knownAs
 	case v.Made(d.super.UUID):
 		whose = "which is another disk of this volume"
-	case madeByGate(d.super):
+	case d.super.MadeByGate():
 		whose = "which was made for another volume"
 	}
-	if len(d.mountedAt) > 0 && d.knownAs == "" && !madeByGate(d.super) {
+	if len(d.mountedAt) > 0 && d.knownAs == "" && !d.super.MadeByGate() {
 		return deviceBusy(d) // adopting it is no cure
 	}
 	return &Refusal{

@@ -14,6 +14,30 @@ import (
 	"github.com/mountgate/mountgate/internal/state"
 )
 
+// Format does what Stage does before it mounts, for a caller that wants a disk
+// marked as the volume's at once. Only v's ID, Identity, Devices, Serials and
+// Params count.
+func (g *Gate) Format(ctx context.Context, v Volume) error {
+	if err := v.validate(); err != nil {
+		return err
+	}
+	return g.run(ctx, v.ID, func(op *operation) error {
+		d, err := op.locate(v)
+		if err != nil {
+			return err
+		}
+		defer d.Close()
+		format, err := op.judge(v, d)
+		if err == nil && format {
+			err = op.format(v, d)
+		}
+		if err != nil {
+			return err
+		}
+		return op.accept(d)
+	})
+}
+
 // toolContext lets mkfs and e2fsck outlast the call. If they were killed at
 // each deadline, a large disk would never be done.
 func (op *operation) toolContext() (context.Context, context.CancelFunc) {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 
 	"github.com/google/uuid"
 
@@ -223,7 +224,7 @@ func checkTarget(r *Report, t state.Target, source kmount.Point) error {
 		return err
 	}
 	defer bare.Close()
-	if !bare.Sealed {
+	if !bare.Sealed && !slices.ContainsFunc(r.Warnings, func(w Warning) bool { return w.Reason == Unsealed }) {
 		r.Warnings = append(r.Warnings, unsealed(path))
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -29,11 +30,6 @@ func (op *operation) locate(v Volume) (*disk, error) {
 		return nil, errNoDevice
 	}
 	op.rec.DevicePath = v.Devices[0]
-	if v.Attach != nil {
-		if err := v.Attach(); err != nil {
-			return nil, &Refusal{Reason: DeviceMissing, Found: err.Error(), Next: untouched + "Bring the volume's disk or file back to this node"}
-		}
-	}
 	d, err := op.openFirst(v)
 	if op.options.DeviceWait == 0 || !RefusedFor(err, DeviceMissing, Unreadable) {
 		return d, err
@@ -71,11 +67,16 @@ func (op *operation) patience(limit time.Duration) time.Duration {
 
 // openFirst opens the first candidate that exists and has no other volume's serial.
 func (op *operation) openFirst(v Volume) (*disk, error) {
+	if v.Attach != nil {
+		if err := v.Attach(); err != nil {
+			return nil, &Refusal{Reason: DeviceMissing, Found: err.Error(), Next: untouched + "Bring the volume's disk or file back to this node"}
+		}
+	}
 	failure := &Refusal{
 		Reason: DeviceMissing, Found: "there is no disk at " + strings.Join(v.Devices, " or "),
 		Next: untouched + "Attach the disk, or correct the device path",
 	}
-	for _, path := range v.Devices {
+	for path := range candidates(v) {
 		device, err := blockdev.Open(path)
 		switch {
 		case errors.Is(err, blockdev.ErrAbsent):
@@ -105,6 +106,21 @@ func (op *operation) openFirst(v Volume) (*disk, error) {
 		return d, nil
 	}
 	return nil, failure
+}
+
+// candidates ends with the disk that has the volume's serial, whose link udev may
+// have left stale or not made.
+func candidates(v Volume) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, path := range v.Devices {
+			if !yield(path) {
+				return
+			}
+		}
+		if len(v.Serials) > 0 {
+			yield(blockdev.WithSerial(v.Serials))
+		}
+	}
 }
 
 // lock keeps a second volume that names the same blank disk from formatting it too.

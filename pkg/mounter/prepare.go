@@ -53,7 +53,7 @@ func (op *operation) prepare(v Volume, root *kmount.Dir, sb *filesystem.Superblo
 		if err != nil {
 			return "", err
 		}
-		facts.fresh = madeByGate(sb) && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != "lost+found" })
+		facts.fresh = sb.MadeByGate() && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != "lost+found" })
 		facts.members = etcddir.Find(root.Pinned())
 	}
 	subdir, refusal := decideSubdir(v, op.rec.Disk, facts)

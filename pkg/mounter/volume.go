@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/mountgate/mountgate/internal/filesystem"
 	"github.com/mountgate/mountgate/internal/kmount"
 )
 
@@ -147,16 +148,14 @@ func (r *request) digest() string {
 	return hex.EncodeToString(sum[:8])
 }
 
-// A UUID of ours is version 8: 60 bits of the identity's hash, then 62 random bits.
-const ownVersion = 8
-
+// uuidPrefix is 60 bits of the identity's hash. The other 62 free bits are random.
 func (v Volume) uuidPrefix() [8]byte {
 	name := v.Identity
 	if name == "" {
 		name = v.ID
 	}
 	sum := sha256.Sum256([]byte("mountgate\x00" + name))
-	sum[6] = sum[6]&0x0F | ownVersion<<4
+	sum[6] = sum[6]&0x0F | filesystem.UUIDVersion<<4
 	return [8]byte(sum[:8])
 }
 

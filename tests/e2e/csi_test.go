@@ -31,6 +31,7 @@ func TestCluster(t *testing.T) {
 	c.run("reboot", reboot)
 	c.run("wrong-disk", wrongDisk)
 	c.run("pool", poolSizes)
+	c.run("disk-pool", diskPool)
 	c.run("uninstall", uninstall)
 	c.run("static-pod", staticPod)
 }
@@ -251,6 +252,33 @@ func poolSizes(c cluster) {
 	c.untilNothingIsOrphaned(3)
 	logs := c.kubectl("logs", "-n", "kube-system", c.driverPod(), "--all-containers")
 	Equal(c, "RBAC denies something", strings.Contains(logs, "forbidden"), false)
+}
+
+// diskPool also moves the installation from the plain manifests to the chart.
+func diskPool(c cluster) {
+	const secret = "a-value-that-must-not-outlive-its-claim"
+	free, used, unlisted := NewDisk(c).SolidState(), NewDisk(c).SolidState().Mkfs("ext4"), NewDisk(c).SolidState()
+	Link(c, free.Path, stateDir+"/by-id/listed-free")
+	Link(c, used.Path, stateDir+"/by-id/listed-used")
+	Link(c, unlisted.Path, stateDir+"/by-id/unlisted")
+	before := used.Sum() + unlisted.Sum()
+	c.remove("storageclass/mountgate-ssd")
+	Run(c, "helm", "install", "mountgate", Root()+"/deploy/chart", "-n", "kube-system", "--take-ownership", "--server-side=false",
+		"--set", "disks={"+stateDir+"/by-id/listed-*}", "--set", "storageClasses.mountgate-ssd.reclaimPolicy=Delete")
+	c.rollout(daemonSet)
+	for _, name := range []string{"first", "next"} {
+		c.soloEtcd(name, claim("mountgate-ssd", "100Mi"))
+		c.untilServes(name, "key", "")
+		Must(c, c.etcd(name).Put("key", secret))
+		Equal(c, "the claim's size", c.get("pvc/"+name, "{.status.capacity.storage}"), "320Mi")
+		Equal(c, "the secret is on the disk", free.Holds(secret), true)
+		Contains(c, c.kubectl("exec", "-n", "kube-system", c.driverPod(), "--", "mountgate", "disks"), "it holds volume "+c.volumeOf(name), "did not make")
+		pv := c.get("pvc/"+name, "{.spec.volumeName}")
+		c.remove("pod/"+name, "pvc/"+name)
+		c.untilIs("pv/"+pv, "{.metadata.name}", "")
+		Equal(c, "the secret is on the disk", free.Holds(secret), false)
+	}
+	Equal(c, "the other disks", used.Sum()+unlisted.Sum(), before)
 }
 
 // uninstall takes the worst way out that the manual describes: kubelet is gone first.

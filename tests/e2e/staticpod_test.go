@@ -133,7 +133,7 @@ func rebootWithoutTheDisk(c cluster, disk *Disk) {
 	// Each canary shows that kubelet has read the directory, and run what it could.
 	canary := func(name string) {
 		Write(c, "/run/canary.yaml", fmt.Sprintf(
-			`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {hostNetwork: true, containers: [{name: c, image: "localhost/pause:1", args: [%[1]s]}]}}`, name))
+			"# YAML, not JSON\n"+`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {hostNetwork: true, containers: [{name: c, image: "localhost/pause:1", args: [%[1]s]}]}}`, name))
 		Run(c, "mv", "/run/canary.yaml", filepath.Dir(manifest))
 		c.until("the canary", func() error { return Expect(len(processes("pause "+name)), 1) })
 		Equal(c, "etcd's processes", etcdPids(), "[]")

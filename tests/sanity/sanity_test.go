@@ -17,10 +17,10 @@ import (
 
 func TestMain(m *testing.M) { testbed.Main(m.Run) }
 
-const minSpecs = 49
+const minSpecs = 57
 
 // notAdvertised matches the only reasons for which a spec may be skipped.
-var notAdvertised = regexp.MustCompile(`(?i)snapshot|cloning|modify|ControllerExpand|Health|GroupController|readonly field|attachlimit`)
+var notAdvertised = regexp.MustCompile(`(?i)snapshot|cloning|modify|ControllerExpand|Controller(Get|List)VolumeHealth|GroupController|readonly field|attachlimit`)
 
 func TestSanity(t *testing.T) {
 	var nodes []*testbed.Node

@@ -30,7 +30,13 @@ spec:
           args:
             - csi
             - --endpoint=unix:///csi/csi.sock
-            - --node-id=$(NODE_NAME)
+            - --node-name=$(NODE_NAME)
+            {{- range $key, $value := $v.topology }}
+            - {{ printf "--topology=%s=%s" $key $value | quote }}
+            {{- end }}
+            {{- range $v.disks }}
+            - {{ print "--disk=" . | quote }}
+            {{- end }}
             - --driver-name={{ $v.driverName }}
             - --mode={{ $v.mode }}
             - {{ print "--state-dir=" $v.stateDir | quote }}

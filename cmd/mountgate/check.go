@@ -1,0 +1,51 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/fitness"
+	"github.com/mountgate/mountgate/internal/kmount"
+)
+
+// errTooSlow has an exit code of its own, so that a script can tell a verdict from an error.
+var errTooSlow = errors.New("the disk is too slow for etcd")
+
+func checkCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "check DIR",
+		Short: "Is this disk fast enough for etcd?",
+		Long: `Write as etcd's WAL does, 2,300 bytes and an fdatasync at a time, 22 MiB in all,
+and judge the p99 against etcd's guidance of 10 ms. It leaves nothing behind.
+The exit code is 0 for a pass, 2 for too slow, and 1 for an error.`,
+		Example: "  mountgate check /var/lib/etcd\n  mountgate check /mnt/candidate -o json",
+		Args:    oneArgument("directory"),
+	}
+	format := addOutput(cmd)
+	limit := cmd.Flags().Duration("max-time", time.Minute, "stop early after this long")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *limit <= 0 {
+			return fmt.Errorf("invalid --max-time %s: it must be positive", limit)
+		}
+		if at, _ := kmount.Look(kmount.Resolve(args[0])); at.Exists && etcddir.LockedOn(at.Device) {
+			fmt.Fprintln(os.Stderr, "warning: etcd seems to be running on this disk; the check will slow it, and be slowed by it")
+		}
+		progress := showProgress()
+		result, err := fitness.Measure(cmd.Context(), args[0], *limit, func(done, total int64) { progress("writing", done, total) })
+		if err == nil && format.json() {
+			err = printJSON(result)
+		} else if err == nil {
+			fmt.Println(result)
+		}
+		if err == nil && !result.Pass {
+			return errTooSlow
+		}
+		return err
+	}
+	return cmd
+}

@@ -1,0 +1,38 @@
+package pool
+
+import (
+	"os"
+	"path/filepath"
+
+	"github.com/mountgate/mountgate/internal/durable"
+)
+
+// links gives each volume of a pool a device path that outlives the kernel's
+// name for its device. A link is true only just after Attach.
+type links struct{ dir, prefix string }
+
+func newLinks(poolDir, prefix string) (links, error) {
+	l := links{dir: filepath.Join(poolDir, "dev"), prefix: prefix}
+	return l, durable.MkdirAll(l.dir, 0o700)
+}
+
+// ID returns the id of the volume with this name.
+func (l links) ID(name string) string { return idFor(l.prefix, name) }
+
+// Owns reports whether id has the form of this pool's ids.
+func (l links) Owns(id string) bool { return hasForm(l.prefix, id) }
+
+// DevicePath is the volume's stable device path.
+func (l links) DevicePath(id string) string { return filepath.Join(l.dir, id) }
+
+func (l links) target(id string) string {
+	target, _ := os.Readlink(l.DevicePath(id))
+	return target
+}
+
+func (l links) point(id, target string) error {
+	if l.target(id) == target {
+		return nil
+	}
+	return durable.Symlink(target, l.DevicePath(id))
+}
