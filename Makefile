@@ -11,7 +11,7 @@ GO_TEST := go test -count=1 -exec '$(AS_ROOT)'
 
 export CGO_ENABLED := 0
 
-.PHONY: help build demo test e2e vmtest lint manifests image dist clean packages
+.PHONY: help build demo test e2e vmtest race soak fuzz bench lint manifests image dist clean packages
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -23,7 +23,23 @@ demo: packages build $(TOOLS)/etcd ## Watch the gate keep a real etcd off the wr
 	@go run -exec '$(AS_ROOT)' ./tests/demo
 
 test: packages build $(addprefix $(TOOLS)/,etcd etcdctl etcdutl) ## Run the tests, on loop devices in private namespaces
-	$(GO_TEST) ./...
+	$(GO_TEST) -timeout 30m ./...
+
+race: packages $(addprefix $(TOOLS)/,etcd etcdctl etcdutl) ## Run the tests with the race detector, in the binary too
+	@tests/tools/packages.sh gcc libc6-dev
+	CGO_ENABLED=1 go build -race -o bin/mountgate-race ./cmd/mountgate
+	CGO_ENABLED=1 go test -race -count=1 -exec '$(AS_ROOT)-race "GORACE=halt_on_error=1 atexit_sleep_ms=0"' $(or $(ARGS),./...)
+
+soak: packages build $(TOOLS)/etcd ## Run the model test and the power cuts for long, with a new seed
+	$(GO_TEST) -timeout 0 -v ./tests/proof -run 'Model|PowerCuts' -rapid.seed=0 -rapid.checks=300 -rapid.steps=80 -cuts=100 $(ARGS)
+
+FUZZTIME ?= 1m
+fuzz: ## Fuzz each parser for $(FUZZTIME)
+	for parser in filesystem etcddir state; do go test -fuzz . -fuzztime $(FUZZTIME) ./internal/$$parser || exit; done
+
+bench: packages build ## Measure speed and memory; ARGS='-run race -socket PATH' races another plugin
+	@tests/tools/packages.sh fio
+	@go run -exec '$(AS_ROOT)' ./tests/bench $(ARGS)
 
 e2e: packages image $(addprefix $(TOOLS)/,pause etcd etcd-next etcdctl etcdutl csi-provisioner csi-resizer csi-registrar k8s debian) ## Install on a real kubelet, in private namespaces
 	@tests/tools/packages.sh libseccomp2 iptables systemd

@@ -91,12 +91,18 @@ func (n *Node) LoseRecords() {
 	}
 }
 
-// Reboot takes away the driver, the mounts and the pool's loop devices.
-func (n *Node) Reboot() {
+// PowerOff takes away the driver, the mounts and the pool's loop devices.
+func (n *Node) PowerOff() {
 	n.T.Helper()
 	n.Kill()
 	UnmountUnder(filepath.Join(n.Dir, "kubelet"))
 	Must(n.T, detachLoops(n.StateDir+"/"))
+}
+
+// Reboot is PowerOff, and a new driver.
+func (n *Node) Reboot() {
+	n.T.Helper()
+	n.PowerOff()
 	n.Restart()
 }
 

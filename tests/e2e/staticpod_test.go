@@ -96,8 +96,10 @@ func (c cluster) untilLinked() {
 
 func etcdPids() string { return fmt.Sprint(processes("etcd --")) }
 
-func (c cluster) writeManifest(args ...string) {
-	Run(c, "kubeadm", append([]string{"init", "phase", "etcd", "local", "--config", "testdata/kubeadm.yaml"}, args...)...)
+// writeManifest has kubeadm write etcd's manifest, with more lines for its InitConfiguration.
+func (c cluster) writeManifest(more ...string) {
+	Write(c, c.dir+"/kubeadm.yaml", strings.Join(append(more, Read(c, "testdata/kubeadm.yaml")), "\n"))
+	Run(c, "kubeadm", "init", "phase", "etcd", "local", "--config", c.dir+"/kubeadm.yaml")
 }
 
 func withoutTheGate(c cluster) {
@@ -163,7 +165,7 @@ func kubeadmUpgrade(c cluster) {
 	c.stop("mountgate")
 	before, backup := etcdPids(), "/etc/kubernetes/backup.yaml"
 	Must(c, os.Rename(manifest, backup))
-	c.writeManifest("--patches", "/usr/share/mountgate/kubeadm-patches")
+	c.writeManifest("patches: {directory: /usr/share/mountgate/kubeadm-patches}")
 	Contains(c, Read(c, manifest), "/mountgate/mountgate")
 	restarted := func() {
 		c.until("a new etcd", func() error { return Expect(etcdPids() != before && etcdPids() != "[]", true) })

@@ -35,7 +35,7 @@ func plug(name, device, serial string) {
 // until allows for a processor that is emulated.
 func until(t *testing.T, what string, check func() error) {
 	t.Helper()
-	Within(t, 2*time.Minute, what, check)
+	Within(t, time.Minute, what, check)
 }
 
 func appears(t *testing.T, path string) string {
@@ -169,6 +169,11 @@ func systemdEtcd(t *testing.T) {
 		t.Helper()
 		until(t, "the gate", func() error { return Expect(Status(t, stateDir, "etcd-main").State, want) })
 	}
+	defer func() {
+		if t.Failed() {
+			t.Log(unit("etcd"), Names(t, byID), Run(t, "mountgate", "status"))
+		}
+	}()
 	etcd := EtcdClient{URL: "http://127.0.0.1:2379"}
 
 	// The daemon's own start waits for no disk.

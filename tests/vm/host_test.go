@@ -38,9 +38,10 @@ func TestVM(t *testing.T) {
 	self, err := os.Executable()
 	Must(t, err)
 	Run(t, "bash", "testdata/initramfs.sh", dir, Root(), self)
-	for _, name := range []string{"state", "a", "b", "ebs", "other", "cinder", "late", "luks"} {
+	for _, name := range []string{"a", "b", "ebs", "other", "cinder", "late", "luks"} {
 		Run(t, "truncate", "-s", "320M", dir+"/"+name)
 	}
+	Run(t, "truncate", "-s", "1G", dir+"/state")
 	// The order on the bus gives the names, so a and b swap theirs.
 	boot(t, dir, "first-boot", "state", "a", "b")
 	boot(t, dir, "second-boot", "state", "b", "a")

@@ -45,7 +45,7 @@ echo 'MOUNTGATE_FLAGS=--check-interval=1s' | install -D -m 644 /dev/stdin "$root
 for target in sysinit basic; do echo '[Unit]' >"$units/$target.target"; done
 printf '[Unit]\nWants=test.service\n' >"$units/default.target"
 printf '[Service]\nType=notify\nExecStart=/lib/systemd/systemd-udevd\n' >"$units/udev.service"
-printf '[Service]\nType=notify\nExecStart=/usr/bin/etcd --data-dir /var/lib/etcd --log-level error\nStandardError=null\nStandardOutput=null\n' >"$units/etcd.service"
+printf '[Service]\nType=notify\nExecStart=/usr/bin/etcd --data-dir /var/lib/etcd --log-level error\nStandardOutput=tty\n' >"$units/etcd.service"
 cat >"$units/test.service" <<EOF
 [Unit]
 Wants=udev.service

@@ -1,0 +1,143 @@
+package testbed
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"sync/atomic"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// harmless system calls change nothing that outlives the process, but for a
+// write, which a flush or a rename always follows. Every other one is a step,
+// so a new kind of step is covered without anyone listing it.
+var harmless = []uint32{
+	unix.SYS_FUTEX, unix.SYS_NANOSLEEP, unix.SYS_CLOCK_NANOSLEEP, unix.SYS_CLOCK_GETTIME, unix.SYS_SCHED_YIELD, unix.SYS_SCHED_GETAFFINITY,
+	unix.SYS_EPOLL_PWAIT, unix.SYS_EPOLL_CTL, unix.SYS_EPOLL_CREATE1, unix.SYS_EVENTFD2, unix.SYS_PPOLL, unix.SYS_PIPE2, unix.SYS_DUP3,
+	unix.SYS_RT_SIGRETURN, unix.SYS_RT_SIGACTION, unix.SYS_RT_SIGPROCMASK, unix.SYS_SIGALTSTACK, unix.SYS_TGKILL, unix.SYS_RESTART_SYSCALL,
+	unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MADVISE, unix.SYS_MPROTECT, unix.SYS_BRK, unix.SYS_PRCTL, unix.SYS_PRLIMIT64, unix.SYS_GETRANDOM,
+	unix.SYS_CLONE, unix.SYS_WAITID, unix.SYS_WAIT4, unix.SYS_PIDFD_OPEN, unix.SYS_PIDFD_SEND_SIGNAL, unix.SYS_EXIT, unix.SYS_EXIT_GROUP,
+	unix.SYS_GETPID, unix.SYS_GETTID, unix.SYS_GETUID, unix.SYS_UNAME, unix.SYS_GETCWD,
+	unix.SYS_READ, unix.SYS_PREAD64, unix.SYS_WRITE, unix.SYS_LSEEK, unix.SYS_CLOSE, unix.SYS_FCNTL, unix.SYS_FLOCK, unix.SYS_FADVISE64,
+	unix.SYS_NEWFSTATAT, unix.SYS_FSTAT, unix.SYS_STATX, unix.SYS_STATFS, unix.SYS_FSTATFS, unix.SYS_GETDENTS64, unix.SYS_READLINKAT,
+	unix.SYS_FACCESSAT, unix.SYS_FACCESSAT2, unix.SYS_FGETXATTR, unix.SYS_OPENAT2, unix.SYS_OPEN_TREE, unix.SYS_FSOPEN,
+	unix.SYS_SENDMSG, unix.SYS_ACCEPT4, unix.SYS_GETSOCKNAME, unix.SYS_SETSOCKOPT,
+}
+
+// Trap kills a process just before its nth step. It works from outside, through
+// seccomp, so the binary under test is the released one and has no failpoints.
+type Trap struct {
+	left atomic.Int64
+	at   atomic.Pointer[string]
+}
+
+// Arm starts the count.
+func (t *Trap) Arm(n int) { t.left.Store(int64(n)) }
+
+// Sprung names the step before which the process was killed, or is "".
+func (t *Trap) Sprung() string {
+	t.left.Store(0)
+	if at := t.at.Load(); at != nil {
+		return *at
+	}
+	return ""
+}
+
+// Start starts cmd under the trap.
+func (t *Trap) Start(test T, cmd *exec.Cmd) *Process {
+	test.Helper()
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	Must(test, err)
+	defer unix.Close(pair[0])
+	wrapped := helper("trap", append([]string{cmd.Path}, cmd.Args[1:]...)...)
+	wrapped.ExtraFiles = []*os.File{os.NewFile(uintptr(pair[1]), "trap")}
+	p := Start(test, wrapped)
+	Must(test, wrapped.ExtraFiles[0].Close())
+	control := make([]byte, unix.CmsgSpace(4))
+	for err = unix.EINTR; err == unix.EINTR; { //nolint:errorlint // A raw system call's.
+		_, _, _, _, err = unix.Recvmsg(pair[0], make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
+	}
+	Must(test, err)
+	messages, err := unix.ParseSocketControlMessage(control)
+	Must(test, err)
+	fds, err := unix.ParseUnixRights(&messages[0])
+	Must(test, err)
+	go t.watch(fds[0], p.Pid)
+	return p
+}
+
+func init() {
+	helpers["trap"] = func(args []string) error {
+		runtime.LockOSThread()
+		filter := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}}
+		for _, call := range harmless {
+			filter = append(filter, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ, Jf: 1, K: call}, unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_ALLOW})
+		}
+		filter = append(filter, unix.SockFilter{Code: unix.BPF_RET, K: unix.SECCOMP_RET_USER_NOTIF})
+		program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+		listener, _, errno := unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER, uintptr(unsafe.Pointer(&program)))
+		if errno != 0 {
+			return errno
+		}
+		if err := unix.Sendmsg(3, []byte{0}, unix.UnixRights(int(listener)), nil, 0); err != nil {
+			return err
+		}
+		return syscall.Exec(args[0], args, os.Environ())
+	}
+}
+
+// The kernel's seccomp_notif and seccomp_notif_resp.
+type (
+	notification struct {
+		id                     uint64
+		thread, _, call, _     uint32
+		_                      uint64
+		_, arg1, arg2, _, _, _ uint64
+	}
+	verdict struct {
+		id, _    uint64
+		_, flags uint32
+	}
+)
+
+func (t *Trap) watch(listener, pid int) {
+	defer unix.Close(listener)
+	for {
+		poll := []unix.PollFd{{Fd: int32(listener), Events: unix.POLLIN}}
+		if _, _ = unix.Poll(poll, -1); poll[0].Revents&unix.POLLHUP != 0 {
+			return
+		}
+		var n notification
+		if poll[0].Revents == 0 {
+			continue
+		} else if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(listener), unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&n))); errno != 0 {
+			continue
+		}
+		if n.isStep(pid) && t.left.Add(-1) == 0 {
+			t.at.Store(new(fmt.Sprint("system call ", n.call)))
+			_, _ = unix.Kill(pid, unix.SIGKILL), unix.Kill(int(n.thread), unix.SIGKILL)
+			return // whatever else it tries now fails
+		}
+		v := verdict{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+		_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(listener), unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&v)))
+	}
+}
+
+func (n notification) isStep(pid int) bool {
+	if unix.Access(fmt.Sprintf("/proc/%d/task/%d", pid, n.thread), unix.F_OK) != nil {
+		// mkfs and its like make thousands of writes; their flushes are the steps.
+		return slices.Contains([]uint32{unix.SYS_FSYNC, unix.SYS_FDATASYNC}, n.call)
+	}
+	switch n.call {
+	case unix.SYS_OPENAT:
+		return n.arg2&(unix.O_CREAT|unix.O_EXCL) == unix.O_CREAT|unix.O_EXCL || n.arg2&unix.O_TRUNC != 0
+	case unix.SYS_IOCTL:
+		return !slices.Contains([]uint64{unix.FS_IOC_GETFLAGS, unix.LOOP_GET_STATUS64, unix.TCGETS}, n.arg1)
+	}
+	return true
+}

@@ -1,0 +1,142 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/mountgate/mountgate/internal/testbed"
+)
+
+// runner is one plugin with a formatted disk of its own.
+type runner struct {
+	name           string
+	volume         *testbed.Volume
+	stage, publish samples
+}
+
+func newRunner(t testbed.T, name string, node *testbed.Node, fs string) *runner {
+	return &runner{name: name, volume: node.Volume("bench-"+fs, fs, testbed.NewDisk(t)).Up().Down()}
+}
+
+func (r *runner) lap(t testbed.T) {
+	r.stage.time(t, r.volume.Stage)
+	r.publish.time(t, r.volume.Publish)
+	testbed.Must(t, r.volume.Unpublish())
+	testbed.Must(t, r.volume.Unstage())
+}
+
+// total returns the median of stage plus publish, and starts afresh.
+func (r *runner) total() float64 {
+	var both samples
+	for i := range r.stage {
+		both = append(both, r.stage[i]+r.publish[i])
+	}
+	r.stage, r.publish = nil, nil
+	return both.median()
+}
+
+// procStat returns a field of /proc/PID/stat, numbered as in proc(5).
+func procStat(t testbed.T, pid, field int) string {
+	return strings.Fields(testbed.Read(t, fmt.Sprintf("/proc/%d/stat", pid)))[field-1]
+}
+
+func race(t testbed.T) {
+	ours, plain := testbed.StartNode(t), testbed.NewNode(t)
+	plain.Socket = plain.Dir + "/baseline.sock"
+	plain.Process = testbed.Start(t, exec.Command("/proc/self/exe", "baseline", plain.Socket))
+	plain.Connect()
+	for _, fs := range testbed.Filesystems {
+		runners := []*runner{newRunner(t, "baseline", plain, fs), newRunner(t, "mountgate", ours, fs)}
+		for _, socket := range sockets {
+			other := testbed.NewNode(t)
+			other.Socket = socket
+			other.Connect()
+			runners = append(runners, newRunner(t, socket, other, fs))
+		}
+		const childrensFaults = 11
+		before := procStat(t, ours.Pid, childrensFaults)
+		for range *rounds {
+			for _, r := range runners {
+				r.lap(t)
+			}
+		}
+		var baseline float64
+		for i, r := range runners {
+			stage, publish, total := r.stage.median(), r.publish.median(), r.total()
+			if i == 0 {
+				baseline = total
+			}
+			fmt.Printf("%-4s %-10s stage %5.2f ms, publish %5.2f ms, both %5.2f ms: %.1f times the baseline's speed\n", fs, r.name, stage, publish, total, baseline/total)
+		}
+		fmt.Println("     mountgate ran a child process:", procStat(t, ours.Pid, childrensFaults) != before)
+	}
+}
+
+// crowd alternates an empty node with a crowded one, so that drift hits both alike.
+func crowd(t testbed.T) {
+	node, dir := testbed.StartNode(t), testbed.Dir(t)
+	empty := newRunner(t, "", node, "ext4")
+	var others []*testbed.Volume
+	for i := range 100 {
+		others = append(others, node.Volume(fmt.Sprint(i), "", testbed.NewDiskOfSize(t, 16<<20)).Up().Down())
+	}
+	compare := func(name string, fill, drain func()) {
+		crowded := *empty
+		for range 4 {
+			for _, half := range []struct {
+				before func()
+				runner *runner
+			}{{drain, empty}, {fill, &crowded}} {
+				half.before()
+				unix.Sync()
+				for range *rounds / 4 {
+					half.runner.lap(t)
+				}
+			}
+		}
+		drain()
+		alone, among := empty.total(), crowded.total()
+		fmt.Printf("%-20s %.2f ms against %.2f ms on an empty node: %.2f times\n", name, among, alone, among/alone)
+	}
+	compare("2,000 other mounts", func() {
+		for i := range 2000 {
+			path := fmt.Sprint(dir, "/", i)
+			testbed.Must(t, os.MkdirAll(path, 0o755))
+			testbed.Must(t, unix.Mount("tmpfs", path, "tmpfs", 0, ""))
+		}
+	}, func() { testbed.UnmountUnder(dir) })
+	compare("100 volumes staged", func() {
+		for _, v := range others {
+			testbed.Must(t, v.Stage())
+		}
+	}, func() {
+		for _, v := range others {
+			testbed.Must(t, v.Unstage())
+		}
+	})
+}
+
+func late(t testbed.T) {
+	disk := testbed.NewDisk(t)
+	v := testbed.StartNode(t).Volume("late", "ext4", disk).Up().Down()
+	var ordinary, arrival samples
+	for range 40 {
+		ordinary.time(t, v.Stage)
+		testbed.Must(t, v.Unstage())
+		testbed.Must(t, os.Remove(v.Context["devicePath"]))
+		staged := make(chan error)
+		go func() { staged <- v.Stage() }()
+		time.Sleep(60 * time.Millisecond)
+		arrival.time(t, func() error {
+			v.LeadTo(disk)
+			return <-staged
+		})
+		testbed.Must(t, v.Unstage())
+	}
+	fmt.Printf("a late device's arrival to staged: %s; an ordinary stage: %s\n", arrival, ordinary)
+}

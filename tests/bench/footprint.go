@@ -1,0 +1,78 @@
+package main
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/mountgate/mountgate/internal/testbed"
+)
+
+// cpuTime sums the scheduler's own count over a process's threads.
+func cpuTime(t testbed.T, pid int) (total time.Duration) {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
+	for _, thread := range threads {
+		nanos, _ := strconv.ParseInt(strings.Fields(testbed.Read(t, thread))[0], 10, 64)
+		total += time.Duration(nanos)
+	}
+	return total
+}
+
+func host(t testbed.T) {
+	disk := testbed.NewDisk(t)
+	h := testbed.NewHost(t, disk)
+	pod := testbed.Pod("v1", h.DataDir)
+	h.Put(pod)
+	h.Do("host", "--once")
+	var arrival samples
+	for range 20 {
+		h.Reboot()
+		testbed.Must(t, os.Remove(h.Device))
+		h.Start().UntilEntry("absent")
+		time.Sleep(100 * time.Millisecond)
+		arrival.time(t, func() error {
+			for testbed.Link(t, disk.Path, h.Device); h.Entry() != "link to "+pod; {
+				time.Sleep(200 * time.Microsecond)
+			}
+			return nil
+		})
+	}
+	fmt.Println("a formatted disk's arrival to the link:", arrival)
+	time.Sleep(time.Second)
+	before := cpuTime(t, h.Pid)
+	time.Sleep(*idleFor)
+	fmt.Printf("idle for %s: %.3f%% of a core\n", *idleFor, 100*(cpuTime(t, h.Pid)-before).Seconds()/idleFor.Seconds())
+}
+
+// emptyCluster answers the attacher's watch as an API server with no attachments would.
+func emptyCluster(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = fmt.Fprintln(w, `{"type":"BOOKMARK","object":{"apiVersion":"storage.k8s.io/v1","kind":"VolumeAttachment",`+
+		`"metadata":{"resourceVersion":"1","annotations":{"k8s.io/initial-events-end":"true"}}}}`)
+	_ = http.NewResponseController(w).Flush()
+	<-r.Context().Done()
+}
+
+func memory(t testbed.T) {
+	api, kubeconfig, address := httptest.NewServer(http.HandlerFunc(emptyCluster)), testbed.Dir(t)+"/kubeconfig", fmt.Sprint("127.0.0.1:", testbed.Port())
+	testbed.Write(t, kubeconfig, fmt.Sprintf(`{clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c}}], current-context: c}`, api.URL))
+	node := testbed.StartNode(t, "--kubeconfig", kubeconfig, "--metrics-address", address)
+	var v *testbed.Volume
+	for i := range 10 {
+		v = node.MustCreate(fmt.Sprint(i), "ext4").Up()
+	}
+	for cycle := 0; cycle <= *cycles; cycle++ {
+		if cycle%max(*cycles/5, 1) == 0 {
+			fmt.Printf("10 volumes, after %5d cycles: %.1f MiB resident, %.0f descriptors, %.0f goroutines\n", cycle,
+				testbed.Metric(t, address, "process_resident_memory_bytes")/(1<<20), testbed.Metric(t, address, "process_open_fds"), testbed.Metric(t, address, "go_goroutines"))
+		}
+		for _, call := range []func() error{v.Unpublish, v.Unstage, v.Stage, v.Publish} {
+			testbed.Must(t, call())
+		}
+	}
+}

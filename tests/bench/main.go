@@ -1,0 +1,61 @@
+// Command bench measures mountgate on loop devices, in namespaces of its own.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/mountgate/mountgate/internal/testbed"
+)
+
+var (
+	only    = flag.String("run", "", "run only the measurements that match")
+	rounds  = flag.Int("rounds", 200, "rounds of each race")
+	cycles  = flag.Int("cycles", 10000, "cycles of the memory measurement")
+	idleFor = flag.Duration("idle", time.Minute, "how long to watch the idle host gate")
+	sockets []string
+)
+
+func main() {
+	if len(os.Args) == 3 && os.Args[1] == "baseline" {
+		log.Fatal(serveBaseline(os.Args[2]))
+	}
+	flag.Func("socket", "race the node plugin at this socket too, which must share this mount namespace's /var/tmp; may be repeated", func(path string) error {
+		sockets = append(sockets, path)
+		return nil
+	})
+	flag.Parse()
+	testbed.Main(func() int {
+		for _, m := range []struct {
+			name string
+			run  func(testbed.T)
+		}{{"race", race}, {"crowd", crowd}, {"late", late}, {"wal", wal}, {"fio", fio}, {"host", host}, {"memory", memory}} {
+			if regexp.MustCompile(*only).MatchString(m.name) {
+				fmt.Printf("\n== %s\n", m.name)
+				testbed.Script(m.run)
+			}
+		}
+		return 0
+	})
+}
+
+type samples []time.Duration
+
+func (s *samples) time(t testbed.T, call func() error) {
+	start := time.Now()
+	testbed.Must(t, call())
+	*s = append(*s, time.Since(start))
+}
+
+func ms(d time.Duration) float64 { return d.Seconds() * 1000 }
+
+func (s samples) median() float64 { return ms(slices.Sorted(slices.Values(s))[len(s)/2]) }
+
+func (s samples) String() string {
+	return fmt.Sprintf("%.2f ms (%.2f to %.2f)", s.median(), ms(slices.Min(s)), ms(slices.Max(s)))
+}

@@ -1,0 +1,280 @@
+// Package proof kills the real binary at every step, cuts its power, and runs
+// it through random faults.
+package proof
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	. "github.com/mountgate/mountgate/internal/testbed"
+)
+
+func TestMain(m *testing.M) {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "12", "rapid.steps": "40", "rapid.nofailfile": "true", "rapid.shrinktime": "20s"} {
+		_ = flag.Set(name, value)
+	}
+	Main(m.Run)
+}
+
+// atEveryStep runs a scenario with its process killed before the first step,
+// then before the second, and so on until it runs to its end.
+func atEveryStep(t *testing.T, name string, scenario func(t *testing.T, trap *Trap, step int)) {
+	t.Run(name, func(t *testing.T) {
+		t.Parallel()
+		for step := 1; ; step++ {
+			var trap Trap
+			ok := t.Run(fmt.Sprint(step), func(t *testing.T) { scenario(t, &trap, step) })
+			if at := trap.Sprung(); !ok {
+				t.Fatalf("it was killed before %s", at)
+			} else if at == "" {
+				Equal(t, "the trap has sprung", step > 1, true)
+				t.Logf("killed at each of %d steps", step-1)
+				return
+			}
+		}
+	})
+}
+
+func noStrayFiles(t *testing.T, dirs ...string) {
+	t.Helper()
+	Equal(t, "temporary files", Run(t, "find", append(dirs, "-name", ".*")...), "")
+}
+
+// rpc sets a scene, and returns the call to die in and what must hold after its retry.
+type rpc func(t *testing.T, n *Node) (call func() error, check func())
+
+func driverScenario(scene rpc) func(*testing.T, *Trap, int) {
+	return func(t *testing.T, trap *Trap, step int) {
+		n := NewNode(t)
+		n.Args = []string{"--disk", n.Dir + "/by-id/*"}
+		n.Process = trap.Start(t, n.Command())
+		n.Connect()
+		call, check := scene(t, n)
+		trap.Arm(step)
+		if err := call(); trap.Sprung() == "" {
+			Must(t, err)
+		}
+		n.Restart()
+		Eventually(t, "the retry", call)
+		check()
+		Equal(t, "mounts and seals left", len(MountsUnder(n.Dir))+len(SealedUnder(n.Dir)), 0)
+		noStrayFiles(t, n.StateDir)
+	}
+}
+
+func poolIsEmpty(t *testing.T, n *Node) {
+	t.Helper()
+	Equal(t, "loop devices", len(LoopsOf(n.StateDir)), 0)
+	Equal(t, "files", Run(t, "find", n.StateDir, "-name", "file-*", "-o", "-name", "disk-*", "-o", "-name", "*.json"), "")
+}
+
+func TestDriverDiesAtEveryStep(t *testing.T) {
+	t.Parallel()
+	scenes := map[string]rpc{"expand": expand}
+	for _, pool := range []string{"files", "disks"} {
+		scenes["create-in-"+pool], scenes["delete-from-"+pool] = create(pool), remove(pool)
+	}
+	for _, fs := range Filesystems {
+		used := func(t *testing.T, n *Node) *Volume { return n.Volume("a", fs, NewDisk(t)).Up().Fill() }
+		scenes["format-"+fs] = func(t *testing.T, n *Node) (func() error, func()) {
+			v := n.Volume("a", fs, NewDisk(t))
+			return v.Stage, func() {
+				Equal(t, "a new volume", Names(t, v.Up().Target), "")
+				v.Fill().Down().Up().ShowsOwnData().Down()
+			}
+		}
+		scenes["stage-and-publish-"+fs] = func(t *testing.T, n *Node) (func() error, func()) {
+			v := used(t, n).Down()
+			v.Group = "3000"
+			return inOrder(v.Stage, v.Publish), func() {
+				Equal(t, "the group", Run(t, "stat", "-c", "%g", v.Target+"/whose"), "3000")
+				Equal(t, "mounts", len(MountsUnder(n.Dir)), 2)
+				Unmount(t, v.ShowsOwnData().Target)
+				Equal(t, "seals", len(SealedUnder(n.Dir)), 1)
+				v.Down()
+			}
+		}
+		scenes["revive-"+fs] = func(t *testing.T, n *Node) (func() error, func()) {
+			v := used(t, n)
+			Shutdown(t, v.Target)
+			return v.Publish, func() { v.ShowsOwnData().Down() }
+		}
+		scenes["unpublish-and-unstage-"+fs] = func(t *testing.T, n *Node) (func() error, func()) {
+			v := used(t, n)
+			return inOrder(v.Unpublish, v.Unstage), func() {
+				Equal(t, "mounts", len(MountsUnder(n.Dir)), 0)
+				Contains(t, fmt.Sprint(v.Publish()), "NotStaged")
+				v.Up().ShowsOwnData().Down()
+			}
+		}
+	}
+	for name, scene := range scenes {
+		atEveryStep(t, name, driverScenario(scene))
+	}
+}
+
+func inOrder(first, second func() error) func() error {
+	return func() error {
+		if err := first(); err != nil {
+			return err
+		}
+		return second()
+	}
+}
+
+func listedDisk(t *testing.T, n *Node) *Disk {
+	disk := NewDiskOfSize(t, 32<<20)
+	Link(t, disk.Path, n.Dir+"/by-id/disk")
+	return disk
+}
+
+func create(pool string) rpc {
+	return func(t *testing.T, n *Node) (func() error, func()) {
+		listedDisk(t, n)
+		var v *Volume
+		return func() (err error) {
+				v, err = n.Create("a", "", 32<<20, map[string]string{"pool": pool})
+				return err
+			}, func() {
+				volumes, err := n.ListVolumes(context.Background(), &csi.ListVolumesRequest{})
+				Must(t, err)
+				Equal(t, "volumes", len(volumes.GetEntries()), 1)
+				Must(t, v.Up().Fill().ShowsOwnData().Down().Delete())
+				poolIsEmpty(t, n)
+			}
+	}
+}
+
+func remove(pool string) rpc {
+	return func(t *testing.T, n *Node) (func() error, func()) {
+		disk := listedDisk(t, n)
+		blank := disk.Sum()
+		v, err := n.Create("a", "", 32<<20, map[string]string{"pool": pool})
+		Must(t, err)
+		return v.Up().Fill().Down().Delete, func() {
+			poolIsEmpty(t, n)
+			Equal(t, "the disk", disk.Sum(), blank)
+		}
+	}
+}
+
+func expand(t *testing.T, n *Node) (func() error, func()) {
+	v := n.MustCreate("a", "xfs").Up().Fill()
+	before := v.Status().Usage.TotalBytes
+	return func() error { return v.Expand(DiskSize + 100<<20) }, func() {
+		Equal(t, "MiB gained", (v.Status().Usage.TotalBytes-before)>>20, 100)
+		v.ShowsOwnData().Down()
+	}
+}
+
+// dieIn runs a command under the trap, and then again without it.
+func dieIn(t *testing.T, trap *Trap, step int, command func() *exec.Cmd, between func()) {
+	t.Helper()
+	trap.Arm(step)
+	trap.Start(t, command()).Wait()
+	trap.Sprung()
+	between()
+	Eventually(t, "the retry", func() error {
+		if out, err := command().CombinedOutput(); err != nil {
+			return fmt.Errorf("%w: %s", err, out)
+		}
+		return nil
+	})
+}
+
+func TestAdoptDiesAtEveryStep(t *testing.T) {
+	t.Parallel()
+	atEveryStep(t, "csi", func(t *testing.T, trap *Trap, step int) {
+		n := StartNode(t)
+		v := n.Volume("a", "", smallDisk(t).Mkfs("ext4").With(func(root string) { Write(t, root+"/whose", "a") }))
+		Contains(t, fmt.Sprint(v.Stage()), "WrongDisk")
+		dieIn(t, trap, step, func() *exec.Cmd { return exec.Command(Binary(), "adopt", "a", "--state-dir", n.StateDir) }, func() {})
+		v.Up().ShowsOwnData().Down()
+		noStrayFiles(t, n.StateDir)
+	})
+}
+
+func smallDisk(t *testing.T) *Disk { return NewDiskOfSize(t, 16<<20) }
+
+const wal, db = "/member/wal/0.wal", "/member/snap/db"
+
+func writeMember(t *testing.T, dir string) {
+	Write(t, dir+wal, "log")
+	Write(t, dir+db, "keys")
+}
+
+// hostScenario checks after the death, and after a reboot, that kubelet could
+// start etcd only on all of its data, and that the retry gives the wanted manifest.
+func hostScenario(command string, scene func(t *testing.T) (h *Host, want string)) func(*testing.T, *Trap, int) {
+	return func(t *testing.T, trap *Trap, step int) {
+		h, want := scene(t)
+		whole := func() { Equal(t, "the data", Read(t, h.DataDir+wal)+Read(t, h.DataDir+db), "logkeys") }
+		safe := func() {
+			if entry := h.Entry(); entry != "absent" && entry != "dangling" && len(SealedUnder(h.DataDir)) == 0 {
+				whole()
+			}
+		}
+		dieIn(t, trap, step, func() *exec.Cmd { return h.Command(strings.Fields(command)...) }, func() {
+			safe()
+			if step%2 == 0 && !strings.HasPrefix(command, "release") { // which needs an open gate to begin
+				h.Reboot()
+				safe()
+			}
+		})
+		for range 2 {
+			Equal(t, "the manifest", h.Entry(), want)
+			whole()
+			h.Reboot()
+			h.Do("host", "--once")
+		}
+		noStrayFiles(t, h.StateDir, filepath.Dir(h.Manifest), h.StateDir+"-mnt")
+	}
+}
+
+func gated(t *testing.T) *Host {
+	h := NewHost(t, smallDisk(t))
+	h.Put(Pod("v1", h.DataDir))
+	h.Do("host", "--once")
+	writeMember(t, h.DataDir)
+	return h
+}
+
+func TestHostDiesAtEveryStep(t *testing.T) {
+	t.Parallel()
+	atEveryStep(t, "take-in-a-manifest", hostScenario("host --once", func(t *testing.T) (*Host, string) {
+		h := gated(t)
+		h.Put(Pod("v2", h.DataDir))
+		return h, "link to " + Pod("v2", h.DataDir)
+	}))
+	atEveryStep(t, "boot-with-a-new-manifest", hostScenario("host --once", func(t *testing.T) (*Host, string) {
+		h := gated(t)
+		h.Reboot()
+		h.Put(Pod("v2", h.DataDir))
+		return h, "link to " + Pod("v2", h.DataDir)
+	}))
+	atEveryStep(t, "adopt-from-the-root-disk", hostScenario("adopt etcd-main", func(t *testing.T) (*Host, string) {
+		h := NewHost(t, smallDisk(t))
+		writeMember(t, h.DataDir)
+		h.Put(Pod("v1", h.DataDir))
+		return h, "link to " + Pod("v1", h.DataDir)
+	}))
+	atEveryStep(t, "adopt-a-disk", hostScenario("adopt etcd-main", func(t *testing.T) (*Host, string) {
+		h := NewHost(t, smallDisk(t).Mkfs("ext4").With(func(root string) { writeMember(t, root) }))
+		h.Put(Pod("v1", h.DataDir))
+		h.Fails("host --once", "WrongDisk")
+		return h, "link to " + Pod("v1", h.DataDir)
+	}))
+	atEveryStep(t, "release", hostScenario("release etcd-main", func(t *testing.T) (*Host, string) {
+		h := gated(t)
+		Must(t, os.Remove(h.Manifest))
+		return h, "file of " + Pod("v1", h.DataDir)
+	}))
+}
