@@ -62,7 +62,7 @@ func (op *operation) checkStaged(r *request, t Target) error {
 		op.rec.Staging = &state.Staging{Path: r.Staging, Options: r.digest(), ReadOnly: r.ReadOnly}
 		op.rec.Targets = []state.Target{recordOf(r, t)}
 		if target.Mounted {
-			op.rec.Staging.Device, op.rec.Targets[0].ReadOnly = target.Device, target.ReadOnly
+			op.rec.Staging.Device = target.Device
 		}
 	}
 	return nil

@@ -62,6 +62,13 @@ func TestStagingLostUnderAPod(t *testing.T) {
 			Equal(r, "staging", Read(r, r.v.Staging+"/data/whose"), r.v.ID)
 			Equal(r, "mounts", len(MountsUnder(r.node.Dir)), 2)
 		}
+		// Nothing says any more that the target was not meant to be read-only.
+		Unmount(r, r.v.Staging)
+		Run(r, "mount", "-o", "remount,bind,ro", r.v.Target)
+		r.node.LoseRecords()
+		Must(r, r.v.Publish())
+		r.v.ShowsOwnData()
+
 		// Only a container holds the filesystem.
 		HoldIn(r, r.v.Target)
 		UnmountUnder(r.node.Dir)

@@ -110,8 +110,8 @@ func (m *model) bringUp(t *rapid.T, s *subject) {
 		s.staged, s.remembered = up, true
 	}
 	staging, _ := kmount.Look(s.Staging)
-	if target, _ := kmount.Look(s.Target); !s.remembered && !staging.Mounted && !target.Sealed && target.FSType != "xfs" && len(MountsUnder(s.Target)) == 0 ||
-		!s.remembered && !staging.Mounted && target.FSType == "tmpfs" {
+	target, _ := kmount.Look(s.Target)
+	if !s.remembered && !staging.Mounted && !target.Sealed && (!target.Mounted || target.FSType == "tmpfs") {
 		// With no record, no staging mount and no target in sight, it was never staged.
 		s.staged = uncertain
 		return

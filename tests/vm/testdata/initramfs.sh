@@ -26,6 +26,7 @@ install -D -m 644 -t "$root/lib/udev/rules.d" /lib/udev/rules.d/60-{block,persis
 cp -L /etc/os-release /etc/mke2fs.conf "$root/etc"
 ln -s /proc/self/mounts "$root/etc/mtab"
 echo guest >"$root/etc/hostname"
+echo 127.0.0.1 localhost >"$root/etc/hosts"
 
 modules=$(find "$checkout/bin/tools/kernel" -type d -path '*/lib/modules/*' -prune)
 base=${modules%/lib/modules/*} version=${modules##*/}
