@@ -30,7 +30,7 @@ func wal(t testbed.T) {
 		{"a published disk", quiet.Volume("a", "ext4", testbed.NewDisk(t)).Up().Target},
 		{"the same, probed every second", testbed.StartNode(t, "--check-interval", "1s").Volume("a", "ext4", testbed.NewDisk(t)).Up().Target},
 		{"the pool's own filesystem", testbed.Dir(t)},
-		{"a pool volume", quiet.MustCreate("a", "ext4").Up().Target},
+		{"a pool volume", quiet.MustCreate("pool", "ext4").Up().Target},
 	}
 	p50, p99 := make([]samples, len(places)), make([]samples, len(places))
 	for range walRuns {

@@ -58,6 +58,7 @@ func formCluster(c cluster) {
 	Must(c, c.etcd("etcd-0").Put("first", "kept"))
 	c.untilServes("etcd-2", "first", "kept")
 	Contains(c, c.kubectl("exec", "-n", "kube-system", "daemonset/mountgate", "--", "mountgate", "status"), ": open", "running; member")
+	c.Logf("the driver has %.1f MiB resident", Metric(c, nodeIP+":9809", "process_resident_memory_bytes")/(1<<20))
 	Contains(c, Scrape(c, nodeIP+":9809"), `mountgate_calls_total{code="OK",method="ControllerPublishVolume"}`, "mountgate_probe_duration_seconds_count")
 }
 
