@@ -15,6 +15,8 @@ sidecars:
 driverName: csi.mountgate.io
 # "node" leaves provisioning and attaching to another controller.
 mode: all
+# For volumes with no "format" of their own. New encrypted cloud disks may need "unrecognized".
+defaultFormat: blank
 # Exactly as kubelet's --root-dir spells it.
 kubeletDir: /var/lib/kubelet
 # Holds the records and the file pool. It may not lie under kubeletDir.

@@ -54,7 +54,6 @@ metadata:
     app.kubernetes.io/name: mountgate
     app.kubernetes.io/instance: mountgate
 rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
   # The attacher.
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments/status], verbs: [patch]}
@@ -149,6 +148,7 @@ spec:
             - --node-name=$(NODE_NAME)
             - --driver-name=csi.mountgate.io
             - --mode=all
+            - --default-format=blank
             - "--state-dir=/var/lib/mountgate"
             - "--kubelet-dir=/var/lib/kubelet"
             - --metrics-address=:9809

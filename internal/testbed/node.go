@@ -176,3 +176,10 @@ func (n *Node) MustCreate(name, fsType string) *Volume {
 	Must(n.T, err)
 	return v
 }
+
+// Kubeconfig writes a kubeconfig for a test's own server, and returns its path.
+func Kubeconfig(t T, server string) string {
+	path := Dir(t) + "/kubeconfig"
+	Write(t, path, `{clusters: [{name: c, cluster: {server: "`+server+`"}}], contexts: [{name: c, context: {cluster: c}}], current-context: c}`)
+	return path
+}

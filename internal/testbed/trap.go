@@ -59,7 +59,7 @@ func (t *Trap) Start(test T, cmd *exec.Cmd) *Process {
 	p := Start(test, wrapped)
 	Must(test, wrapped.ExtraFiles[0].Close())
 	control := make([]byte, unix.CmsgSpace(4))
-	for err = unix.EINTR; err == unix.EINTR; { //nolint:errorlint // A raw system call's.
+	for err = unix.EINTR; err == unix.EINTR; {
 		_, _, _, _, err = unix.Recvmsg(pair[0], make([]byte, 1), control, unix.MSG_CMSG_CLOEXEC)
 	}
 	Must(test, err)

@@ -49,6 +49,8 @@ type Config struct {
 	Disks    []string
 	Mode     Mode
 	StateDir string
+	// Format is the policy of volumes whose attributes name none.
+	Format mounter.FormatPolicy
 	// PoolReserve is how many bytes the file pool leaves free. Nil means a
 	// tenth of the filesystem, up to 2 GiB.
 	PoolReserve *int64
@@ -98,8 +100,12 @@ func New(config Config) (*Driver, error) {
 	case config.CheckInterval < 0:
 		return nil, fmt.Errorf("invalid check interval %s: it must be positive", config.CheckInterval)
 	}
+	params, _, err := mounter.ParseParams(map[string]string{"format": string(config.Format)})
+	if err != nil {
+		return nil, err
+	}
+	config.Format = params.Format
 	d := &Driver{config: config, cloud: named, metrics: metrics.New(config.Metrics)}
-	var err error
 	d.gate, err = mounter.New(mounter.Options{
 		StateDir: config.StateDir, DeviceWait: deviceWait, OnRefusal: d.metrics.Refused, OnProbe: d.metrics.Probed,
 	})

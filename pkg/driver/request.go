@@ -143,6 +143,7 @@ func (d *Driver) parseVolume(r nodeRequest) (mounter.Volume, access, error) {
 	if v.FSType, err = mergeFSType(v.FSType, a.fsType); err != nil {
 		return v, a, err
 	}
+	v.Format = cmp.Or(v.Format, d.config.Format)
 	if r.GetSecrets()["encryption-passphrase"] != "" {
 		return v, a, invalidf("request: it carries an encryption passphrase, and mountgate does not encrypt; use the cloud's own plugin for this volume")
 	}

@@ -59,9 +59,8 @@ func emptyCluster(w http.ResponseWriter, r *http.Request) {
 }
 
 func memory(t testbed.T) {
-	api, kubeconfig, address := httptest.NewServer(http.HandlerFunc(emptyCluster)), testbed.Dir(t)+"/kubeconfig", fmt.Sprint("127.0.0.1:", testbed.Port())
-	testbed.Write(t, kubeconfig, fmt.Sprintf(`{clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c}}], current-context: c}`, api.URL))
-	node := testbed.StartNode(t, "--kubeconfig", kubeconfig, "--metrics-address", address)
+	api, address := httptest.NewServer(http.HandlerFunc(emptyCluster)), fmt.Sprint("127.0.0.1:", testbed.Port())
+	node := testbed.StartNode(t, "--kubeconfig", testbed.Kubeconfig(t, api.URL), "--metrics-address", address)
 	var v *testbed.Volume
 	for i := range 10 {
 		v = node.MustCreate(fmt.Sprint(i), "ext4").Up()

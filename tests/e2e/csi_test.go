@@ -179,11 +179,12 @@ func lostMounts(c cluster) {
 	Unmount(c, target.Targets[0])
 	c.remove("pod/etcd-1")
 	c.untilServes("etcd-1", "first", "kept")
-	c.untilNothingIsOrphaned(3)
+	c.untilNothingIsOrphaned()
 }
 
-func (c cluster) untilNothingIsOrphaned(volumes int) {
+func (c cluster) untilNothingIsOrphaned() {
 	c.Helper()
+	const volumes = 3 // the StatefulSet's
 	c.until("nothing to be orphaned", func() error {
 		targets, _ := filepath.Glob("/var/lib/kubelet/pods/*/volumes/kubernetes.io~csi/*")
 		stagings, _ := filepath.Glob("/var/lib/kubelet/plugins/kubernetes.io/csi/*/*")
@@ -202,7 +203,7 @@ func reboot(c cluster) {
 		c.untilServes(fmt.Sprint("etcd-", i), "first", "kept")
 	}
 	c.rollout("statefulset/etcd")
-	c.untilNothingIsOrphaned(3)
+	c.untilNothingIsOrphaned()
 }
 
 func wrongDisk(c cluster) {
@@ -216,7 +217,7 @@ func wrongDisk(c cluster) {
 		Equal(c, "the pod's phase", c.get("pod/wrong", "{.status.phase}"), "Pending")
 		uid := c.get("pod/wrong", "{.metadata.uid}")
 		c.remove("pod/wrong", "pvc/wrong", "pv/etcd-disk-0")
-		c.untilNothingIsOrphaned(3)
+		c.untilNothingIsOrphaned()
 		Equal(c, "the record", Status(c, stateDir, "etcd-disk-0").ID, "")
 
 		c.untilRepublished()
@@ -250,7 +251,7 @@ func poolSizes(c cluster) {
 
 	c.remove("pod/grows", "pod/huge", "pvc/grows", "pvc/huge")
 	c.until("its space to be freed", func() error { return Expect(strings.Contains(Names(c, stateDir+"/pool"), id), false) })
-	c.untilNothingIsOrphaned(3)
+	c.untilNothingIsOrphaned()
 	logs := c.kubectl("logs", "-n", "kube-system", c.driverPod(), "--all-containers")
 	Equal(c, "RBAC denies something", strings.Contains(logs, "forbidden"), false)
 }

@@ -32,6 +32,13 @@ func TestRebootWithALateDisk(t *testing.T) {
 	})
 }
 
+func TestSealedBeforeTheDiskEverCame(t *testing.T) {
+	t.Parallel()
+	r := rig{Host: NewHost(t, nil)}
+	r.Fails("host --once", "DeviceMissing")
+	Equal(t, "dataDir is sealed", r.sealed(), true)
+}
+
 func TestStaleLinkGoesBeforeTheMount(t *testing.T) {
 	r := oneFS(t)
 	r.Reboot()

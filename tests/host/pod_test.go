@@ -56,7 +56,7 @@ func TestCerts(t *testing.T) {
 	}))
 	defer server.Close()
 	dir := Dir(t)
-	Write(t, dir+"/kubeconfig", fmt.Sprintf(`{clusters: [{name: c, cluster: {server: %q}}], contexts: [{name: c, context: {cluster: c}}], current-context: c}`, server.URL))
+	config := Kubeconfig(t, server.URL)
 	const name = "system:etcd-peer:node-a.example"
 	fetch := func(kubeconfig string) string {
 		out := Run(t, Binary(), "certs", "--commonname", name, "--assetsdir", dir+"/assets", "--kubeconfig", kubeconfig)
@@ -64,10 +64,10 @@ func TestCerts(t *testing.T) {
 		Equal(t, "the key", Read(t, dir+"/assets/"+name+".key"), string(good["tls.key"]))
 		return out
 	}
-	Contains(t, fetch(dir+"/kubeconfig"), "valid only from", "does not match")
+	Contains(t, fetch(config), "valid only from", "does not match")
 	Equal(t, "the key's mode", Run(t, "stat", "-c", "%a", dir+"/assets/"+name+".key"), "600")
-	Contains(t, fetch(dir+"/kubeconfig"), "Keeping", "does not match")
-	Contains(t, fetch(dir+"/kubeconfig"), "Keeping", "deadline")
+	Contains(t, fetch(config), "Keeping", "does not match")
+	Contains(t, fetch(config), "Keeping", "deadline")
 	Contains(t, fetch(dir+"/missing"), "Keeping")
 
 	out, _ := exec.Command(Binary(), "certs", "--commonname", "../x", "--secret", "x", "--assetsdir", dir).CombinedOutput()

@@ -39,6 +39,7 @@ spec:
             {{- end }}
             - --driver-name={{ $v.driverName }}
             - --mode={{ $v.mode }}
+            - --default-format={{ $v.defaultFormat }}
             - {{ print "--state-dir=" $v.stateDir | quote }}
             - {{ print "--kubelet-dir=" $v.kubeletDir | quote }}
             {{- with $v.poolReserve }}

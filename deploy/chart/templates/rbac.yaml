@@ -11,8 +11,10 @@ metadata:
   name: {{ .Release.Name }}
   labels: {{- include "mountgate.labels" . | nindent 4 }}
 rules:
+  {{- if eq .Values.mode "node" }}
+  # A cloud's node id and zone.
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
-  {{- if eq .Values.mode "all" }}
+  {{- else }}
   # The attacher.
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments/status], verbs: [patch]}
