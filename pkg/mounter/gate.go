@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -66,6 +67,7 @@ type operation struct {
 	rec *state.Record
 	// recErr says why the record could not be loaded; rec then starts empty.
 	recErr error
+	saving sync.WaitGroup
 }
 
 // run takes the volume's lock, does the work and saves the record. Work that
@@ -139,6 +141,7 @@ func (op *operation) lost() bool { return op.recErr != nil }
 
 // commit saves the record, for steps that are unsafe without it.
 func (op *operation) commit() error {
+	op.saving.Wait()
 	switch {
 	case !state.Replaceable(op.recErr):
 		return op.recErr
@@ -147,6 +150,24 @@ func (op *operation) commit() error {
 	default:
 		return op.records.Save(op.rec)
 	}
+}
+
+// anticipate saves the record as a step is about to leave it, while the kernel
+// works on that step. The next save then has nothing to write or, if the step
+// went otherwise, corrects it. A crash leaves a record of a mount that is not
+// there, as any reboot does.
+func (op *operation) anticipate(change func(*state.Record)) {
+	if op.lost() {
+		return
+	}
+	op.saving.Wait()
+	expected := *op.rec
+	expected.Targets, expected.Warnings, expected.Refusal = slices.Clone(expected.Targets), slices.Clone(expected.Warnings), nil
+	if expected.Staging != nil {
+		expected.Staging = new(*expected.Staging)
+	}
+	change(&expected)
+	op.saving.Go(func() { _ = op.records.Save(&expected) })
 }
 
 // note saves the record if it can. A full root disk must not shut the gate.

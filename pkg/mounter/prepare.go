@@ -15,6 +15,9 @@ import (
 	"github.com/mountgate/mountgate/internal/kmount"
 )
 
+// dataDir is what targets show of a disk that the gate formatted.
+const dataDir = "data"
+
 // subdirXattr names the directory that targets show. It is on the disk, so that
 // the choice follows a clone.
 const subdirXattr = "trusted.mountgate.subdir"

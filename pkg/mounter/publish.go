@@ -59,7 +59,7 @@ func (op *operation) checkStaged(r *request, t Target) error {
 	r.Format = FormatNever
 	if wasPublished(op.rec, trace) {
 		op.rec.SawData = true
-		op.rec.Staging = &state.Staging{Path: r.Staging, Options: r.digest(), ReadOnly: r.ReadOnly}
+		op.rec.Staging = r.staging(0, "")
 		op.rec.Targets = []state.Target{recordOf(r, t)}
 		if target.Mounted {
 			op.rec.Staging.Device = target.Device
@@ -73,6 +73,9 @@ func recordOf(r *request, t Target) state.Target {
 }
 
 func (op *operation) publish(r *request, t Target) error {
+	if op.rec.Target(t.Path) == nil && op.rec.Refusal == nil && op.rec.Staging != nil {
+		op.anticipate(func(rec *state.Record) { rec.Targets = append(rec.Targets, recordOf(r, t)) })
+	}
 	s, err := op.stage(r, true)
 	if err != nil {
 		return err
@@ -107,11 +110,10 @@ func (op *operation) publish(r *request, t Target) error {
 	// The target is recorded before it is sealed, so that no seal is forgotten.
 	if known := op.rec.Target(t.Path); known != nil {
 		*known = want
-		op.sawStamp(s.probe, seenEvery)
 	} else {
 		op.rec.Targets = append(op.rec.Targets, want)
-		op.sawStamp(s.probe, 0)
 	}
+	op.sawStamp(s.probe, seenEvery)
 	op.note()
 	return op.bind(source, target, r.flags.WithReadOnly(t.ReadOnly))
 }

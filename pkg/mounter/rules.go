@@ -171,7 +171,7 @@ func decideSubdir(v Volume, rec state.Disk, f layoutFacts) (string, *Refusal) {
 	case len(f.members) > 0:
 		return "", dataInSubdir(v, f.members[0])
 	case v.Layout == LayoutSubdir, v.Layout == LayoutDefault && f.fresh:
-		subdir = "data"
+		subdir = dataDir
 	}
 	if subdir == "." && v.Layout == LayoutSubdir {
 		return "", dataAtRoot(v)

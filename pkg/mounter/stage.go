@@ -38,6 +38,10 @@ func (g *Gate) Stage(ctx context.Context, v Volume) error {
 	})
 }
 
+func (r *request) staging(device uint64, subdir string) *state.Staging {
+	return &state.Staging{Path: r.Staging, Device: device, Options: r.digest(), ReadOnly: r.ReadOnly, Subdir: subdir}
+}
+
 // staged is a verified staging mount.
 type staged struct {
 	root   *kmount.Dir
@@ -111,7 +115,7 @@ func (op *operation) stageDisk(r *request, d *disk, mustProbe bool) (*staged, er
 		return nil, err
 	}
 	if mountedNow || op.rec.Staging == nil || op.rec.Staging.Path != r.Staging {
-		op.rec.Staging = &state.Staging{Path: r.Staging, Options: r.digest(), ReadOnly: r.ReadOnly}
+		op.rec.Staging = r.staging(d.Number, s.subdir)
 	}
 	op.rec.Staging.Device, op.rec.Staging.Subdir = d.Number, s.subdir
 	return s, nil
@@ -192,6 +196,7 @@ func (op *operation) mount(r *request, d *disk, format bool) (*kmount.Dir, error
 		return nil, err
 	}
 	defer bare.Close()
+	op.anticipate(func(rec *state.Record) { rec.Staging = r.staging(d.Number, cmp.Or(r.Subdir, rec.Subdir, dataDir)) })
 	err = configured.Mount(d.Node, bare)
 	if d.facts.use == blockdev.Mounted && !r.ReadOnly && (errors.Is(err, unix.EBUSY) || provesDead(err)) {
 		return nil, filesystemDead(r.Staging, fmt.Errorf("it is held elsewhere, read-only or shut down: %w", err))
