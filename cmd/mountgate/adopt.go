@@ -29,7 +29,7 @@ If it is interrupted, run it again.`,
 	}
 	var a mounter.Adoption
 	which, confirm := addVolumeFlags(cmd), addConfirm(cmd)
-	cmd.Flags().StringVar(&a.Device, "device", "", "the disk (default: the path that the volume was last asked for at)")
+	cmd.Flags().StringVar(&a.Device, "device", "", "a CSI volume's disk (default: the path that the volume was last asked for at)")
 	cmd.Flags().TextVar(&a.FSUUID, "fs-uuid", uuid.Nil, "accept only the filesystem with this `UUID`")
 	cmd.Flags().Lookup("fs-uuid").DefValue = ""
 	cmd.Flags().StringVar(&a.Subdir, "subdir", "", "the directory of the disk that etcd is to see; . is its root")

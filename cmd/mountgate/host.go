@@ -49,15 +49,20 @@ kubelet see etcd's manifest. It needs no API server. Stopping it disturbs no etc
 			return err
 		}
 		h, err := host.New(dir.String(), volumes, metrics.New(registry))
-		switch {
-		case err != nil:
+		if err != nil {
 			return err
+		}
+		done := "Every gate is open."
+		if released := h.Released(); len(released) > 0 {
+			done = fmt.Sprintf("%q: released, and NOT gated until mountgate adopt. Every other gate is open.", released)
+		}
+		switch {
 		case *once:
-			return finish(h.Once(cmd.Context()), "Every gate is open.")
+			return finish(h.Once(cmd.Context()), done)
 		case *untilOpen:
 			ctx, opened := context.WithCancel(cmd.Context())
 			defer opened()
-			return finish(errors.Join(h.Run(ctx, *interval, opened), cmd.Context().Err()), "Every gate is open.")
+			return finish(errors.Join(h.Run(ctx, *interval, opened), cmd.Context().Err()), done)
 		}
 		go notifySystemd(cmd.Context())
 		return h.Run(cmd.Context(), *interval, nil)

@@ -29,7 +29,7 @@ func statusCommand() *cobra.Command {
 		Short: "Show each volume, each check, and what to do",
 		Long: `Verify each volume now, and show the result. It needs no running daemon, and
 repairs nothing. The exit code is 0 whatever state the volumes are in.`,
-		Example: "  mountgate status\n  mountgate status -o json | jq '.volumes[] | select(.state == \"shut\")'",
+		Example: "  mountgate status\n  mountgate status -o json | jq '(.volumes + .hostVolumes)[] | select(.state == \"shut\")'",
 		Args:    cobra.NoArgs,
 	}
 	dir, format := addStateDir(cmd), addOutput(cmd)

@@ -115,6 +115,8 @@ func (h *Host) moveIn(ctx context.Context, v Volume, rec *volumeRecord, a mounte
 		if err := errors.Join(kmount.Unseal(v.DataDir), os.Rename(v.DataDir, rec.Original), durable.SyncDir(filepath.Dir(v.DataDir))); err != nil {
 			return err
 		}
+	} else if err := dialog.Confirm("The interrupted move of " + v.DataDir + " will be finished."); err != nil {
+		return err
 	}
 	if err := seal(v.DataDir); err != nil {
 		return err

@@ -20,3 +20,13 @@ func (h *Host) Forget(ctx context.Context, v Volume, confirm func(uuid.UUID) err
 	defer h.wake()
 	return h.withVolume(ctx, v, func(*volumeRecord) error { return h.gate.Forget(ctx, v.Name, confirm) })
 }
+
+// Released lists the volumes of the config that are no longer gated.
+func (h *Host) Released() (names []string) {
+	for _, v := range h.volumes {
+		if rec, _ := h.records.Load(v.Name); rec.Released {
+			names = append(names, v.Name)
+		}
+	}
+	return names
+}

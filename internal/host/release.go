@@ -25,6 +25,10 @@ func (h *Host) Release(ctx context.Context, v Volume, dialog Dialog) error {
 			if err := h.copyOut(ctx, v, rec, copied, dialog); err != nil {
 				return err
 			}
+		default:
+			if err := dialog.Confirm("The interrupted release of " + v.Name + " will be finished, which starts etcd on the copy."); err != nil {
+				return err
+			}
 		}
 		if err := h.swapOut(ctx, v, copied); err != nil {
 			return err

@@ -94,6 +94,11 @@ func Dir(t T) string {
 			detach(node)
 		}
 		UnmountUnder(dir)
+		// A long run would otherwise keep every preallocated file until its end.
+		images, _ := filepath.Glob(dir + "/state/pool/*.img")
+		for _, image := range images {
+			_ = os.Remove(image)
+		}
 	})
 	return dir
 }

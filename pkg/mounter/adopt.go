@@ -76,7 +76,7 @@ func (g *Gate) Adopt(ctx context.Context, a Adoption) error {
 func (op *operation) candidate(a Adoption) (Candidate, error) {
 	if a.Device == "" {
 		if a.Device = op.rec.DevicePath; a.Device == "" {
-			return Candidate{}, invalidf("request: this node has no record of volume %s; check the id, or name its device with --device", a.ID)
+			return Candidate{}, invalidf("request: this node has no record of volume %s; mountgate status lists the volumes; for a new CSI volume, name its disk with --device", a.ID)
 		}
 	}
 	v := Volume{ID: a.ID, Devices: []string{a.Device}, Params: Params{Subdir: a.Subdir, Format: FormatNever}}

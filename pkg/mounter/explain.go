@@ -71,7 +71,7 @@ func unrecognized(v Volume, d diskFacts, formatAllowed bool) *Refusal {
 		r.Next = erase + " (for new encrypted disks, which read as noise, set the parameter format: unrecognized)"
 	default:
 		r.Found = d.path + " holds no filesystem, and is not all zero"
-		r.Next = "Correct the device path; or, if the disk was replaced on purpose, run: " + command("forget", v.ID)
+		r.Next = "Correct the device path; or, if the disk was replaced on purpose and etcd is held back or may start empty, run: " + command("forget", v.ID)
 	}
 	r.Next = untouched + r.Next
 	return r
@@ -84,7 +84,7 @@ func diskBlank(v Volume, rec state.Disk, d diskFacts) *Refusal {
 		r.Expected = "the declared fsUUID " + v.FSUUID.String()
 	case rec.SawData:
 		r.Expected = "the data that this volume has held"
-		r.Next += "; or, if the disk was replaced on purpose, run: " + command("forget", v.ID)
+		r.Next += "; or, if the disk was replaced on purpose and etcd is held back or may start empty, run: " + command("forget", v.ID)
 	default:
 		r.Expected = "a filesystem, since the volume is read-only or has format: never"
 	}

@@ -103,7 +103,7 @@ func TestRelease(t *testing.T) {
 		Equal(r.t, "mounts", len(MountsUnder(r.Dir)), 0)
 
 		r.Reboot()
-		r.Do("host", "--once")
+		Contains(r.t, r.Do("host", "--once"), "NOT gated")
 		Equal(r.t, "status", r.Status().State, mounter.State("released"))
 		Equal(r.t, "the manifest", r.Entry(), "file of "+r.v1)
 		Equal(r.t, "mounts and seals", len(MountsUnder(r.Dir))+len(SealedUnder(r.Dir)), 0)

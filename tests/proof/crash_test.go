@@ -224,6 +224,11 @@ func hostScenario(command string, scene func(t *testing.T) (h *Host, want string
 		}
 		dieIn(t, trap, step, func() *exec.Cmd { return h.Command(strings.Fields(command)...) }, func() {
 			safe()
+			if !strings.HasPrefix(command, "host") {
+				before := h.Entry()
+				h.Try(append(strings.Fields(command), "--dry-run")...)
+				Equal(t, "the manifest after a dry run", h.Entry(), before)
+			}
 			if step%2 == 0 && !strings.HasPrefix(command, "release") { // which needs an open gate to begin
 				h.Reboot()
 				safe()
