@@ -25,7 +25,7 @@ func main() {
 	if len(os.Args) == 3 && os.Args[1] == "baseline" {
 		log.Fatal(serveBaseline(os.Args[2]))
 	}
-	flag.Func("socket", "race the node plugin at this socket too, which must share this mount namespace's /var/tmp; may be repeated", func(path string) error {
+	flag.Func("socket", "race the node plugin at this socket too, which must see this machine's /var/tmp and /dev; may be repeated", func(path string) error {
 		sockets = append(sockets, path)
 		return nil
 	})
