@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +28,9 @@ type Metrics struct {
 	refusals *prometheus.CounterVec
 	probes   *prometheus.HistogramVec
 	volumes  atomic.Pointer[[]mounter.Report]
+
+	mu     sync.Mutex
+	probed map[string]bool // the volumes that have a series in probes
 }
 
 var (
@@ -39,6 +44,7 @@ var (
 func New(r prometheus.Registerer) *Metrics {
 	with := promauto.With(r)
 	m := &Metrics{
+		probed: map[string]bool{},
 		calls: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "mountgate_calls_total", Help: "CSI calls, by method and gRPC code.",
 		}, []string{"method", "code"}),
@@ -70,33 +76,23 @@ func (m *Metrics) Refused(r *mounter.Refusal) { m.refusals.WithLabelValues(strin
 
 // Probed times a write probe.
 func (m *Metrics) Probed(volume string, took time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.probed[volume] = true
 	m.probes.WithLabelValues(volume).Observe(took.Seconds())
 }
 
 // SetVolumes replaces the per-volume series, so that a deleted volume leaves none.
 func (m *Metrics) SetVolumes(reports []mounter.Report) {
 	m.volumes.Store(&reports)
-	present := map[string]bool{}
-	for _, r := range reports {
-		present[r.ID] = true
-	}
-	for _, volume := range m.probedVolumes() {
-		if !present[volume] {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for volume := range m.probed {
+		if !slices.ContainsFunc(reports, func(r mounter.Report) bool { return r.ID == volume }) {
 			m.probes.DeleteLabelValues(volume)
+			delete(m.probed, volume)
 		}
 	}
-}
-
-func (m *Metrics) probedVolumes() (volumes []string) {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(m.probes)
-	families, _ := registry.Gather() // a histogram's collection cannot fail
-	for _, family := range families {
-		for _, series := range family.GetMetric() {
-			volumes = append(volumes, series.GetLabel()[0].GetValue())
-		}
-	}
-	return volumes
 }
 
 func (m *Metrics) collectVolumes(out chan<- prometheus.Metric) {
