@@ -34,7 +34,7 @@ linters:
       require-explanation: true
     staticcheck:
       dot-import-whitelist:
-        - github.com/mountgate/mountgate/internal/testbed
+        - github.com/mountgate/mountgate/tests/testbed
   exclusions:
     rules:
       - linters: [revive]

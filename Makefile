@@ -35,7 +35,7 @@ soak: packages build $(TOOLS)/etcd ## Run the model test and the power cuts for 
 
 FUZZTIME ?= 1m
 fuzz: ## Fuzz each parser for $(FUZZTIME)
-	for parser in filesystem etcddir state; do go test -fuzz . -fuzztime $(FUZZTIME) ./internal/$$parser || exit; done
+	for parser in linux/filesystem etcddir state; do go test -fuzz . -fuzztime $(FUZZTIME) ./internal/$$parser || exit; done
 
 bench: packages build ## Measure speed and memory; ARGS='-run race -socket PATH' races another plugin
 	@tests/tools/packages.sh fio

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
-	"github.com/mountgate/mountgate/internal/fitness"
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/fitness"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
 // errTooSlow has an exit code of its own, so that a script can tell a verdict from an error.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mountgate/mountgate/internal/pool"
+	"github.com/mountgate/mountgate/internal/driver/pool"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )

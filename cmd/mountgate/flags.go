@@ -13,7 +13,7 @@ import (
 	"golang.org/x/term"
 	mountutils "k8s.io/mount-utils"
 
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
 const defaultKubeletDir = "/var/lib/kubelet"

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mountgate/mountgate/internal/certs"
-	"github.com/mountgate/mountgate/internal/ready"
+	"github.com/mountgate/mountgate/internal/pod/certs"
+	"github.com/mountgate/mountgate/internal/pod/ready"
 )
 
 // The commands that run inside etcd's pod.

@@ -17,7 +17,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	mountutils "k8s.io/mount-utils"
 
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 

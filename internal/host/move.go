@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/linux/treecopy"
 	"github.com/mountgate/mountgate/internal/status"
-	"github.com/mountgate/mountgate/internal/treecopy"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 

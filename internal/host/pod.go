@@ -11,7 +11,7 @@ import (
 	mountutils "k8s.io/mount-utils"
 	"sigs.k8s.io/yaml"
 
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
 // parsePod returns an empty pod for what kubelet could not read either.

@@ -7,8 +7,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/mountgate/mountgate/internal/durable"
-	"github.com/mountgate/mountgate/internal/treecopy"
+	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/linux/treecopy"
 )
 
 // Release takes the gate away. The data goes back to dataDir's own disk, where

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mountgate/mountgate/internal/durable"
+	"github.com/mountgate/mountgate/internal/linux/durable"
 )
 
 // ErrLocked means that another goroutine or process holds the lock.

@@ -11,7 +11,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/mountgate/mountgate/internal/durable"
+	"github.com/mountgate/mountgate/internal/linux/durable"
 )
 
 // Version is the format that this release writes.

@@ -7,8 +7,8 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 
-	"github.com/mountgate/mountgate/internal/attacher"
-	"github.com/mountgate/mountgate/internal/blockdev"
+	"github.com/mountgate/mountgate/internal/driver/attacher"
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
 )
 
 // serveAttachments answers this node's VolumeAttachments with ControllerPublish.

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/wrapperspb"
 
-	"github.com/mountgate/mountgate/internal/pool"
+	"github.com/mountgate/mountgate/internal/driver/pool"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 

@@ -16,10 +16,10 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
-	"github.com/mountgate/mountgate/internal/cloud"
+	"github.com/mountgate/mountgate/internal/driver/cloud"
+	"github.com/mountgate/mountgate/internal/driver/pool"
 	"github.com/mountgate/mountgate/internal/kube"
 	"github.com/mountgate/mountgate/internal/metrics"
-	"github.com/mountgate/mountgate/internal/pool"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 

@@ -8,9 +8,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/mountgate/mountgate/internal/blockdev"
-	"github.com/mountgate/mountgate/internal/kmount"
-	"github.com/mountgate/mountgate/internal/pool"
+	"github.com/mountgate/mountgate/internal/driver/pool"
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/mountgate/mountgate/internal/pool"
+	"github.com/mountgate/mountgate/internal/driver/pool"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 

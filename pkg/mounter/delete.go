@@ -3,7 +3,7 @@ package mounter
 import (
 	"context"
 
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/state"
 )
 

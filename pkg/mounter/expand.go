@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/mountgate/mountgate/internal/blockdev"
-	"github.com/mountgate/mountgate/internal/filesystem"
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
+	"github.com/mountgate/mountgate/internal/linux/filesystem"
 )
 
 var (

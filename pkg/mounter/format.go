@@ -9,8 +9,8 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/mountgate/mountgate/internal/blockdev"
-	"github.com/mountgate/mountgate/internal/filesystem"
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
+	"github.com/mountgate/mountgate/internal/linux/filesystem"
 	"github.com/mountgate/mountgate/internal/state"
 )
 

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
 const (

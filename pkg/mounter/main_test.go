@@ -4,7 +4,7 @@ import (
 	"log"
 	"testing"
 
-	"github.com/mountgate/mountgate/internal/testbed"
+	"github.com/mountgate/mountgate/tests/testbed"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m.Run) }

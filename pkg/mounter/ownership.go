@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
 // grantAccess gives the directory to its owner, or opens it to the pod's group.

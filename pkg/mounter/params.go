@@ -10,7 +10,7 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/mountgate/mountgate/internal/filesystem"
+	"github.com/mountgate/mountgate/internal/linux/filesystem"
 )
 
 // Params are the settings that StorageClasses, PV attributes and the host

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
-	"github.com/mountgate/mountgate/internal/filesystem"
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/filesystem"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
 // dataDir is what targets show of a disk that the gate formatted.

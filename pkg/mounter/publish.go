@@ -8,7 +8,7 @@ import (
 	mountutils "k8s.io/mount-utils"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/state"
 )
 

@@ -14,10 +14,10 @@ import (
 	"github.com/google/uuid"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/mountgate/mountgate/internal/blockdev"
 	"github.com/mountgate/mountgate/internal/etcddir"
-	"github.com/mountgate/mountgate/internal/filesystem"
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
+	"github.com/mountgate/mountgate/internal/linux/filesystem"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/state"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
 // Usage is a filesystem's size and fill.

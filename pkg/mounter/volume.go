@@ -12,8 +12,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/mountgate/mountgate/internal/filesystem"
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/filesystem"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
 // ErrInvalid is matched by every error about bad input. Nothing was changed.

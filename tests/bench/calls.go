@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mountgate/mountgate/internal/testbed"
+	"github.com/mountgate/mountgate/tests/testbed"
 )
 
 // runner is one plugin with a formatted disk of its own.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mountgate/mountgate/internal/testbed"
+	"github.com/mountgate/mountgate/tests/testbed"
 )
 
 // cpuTime sums the scheduler's own count over a process's threads.

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/mountgate/mountgate/internal/testbed"
+	"github.com/mountgate/mountgate/tests/testbed"
 )
 
 var (

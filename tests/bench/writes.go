@@ -7,8 +7,8 @@ import (
 	"os"
 	"time"
 
-	"github.com/mountgate/mountgate/internal/fitness"
-	"github.com/mountgate/mountgate/internal/testbed"
+	"github.com/mountgate/mountgate/internal/linux/fitness"
+	"github.com/mountgate/mountgate/tests/testbed"
 )
 
 const walRuns = 5

@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	. "github.com/mountgate/mountgate/internal/testbed"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 func TestMain(m *testing.M) { MainWithCgroups(m.Run) }

@@ -7,7 +7,7 @@ import (
 	"os/exec"
 	"strings"
 
-	. "github.com/mountgate/mountgate/internal/testbed"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 func (cluster) try(args ...string) (string, error) {

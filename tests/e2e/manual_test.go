@@ -9,7 +9,7 @@ import (
 	"regexp"
 	"strings"
 
-	. "github.com/mountgate/mountgate/internal/testbed"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")

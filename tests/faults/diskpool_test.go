@@ -7,7 +7,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	. "github.com/mountgate/mountgate/internal/testbed"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 // diskNode lists the disks under names of their own.

@@ -12,8 +12,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	. "github.com/mountgate/mountgate/internal/testbed"
 	"github.com/mountgate/mountgate/pkg/mounter"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 // Data must never be formatted away.

@@ -10,9 +10,9 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/mountgate/mountgate/internal/fitness"
-	. "github.com/mountgate/mountgate/internal/testbed"
+	"github.com/mountgate/mountgate/internal/linux/fitness"
 	"github.com/mountgate/mountgate/pkg/mounter"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 // These warn, and never block.

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
-	. "github.com/mountgate/mountgate/internal/testbed"
 	"github.com/mountgate/mountgate/pkg/mounter"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 func poolFile(v *Volume) string { return filepath.Join(v.Node.StateDir, "pool", v.ID+".img") }

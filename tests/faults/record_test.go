@@ -9,8 +9,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/mountgate/mountgate/internal/state"
-	. "github.com/mountgate/mountgate/internal/testbed"
 	"github.com/mountgate/mountgate/pkg/mounter"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 func (r rig) recordFile() string {

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	. "github.com/mountgate/mountgate/internal/testbed"
 	"github.com/mountgate/mountgate/pkg/mounter"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 func TestRebootWithALateDisk(t *testing.T) {

@@ -12,8 +12,8 @@ import (
 	"github.com/fsnotify/fsnotify"
 	"golang.org/x/sys/unix"
 
-	. "github.com/mountgate/mountgate/internal/testbed"
 	"github.com/mountgate/mountgate/pkg/mounter"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 func TestMain(m *testing.M) { Main(m.Run) }

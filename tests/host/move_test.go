@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	. "github.com/mountgate/mountgate/internal/testbed"
 	"github.com/mountgate/mountgate/pkg/mounter"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 func listing(t T, dir string) string {

@@ -18,7 +18,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	. "github.com/mountgate/mountgate/internal/testbed"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 // keyPair returns a Secret's data, for a certificate that ends at the given time.

@@ -4,8 +4,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	. "github.com/mountgate/mountgate/internal/testbed"
 	"github.com/mountgate/mountgate/pkg/mounter"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 // TestReleasedFormatsOpen takes up a node that an earlier release left in the

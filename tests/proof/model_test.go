@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc/status"
 	"pgregory.net/rapid"
 
-	"github.com/mountgate/mountgate/internal/kmount"
-	. "github.com/mountgate/mountgate/internal/testbed"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 // belief is what kubelet thinks of a mount.

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/mountgate/mountgate/internal/testbed"
 	"github.com/mountgate/mountgate/pkg/mounter"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 var cuts = flag.Int("cuts", 25, "power cuts for each filesystem and kind of disk")

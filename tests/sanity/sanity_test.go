@@ -12,7 +12,7 @@ import (
 	"github.com/onsi/ginkgo/v2/types"
 	"github.com/onsi/gomega"
 
-	"github.com/mountgate/mountgate/internal/testbed"
+	"github.com/mountgate/mountgate/tests/testbed"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m.Run) }

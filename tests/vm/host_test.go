@@ -15,7 +15,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/mountgate/mountgate/internal/testbed"
+	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
 var inGuest = os.Getenv("MOUNTGATE_TEST_GUEST") != ""

@@ -18,8 +18,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mountgate/mountgate/internal/blockdev"
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/mountgate/mountgate/internal/durable"
+	"github.com/mountgate/mountgate/internal/linux/durable"
 )
 
 // links gives each volume of a pool a device path that outlives the kernel's

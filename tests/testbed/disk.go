@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mountgate/mountgate/internal/blockdev"
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
 )
 
 // Filesystems are the ones that every fault is tried on.

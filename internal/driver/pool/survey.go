@@ -12,10 +12,10 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/mountgate/mountgate/internal/blockdev"
-	"github.com/mountgate/mountgate/internal/durable"
-	"github.com/mountgate/mountgate/internal/filesystem"
-	"github.com/mountgate/mountgate/internal/kmount"
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
+	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/linux/filesystem"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
 // DiskState says whether a listed disk can be given to a claim.

@@ -17,8 +17,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
-	"github.com/mountgate/mountgate/internal/durable"
 	"github.com/mountgate/mountgate/internal/kube"
+	"github.com/mountgate/mountgate/internal/linux/durable"
 )
 
 // Request says which Secret to fetch, and where to put it.
