@@ -75,7 +75,7 @@ clean: ## Remove what was built
 	rm -rf bin dist
 
 packages:
-	@tests/tools/packages.sh e2fsprogs xfsprogs util-linux mount fdisk cryptsetup-bin iproute2
+	@tests/tools/packages.sh e2fsprogs xfsprogs util-linux mount fdisk cryptsetup-bin iproute2 strace
 
 # Each tool is pinned in a module of its own, out of the product's go.mod.
 # $(call tool,NAME,MODULE,PACKAGE)

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"text/tabwriter"
 
 	"github.com/spf13/cobra"
@@ -24,9 +23,8 @@ func disksCommand() *cobra.Command {
 	dir, format := addStateDir(cmd), addOutput(cmd)
 	globs := cmd.Flags().StringArray("disk", nil, "a `glob` of disks; may be repeated (default: those that the driver was last started with)")
 	cmd.RunE = func(*cobra.Command, []string) error {
-		poolDir := filepath.Join(dir.String(), "pool")
 		if len(*globs) == 0 {
-			if *globs = pool.LastGlobs(poolDir); len(*globs) == 0 {
+			if *globs = pool.LastGlobs(dir.String()); len(*globs) == 0 {
 				return errors.New("the driver was not started with --disk; give --disk to see what it would find")
 			}
 		}
@@ -34,13 +32,16 @@ func disksCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		p, err := pool.NewDisks(poolDir, gate, *globs)
+		p, err := pool.NewDisks(dir.String(), gate, *globs)
 		if err != nil {
 			return err
 		}
-		disks := append([]pool.Disk{}, p.Survey()...)
+		disks, err := p.Survey()
+		if err != nil {
+			return err
+		}
 		if format.json() {
-			return printJSON(disks)
+			return printJSON(append([]pool.Disk{}, disks...))
 		}
 		if len(disks) == 0 {
 			fmt.Printf("Nothing matches %q.\n", *globs)

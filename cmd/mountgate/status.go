@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/driver/pool"
 	"github.com/mountgate/mountgate/internal/host"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -79,6 +80,9 @@ func gatherStatus(ctx context.Context, dir *stateDir) (doc statusDocument) {
 	gate, err := mounter.New(mounter.Options{StateDir: dir.String()})
 	if err == nil {
 		doc.Volumes, err = status.Collect(ctx, gate)
+		if disks, err := pool.NewDisks(dir.String(), gate, pool.LastGlobs(dir.String())); err == nil {
+			disks.Complete(doc.Volumes)
+		}
 	}
 	h, hostErr := host.New(dir.String(), nil, nil)
 	if hostErr == nil {

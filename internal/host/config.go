@@ -18,20 +18,12 @@ import (
 	mountutils "k8s.io/mount-utils"
 
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
 // Volume is one entry of the config.
-type Volume struct {
-	Name         string   `json:"name"`
-	ID           string   `json:"id,omitempty"`
-	Device       string   `json:"device"`
-	DataDir      string   `json:"dataDir"`
-	Manifest     string   `json:"manifest,omitempty"`
-	MountOptions []string `json:"mountOptions,omitempty"`
-	// Params are as mounter.ParseParams takes them.
-	Params map[string]string `json:"params,omitempty"`
-}
+type Volume state.HostConfig
 
 const maxConfigSize, maxVolumes = 1 << 20, 64
 

@@ -31,22 +31,7 @@ type Host struct {
 	views map[string]view // what each volume's last pass found
 }
 
-// volumeRecord is what the host gate adds to pkg/mounter's record.
-type volumeRecord struct {
-	state.Header
-	// Config lets status, pause and release work without the config file.
-	Config   Volume `json:"config"`
-	Paused   bool   `json:"paused,omitempty"`
-	Released bool   `json:"released,omitempty"`
-	// Moving is the command, adopt or release, whose move of the data is unfinished.
-	Moving string `json:"moving,omitempty"`
-	// MovingTo is the filesystem and directory that adopt is copying to.
-	MovingTo string `json:"movingTo,omitempty"`
-	// Original is where adopt left the data that it copied.
-	Original string `json:"original,omitempty"`
-	// Failure is the last pass's error, if it was none of the gate's refusals.
-	Failure string `json:"failure,omitempty"`
-}
+type volumeRecord = state.HostRecord
 
 // New opens the host gate. With no volumes given, it takes those that it has
 // served before.
@@ -63,7 +48,7 @@ func New(stateDir string, volumes []Volume, m *metrics.Metrics) (*Host, error) {
 		entries, _ := h.records.List() // Reports names those that cannot be read
 		for _, e := range entries {
 			if e.Err == nil {
-				h.volumes = append(h.volumes, e.Value.Config)
+				h.volumes = append(h.volumes, Volume(e.Value.Config))
 			}
 		}
 		slices.SortFunc(h.volumes, func(a, b Volume) int { return cmp.Compare(a.Name, b.Name) })
@@ -118,7 +103,7 @@ func (h *Host) withVolume(ctx context.Context, v Volume, work func(*volumeRecord
 	if !state.Replaceable(err) {
 		return fmt.Errorf("%w; cure that, or delete the file", err)
 	}
-	rec.Config = v
+	rec.Config = state.HostConfig(v)
 	return work(rec)
 }
 

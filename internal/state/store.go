@@ -43,6 +43,9 @@ type Store[T any, P File[T]] struct{ Dir string }
 // Records is the gate's store.
 type Records = Store[Record, *Record]
 
+// RecordsIn opens the store in a gate's state directory.
+func RecordsIn(dir string) Records { return Records{Dir: filepath.Join(dir, "volumes")} }
+
 // Path names an id's file. The id is opaque text, so only its hash is used.
 func (s Store[T, P]) Path(id string) string {
 	sum := sha256.Sum256([]byte(id))

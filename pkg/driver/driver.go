@@ -67,6 +67,7 @@ type Driver struct {
 	config  Config
 	gate    *mounter.Gate
 	pools   map[string]pool.Pool
+	disks   *pool.Disks  // one of the pools
 	cloud   *cloud.Cloud // nil under any other name than a cloud's
 	metrics *metrics.Metrics
 	kube    *kube.Client // nil without a cluster
@@ -117,9 +118,10 @@ func New(config Config) (*Driver, error) {
 			return nil, err
 		}
 	}
-	dir := filepath.Join(config.StateDir, "pool")
+	dir := filepath.Clean(config.StateDir)
 	files, filesErr := pool.NewFiles(dir, d.gate, *cmp.Or(config.PoolReserve, new(int64(-1))))
 	disks, disksErr := pool.NewDisks(dir, d.gate, config.Disks)
+	d.disks = disks
 	d.pools = map[string]pool.Pool{filesPool: files, disksPool: disks}
 	if err := errors.Join(filesErr, disksErr); err != nil {
 		return nil, err

@@ -17,6 +17,7 @@ func (d *Driver) monitor(ctx context.Context) {
 		if err != nil {
 			klog.ErrorS(err, "Cannot check every volume")
 		}
+		d.disks.Complete(volumes)
 		d.metrics.SetVolumes(volumes)
 	}, d.config.CheckInterval)
 }

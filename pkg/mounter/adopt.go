@@ -98,7 +98,7 @@ func (op *operation) candidate(a Adoption) (Candidate, error) {
 		return Candidate{}, refusal
 	}
 	sb := d.facts.super
-	return Candidate{Device: d.Path, FSType: sb.Type, FSUUID: sb.UUID, Size: sb.Size, KnownAs: d.facts.knownAs, Replaces: op.rec.FSUUID}, nil
+	return Candidate{Device: d.Path, FSType: sb.Type, FSUUID: sb.UUID, Size: sb.Size, KnownAs: d.facts.knownAs.ID, Replaces: op.rec.FSUUID}, nil
 }
 
 // checkChangeable refuses an adoption that would change what a working mount shows.

@@ -15,14 +15,14 @@ import (
 func wrongDisk(v Volume, d diskFacts, expected string) *Refusal {
 	whose := "which mountgate did not make"
 	switch {
-	case d.knownAs != "":
-		whose = "which belongs to volume " + d.knownAs
+	case d.knownAs.ID != "":
+		whose = "which belongs to " + d.knownAs.Volume()
 	case v.Made(d.super.UUID):
 		whose = "which is another disk of this volume"
 	case d.super.MadeByGate():
 		whose = "which was made for another volume"
 	}
-	if len(d.mountedAt) > 0 && d.knownAs == "" && !d.super.MadeByGate() {
+	if len(d.mountedAt) > 0 && d.knownAs.ID == "" && !d.super.MadeByGate() {
 		return deviceBusy(d) // adopting it is no cure
 	}
 	return &Refusal{
@@ -48,11 +48,59 @@ func wrongFSType(v Volume, d diskFacts) *Refusal {
 }
 
 func deviceBusy(d diskFacts) *Refusal {
-	found := d.path + " is in use by another filesystem, a partition, RAID, LVM or a program"
-	if len(d.mountedAt) > 0 {
-		found = d.path + " is mounted at " + strings.Join(d.mountedAt[:min(len(d.mountedAt), 3)], ", ")
+	r := &Refusal{
+		Reason: DeviceBusy, Found: d.path + " is in use by another filesystem, a partition, RAID, LVM or a program",
+		Next: untouched + "Correct the device path, or stop that use; lsblk shows it",
 	}
-	return &Refusal{Reason: DeviceBusy, Found: found, Next: untouched + "Correct the device path, or stop that use; lsblk shows it"}
+	switch {
+	case len(d.mountedAt) > 0:
+		r.Found = d.path + " is mounted at " + strings.Join(d.mountedAt[:min(len(d.mountedAt), 3)], ", ")
+	case len(d.holders) > 0:
+		r.Found = d.path + " is held by " + strings.Join(d.holders, ", and by ")
+		r.Next = untouched + "If that is a device built on this one, name it in its place; if not, correct the device path or stop that use"
+	}
+	return r
+}
+
+func reserved(d diskFacts) *Refusal {
+	return &Refusal{
+		Reason: WrongDisk, Found: d.path + " is the device of " + d.knownAs.Volume(),
+		Next: untouched + "Correct the device path, or keep the pool's globs clear of that disk",
+	}
+}
+
+func partitioned(d diskFacts) *Refusal {
+	r := &Refusal{Reason: Unrecognized, Found: fmt.Sprintf("%s has a %s partition table", d.path, d.table), Expected: "a disk with no partitions, or one partition"}
+	var names []string
+	for _, p := range d.partitions {
+		if p.super != nil {
+			p.node += " (" + p.super.Type + ")"
+		}
+		names = append(names, p.node)
+	}
+	r.Next = untouched + "Name the partition in place of the disk, by its stable name: " + strings.Join(names, " or ")
+	switch {
+	case len(names) == 0:
+		r.Next = untouched + "Name the partition in place of the disk. The kernel lists none yet; this adds them: partx -av " + d.path
+	case d.table == "":
+		r.Found = d.path + " has no partition table, but the kernel still lists partitions of it"
+		r.Next += "; or, if none of them is needed, drop them: partx -d " + d.path
+	}
+	return r
+}
+
+func insideFilesystem(d diskFacts) *Refusal {
+	return &Refusal{
+		Reason: Unrecognized, Found: fmt.Sprintf("%s lies inside the %s filesystem on the whole of %s", d.path, d.wholeDisk.super.Type, d.wholeDisk.node),
+		Next: untouched + "Correct the device path. This drops the stale partitions, and writes nothing: partx -d " + d.wholeDisk.node,
+	}
+}
+
+func takenOver(c state.Claim) *Refusal {
+	return &Refusal{
+		Reason: InUse, Found: fmt.Sprintf("its filesystem %s has been adopted by %s", c.FSUUID, c.Volume()),
+		Next: "Nothing was erased. To leave it to that volume, set the PV's reclaim policy to Retain, and delete the PV. If that volume is retired, run: " + command("forget", c.ID),
+	}
 }
 
 func unrecognized(v Volume, d diskFacts, formatAllowed bool) *Refusal {

@@ -10,7 +10,6 @@ package mounter
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -19,6 +18,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/linux/hang"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/state"
 )
@@ -41,6 +41,8 @@ type Gate struct {
 	options Options
 	records state.Records
 
+	usage hang.Guard[Usage]
+
 	mu      sync.Mutex
 	watches map[string]*watch
 }
@@ -55,7 +57,7 @@ func New(options Options) (*Gate, error) {
 	}
 	return &Gate{
 		options: options,
-		records: state.Records{Dir: filepath.Join(options.StateDir, "volumes")},
+		records: state.RecordsIn(filepath.Clean(options.StateDir)),
 		watches: map[string]*watch{},
 	}, nil
 }
@@ -67,7 +69,9 @@ type operation struct {
 	rec *state.Record
 	// recErr says why the record could not be loaded; rec then starts empty.
 	recErr error
-	saving sync.WaitGroup
+	// lockWait is how long to wait for a device that another program has locked.
+	lockWait time.Duration
+	saving   sync.WaitGroup
 }
 
 // run takes the volume's lock, does the work and saves the record. Work that
@@ -85,7 +89,7 @@ func (g *Gate) run(ctx context.Context, id string, work func(*operation) error) 
 	} else if err != nil {
 		return err
 	}
-	_, err = await(ctx, func() (struct{}, error) {
+	_, err = hang.Await(ctx, func() (struct{}, error) {
 		defer unlock()
 		op := g.load(ctx, id)
 		err := g.report(id, work(op))
@@ -95,38 +99,24 @@ func (g *Gate) run(ctx context.Context, id string, work func(*operation) error) 
 	return err
 }
 
-// await returns work's result, or ctx's error if the kernel holds work longer.
-func await[T any](ctx context.Context, work func() (T, error)) (T, error) {
-	type result struct {
-		value T
-		err   error
+// name puts the volume's id into a refusal, and returns it. For any other error it returns nil.
+func name(id string, err error) *Refusal {
+	r, _ := errors.AsType[*Refusal](err)
+	if r != nil {
+		r.Volume = id
 	}
-	done := make(chan result, 1)
-	go func() {
-		value, err := work()
-		done <- result{value, err}
-	}()
-	select {
-	case r := <-done:
-		return r.value, r.err
-	case <-ctx.Done():
-		var none T
-		return none, fmt.Errorf("the disk has not answered, or is still being formatted, checked or erased: %w", ctx.Err())
-	}
+	return r
 }
 
 func (g *Gate) report(id string, err error) error {
-	if r, ok := errors.AsType[*Refusal](err); ok {
-		r.Volume = id
-		if g.options.OnRefusal != nil {
-			g.options.OnRefusal(r)
-		}
+	if r := name(id, err); r != nil && g.options.OnRefusal != nil {
+		g.options.OnRefusal(r)
 	}
 	return err
 }
 
 func (g *Gate) load(ctx context.Context, id string) *operation {
-	op := &operation{Gate: g, ctx: ctx}
+	op := &operation{Gate: g, ctx: ctx, lockWait: 10 * time.Second}
 	op.rec, op.recErr = g.records.Load(id)
 	if op.recErr != nil && !errors.Is(op.recErr, fs.ErrNotExist) {
 		// Whatever the record said, it may have said that there is data.

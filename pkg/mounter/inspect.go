@@ -13,6 +13,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/filesystem"
+	"github.com/mountgate/mountgate/internal/linux/hang"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/state"
 )
@@ -83,7 +84,7 @@ func (g *Gate) Inspect(ctx context.Context, id string) (Report, error) {
 		return recorded, nil
 	}
 	if w := g.startWatch(id); w != nil {
-		report, err := await(ctx, func() (Report, error) {
+		report, err := hang.Await(ctx, func() (Report, error) {
 			defer g.endWatch(w)
 			return op.inspect(w)
 		})

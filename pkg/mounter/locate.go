@@ -5,14 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"iter"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
-	"github.com/mountgate/mountgate/internal/linux/filesystem"
-	"github.com/mountgate/mountgate/internal/linux/kmount"
-	"github.com/mountgate/mountgate/internal/state"
 )
 
 // disk is a device, open and locked from the first read until it is mounted.
@@ -26,10 +22,9 @@ const rereadEvery = 100 * time.Millisecond
 
 // locate finds and reads the volume's disk, and waits for one that is late.
 func (op *operation) locate(v Volume) (*disk, error) {
-	if len(v.Devices) == 0 {
-		return nil, errNoDevice
+	if len(v.Devices) > 0 {
+		op.rec.DevicePath = v.Devices[0]
 	}
-	op.rec.DevicePath = v.Devices[0]
 	d, err := op.openFirst(v)
 	if op.options.DeviceWait == 0 || !RefusedFor(err, DeviceMissing, Unreadable) {
 		return d, err
@@ -67,8 +62,14 @@ func (op *operation) patience(limit time.Duration) time.Duration {
 
 // openFirst opens the first candidate that exists and has no other volume's serial.
 func (op *operation) openFirst(v Volume) (*disk, error) {
+	if len(v.Devices) == 0 {
+		return nil, errNoDevice
+	}
 	if v.Attach != nil {
-		if err := v.Attach(); err != nil {
+		err := v.Attach()
+		if refusal, ok := errors.AsType[*Refusal](err); ok {
+			return nil, refusal
+		} else if err != nil {
 			return nil, &Refusal{Reason: DeviceMissing, Found: err.Error(), Next: untouched + "Bring the volume's disk or file back to this node"}
 		}
 	}
@@ -88,7 +89,10 @@ func (op *operation) openFirst(v Volume) (*disk, error) {
 		}
 		d := &disk{Device: device, facts: diskFacts{path: path, number: device.Number}}
 		if len(v.Serials) > 0 {
-			d.facts.serial = device.Serial()
+			if d.facts.serial, err = device.Serial(); err != nil {
+				d.Close()
+				return nil, unreadable(path, err)
+			}
 		}
 		if r := decideSerial(v, d.facts); r != nil {
 			d.Close()
@@ -125,9 +129,10 @@ func candidates(v Volume) iter.Seq[string] {
 
 // lock keeps a second volume that names the same blank disk from formatting it too.
 func (op *operation) lock(d *disk) error {
-	ctx, stop := context.WithTimeout(op.ctx, op.patience(10*time.Second))
+	ctx, stop := context.WithTimeout(op.ctx, op.patience(op.lockWait))
 	defer stop()
 	if d.Lock(ctx) != nil {
+		d.facts.holders = []string{"a program that has locked it, such as mkfs"}
 		return deviceBusy(d.facts)
 	}
 	return nil
@@ -138,55 +143,4 @@ func unreadable(path string, cause error) *Refusal {
 		Reason: Unreadable, Found: fmt.Sprintf("%s cannot be read (%v)", path, cause),
 		Next: untouched + "See dmesg, and check the disk and the path to it",
 	}
-}
-
-// observe gathers the facts that decideDisk needs, and writes nothing.
-func (op *operation) observe(v Volume, d *disk) (err error) {
-	f := diskFacts{path: d.Path, number: d.Number, serial: d.facts.serial}
-	defer func() { d.facts = f }()
-	if f.use, err = d.Use(); err != nil {
-		return unreadable(d.Path, err)
-	}
-	if f.super, err = filesystem.ReadSuperblock(d); err != nil {
-		return unreadable(d.Path, err)
-	}
-	if f.super == nil {
-		f.fingerprint = d.Fingerprint()
-		if f.survey, err = filesystem.TakeSurvey(d, d.Size); err != nil {
-			return unreadable(d.Path, err)
-		}
-		if !f.survey.Zero {
-			if f.signature, err = filesystem.Signature(d.Node); err != nil {
-				return unreadable(d.Path, fmt.Errorf("blkid: %w", err))
-			}
-		}
-		return nil
-	}
-	if f.super.UUID == op.rec.FSUUID {
-		return nil
-	}
-	f.knownAs = op.otherVolume(func(r *state.Record) bool { return r.FSUUID == f.super.UUID })
-	f.claimed = f.use == blockdev.Mounted && hasClaim(v, d.Number)
-	if f.use == blockdev.Mounted && !op.mountedFrom(d.Number, append(op.rec.Paths(), v.Staging)) {
-		f.mountedAt, err = kmount.MountsOf(d.Number)
-	}
-	return err
-}
-
-func (op *operation) mountedFrom(device uint64, paths []string) bool {
-	return slices.ContainsFunc(paths, func(path string) bool {
-		at, err := kmount.Look(path)
-		return err == nil && at.Mounted && at.Device == device
-	})
-}
-
-// otherVolume returns the id of another volume whose record matches, or "".
-func (op *operation) otherVolume(matches func(*state.Record) bool) string {
-	entries, _ := op.records.List() // what cannot be read claims nothing
-	for _, e := range entries {
-		if e.Err == nil && e.Value.ID != op.rec.ID && matches(e.Value) {
-			return e.Value.ID
-		}
-	}
-	return ""
 }

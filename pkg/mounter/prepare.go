@@ -22,24 +22,24 @@ const dataDir = "data"
 // the choice follows a clone.
 const subdirXattr = "trusted.mountgate.subdir"
 
-// claimXattr marks a filesystem whose UUID does not name the volume that it was
+// markXattr marks a filesystem whose UUID does not name the volume that it was
 // accepted for. It can be read only once mounted, so all it does is keep a
 // staged volume working when the record is lost.
-const claimXattr = "trusted.mountgate.volume"
+const markXattr = "trusted.mountgate.volume"
 
-func hasClaim(v Volume, device uint64) bool {
+func hasMark(v Volume, device uint64) bool {
 	root, err := kmount.Open(v.Staging)
 	if err != nil {
 		return false
 	}
 	defer root.Close()
-	return root.Mounted && !root.Broken && root.Device == device && claims(v, root)
+	return root.Mounted && !root.Broken && root.Device == device && isMarked(v, root)
 }
 
-func claims(v Volume, root *kmount.Dir) bool {
-	claim, _ := root.Xattr(claimXattr)
+func isMarked(v Volume, root *kmount.Dir) bool {
+	mark, _ := root.Xattr(markXattr)
 	prefix := v.uuidPrefix()
-	return slices.Equal(claim, prefix[:])
+	return slices.Equal(mark, prefix[:])
 }
 
 // prepare chooses the directory that targets show, and creates it if it is missing.
@@ -66,8 +66,8 @@ func (op *operation) prepare(v Volume, root *kmount.Dir, sb *filesystem.Superblo
 	if v.ReadOnly {
 		return subdir, nil
 	}
-	if prefix := v.uuidPrefix(); !v.Made(sb.UUID) && !claims(v, root) {
-		if err := root.SetXattr(claimXattr, prefix[:]); err != nil && !isFull(err) {
+	if prefix := v.uuidPrefix(); !v.Made(sb.UUID) && !isMarked(v, root) {
+		if err := root.SetXattr(markXattr, prefix[:]); err != nil && !isFull(err) {
 			return "", err
 		}
 	}

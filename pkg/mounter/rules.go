@@ -24,12 +24,17 @@ type diskFacts struct {
 	fingerprint string
 	use         blockdev.Use
 	super       *filesystem.Superblock // nil if there is none
-	survey      filesystem.Survey      // taken only if there is no superblock
-	signature   string                 // what blkid names, if the survey is not all zero
+	holders     []string               // what has claimed it, for people
+	knownAs     state.Claim            // another volume that takes it for its own, if any
+	// Only if there is no superblock:
+	survey     filesystem.Survey
+	signature  string // the contents that blkid names
+	table      string // the partition table that blkid names
+	partitions []overlap
+	wholeDisk  overlap
 	// For a filesystem other than the recorded one:
-	knownAs   string   // the volume that this node knows it by
 	mountedAt []string // its mounts, unless this volume is staged from it
-	claimed   bool     // it is staged, and carries the mark of having been accepted for this volume
+	marked    bool     // it is staged, and carries the mark of having been accepted for this volume
 }
 
 // decideDisk settles whether a disk is the volume's, and whether to format it first.
@@ -80,7 +85,7 @@ func decideIdentity(v Volume, rec state.Disk, d diskFacts) *Refusal {
 		if found != rec.FSUUID {
 			return wrongDisk(v, d, "filesystem "+rec.FSUUID.String()+", which this node has seen")
 		}
-	case !v.Made(found) && !serialNames(v, d) && !d.claimed:
+	case !v.Made(found) && !serialNames(v, d) && !d.marked:
 		return wrongDisk(v, d, "a filesystem that was made for this volume")
 	}
 	// Someone else's mount of a filesystem that is new to us is not a container of ours.
@@ -94,6 +99,12 @@ func decideIdentity(v Volume, rec state.Disk, d diskFacts) *Refusal {
 func decideFormat(v Volume, rec state.Disk, d diskFacts) *Refusal {
 	allowed := !rec.SawData && v.FSUUID == uuid.Nil && v.Format != FormatNever && !v.ReadOnly
 	switch {
+	case d.knownAs.Configured:
+		return reserved(d)
+	case d.table != "" || len(d.partitions) > 0:
+		return partitioned(d)
+	case d.wholeDisk.super != nil:
+		return insideFilesystem(d)
 	case allowed && interruptedMkfs(rec.Intent, d):
 		return nil
 	case d.super != nil || d.survey.Spare != nil || d.signature != "":
@@ -146,7 +157,7 @@ func decideStaged(rec *state.Record, staging kmount.Point, target mountFacts) *R
 }
 
 func wasPublished(rec *state.Record, target mountFacts) bool {
-	return ownsMount(rec, target) || target.Sealed && !target.claimed
+	return ownsMount(rec, target) || target.Sealed && !target.othersPath
 }
 
 // layoutFacts is what the root of a mounted filesystem shows.
@@ -228,24 +239,49 @@ func decideSharing(want state.Target, mounted []state.Target) *Refusal {
 // mountFacts is what is known of a mount at one of the volume's paths.
 type mountFacts struct {
 	kmount.Point
-	fsUUID  uuid.UUID // Nil if its disk is gone or cannot be read
-	claimed bool      // another volume's record lists the path
+	fsUUID     uuid.UUID // Nil if its disk is gone or cannot be read
+	readErr    error     // why it cannot be read, if that is no fault of the disk
+	othersPath bool      // another volume's record lists the path, or may
 }
 
 // ownsMount: is the mount the volume's, so that it may be unmounted? Unpublish
 // and unstage name no disk, so with no record the path must speak for it.
 func ownsMount(rec *state.Record, m mountFacts) bool {
+	if proven, ours := proveMount(rec, m); proven {
+		return ours
+	}
+	return !m.othersPath && rec.Refusal == nil
+}
+
+// proveMount settles whose a mount is, if the disk or the record can.
+func proveMount(rec *state.Record, m mountFacts) (proven, ours bool) {
 	switch {
 	case !m.Mounted || m.FSType != filesystem.Ext4 && m.FSType != filesystem.XFS:
-		return false
+		return true, false
 	case m.fsUUID != uuid.Nil && (m.fsUUID == rec.FSUUID || Volume{ID: rec.ID}.Made(m.fsUUID)):
-		return true
+		return true, true
 	case m.fsUUID != uuid.Nil && rec.FSUUID != uuid.Nil:
-		return false
+		return true, false
 	case rec.Staging != nil:
-		return m.Device == rec.Staging.Device
+		return true, m.Device == rec.Staging.Device
 	}
-	return !m.claimed && rec.Refusal == nil
+	return false, false
+}
+
+// claimFacts is another volume's claim on a filesystem that is about to be destroyed.
+type claimFacts struct {
+	state.Claim
+	hasOwnCopy bool // its own device is another disk, with a clone of the filesystem
+}
+
+// decideDestroy: a filesystem that another volume has taken over is never destroyed.
+func decideDestroy(claims []claimFacts) *Refusal {
+	for _, c := range claims {
+		if !c.hasOwnCopy {
+			return takenOver(c.Claim)
+		}
+	}
+	return nil
 }
 
 func describe(at kmount.Point) string {

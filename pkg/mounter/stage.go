@@ -128,7 +128,7 @@ func (op *operation) deadRemnant(dir *kmount.Dir) *Refusal {
 	if !ownsMount(op.rec, m) {
 		return nil
 	}
-	if m.fsUUID == uuid.Nil {
+	if m.fsUUID == uuid.Nil && m.readErr == nil {
 		return filesystemDead(dir.Path, unix.ENODEV)
 	}
 	staging := op.rec.Staging

@@ -16,7 +16,6 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
-	"github.com/mountgate/mountgate/internal/linux/filesystem"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/state"
 )
@@ -71,7 +70,7 @@ func (op *operation) unpublish(path string) error {
 		if op.rec.Target(path) != nil {
 			err = kmount.Unseal(path)
 		}
-	} else if left.Exists && !op.observeMount(left).claimed {
+	} else if left.Exists && !op.observeMount(left).othersPath {
 		if err = kmount.Unseal(path); err == nil {
 			err = os.Remove(path)
 		}
@@ -170,20 +169,18 @@ func (op *operation) freeDevice(staging kmount.Point) error {
 	}
 }
 
-// stillHeld reports whether the staged filesystem is mounted in any namespace.
-// A disk that is gone cannot be held back, and after a reboot the recorded
-// number may be another disk's.
+// stillHeld reports whether the staged filesystem is mounted in any namespace, or
+// may be. A disk that is gone cannot be held back, and after a reboot the
+// recorded number may be another disk's.
 func (op *operation) stillHeld() bool {
 	number := op.rec.Staging.Device
 	if !blockdev.HasLiveFilesystem(number) {
 		return false
 	}
-	device, err := blockdev.OpenNumber(number)
-	if err != nil {
+	id, err := fsUUIDOn(number)
+	if errors.Is(err, blockdev.ErrAbsent) {
 		return false
 	}
-	defer device.Close()
-	id := fsUUIDOf(device)
 	return id == uuid.Nil || op.rec.FSUUID == uuid.Nil || id == op.rec.FSUUID
 }
 
@@ -225,26 +222,4 @@ func (op *operation) checkUncovered(top kmount.Point) error {
 		reason = StagingOccupied
 	}
 	return occupied(reason, top.Path, describe(top)+" over the volume's")
-}
-
-func (op *operation) observeMount(at kmount.Point) mountFacts {
-	m := mountFacts{Point: at}
-	if (at.Mounted || at.Sealed) && !slices.Contains(op.rec.Paths(), at.Path) {
-		m.claimed = op.otherVolume(func(r *state.Record) bool { return slices.Contains(r.Paths(), at.Path) }) != ""
-	}
-	if !at.Mounted {
-		return m
-	}
-	if device, err := blockdev.OpenNumber(at.Device); err == nil {
-		m.fsUUID = fsUUIDOf(device)
-		device.Close()
-	}
-	return m
-}
-
-func fsUUIDOf(device *blockdev.Device) uuid.UUID {
-	if sb, _ := filesystem.ReadSuperblock(device); sb != nil {
-		return sb.UUID
-	}
-	return uuid.Nil
 }

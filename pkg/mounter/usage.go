@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -25,7 +26,7 @@ func (g *Gate) Usage(ctx context.Context, id, path string) (Usage, error) {
 	if err := checkID(id); err != nil {
 		return Usage{}, err
 	}
-	return await(ctx, func() (Usage, error) {
+	return g.usage.Do(ctx, id, time.Minute, func() (Usage, error) {
 		dir, err := g.load(ctx, id).openMount(path)
 		if err != nil {
 			return Usage{}, err
@@ -53,12 +54,12 @@ func (op *operation) openMount(path string) (*kmount.Dir, error) {
 		return nil, notMounted
 	}
 	dir, err := kmount.Open(filepath.Clean(path))
-	if err != nil {
+	if errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP) {
 		return nil, errors.Join(notMounted, err)
+	} else if err != nil {
+		return nil, err
 	}
-	m := op.observeMount(dir.Point)
-	m.claimed = true // the path alone is no proof here
-	if !ownsMount(op.rec, m) {
+	if _, ours := proveMount(op.rec, op.observeMount(dir.Point)); !ours {
 		dir.Close()
 		return nil, notMounted
 	}

@@ -39,6 +39,16 @@ func Contains(t T, text string, parts ...string) {
 	}
 }
 
+// Lacks ends the test if text has any of the parts.
+func Lacks(t T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if strings.Contains(text, part) {
+			t.Fatalf("want no %q in:\n%s", part, text)
+		}
+	}
+}
+
 // Equal ends the test unless got is want.
 func Equal[V comparable](t T, what string, got, want V) {
 	t.Helper()

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -42,7 +43,29 @@ func NewDiskOfSize(t T, size int64) *Disk {
 // DiskOf puts an image in a Dir on a loop device.
 func DiskOf(t T, file string) *Disk {
 	t.Helper()
-	return &Disk{t: t, File: file, Path: Run(t, "losetup", "--find", "--show", file)}
+	return &Disk{t: t, File: file, Path: Run(t, "losetup", "--find", "--show", "--partscan", file)}
+}
+
+// NewPartitionedDisk returns a disk with a GPT, and its blank partitions of the given sizes.
+func NewPartitionedDisk(t T, sizes ...string) (*Disk, []*Disk) {
+	t.Helper()
+	d := NewDisk(t)
+	Run(t, "sh", "-c", `printf '%s\n' 'label: gpt' "$@" | sed '1!s/^/,/' | sfdisk -q "$0"`, d.File, strings.Join(sizes, "\n"))
+	var partitions []*Disk
+	for line := range strings.Lines(Run(t, "partx", "-gro", "NR,START,SECTORS", d.File)) {
+		var number, start, sectors int64
+		_, err := fmt.Sscan(line, &number, &start, &sectors)
+		Must(t, err)
+		partitions = append(partitions, d.AddPartition(number, start*512, sectors*512))
+	}
+	return d, partitions
+}
+
+// AddPartition tells the kernel of a partition, and writes nothing.
+func (d *Disk) AddPartition(number, start, size int64) *Disk {
+	d.t.Helper()
+	Run(d.t, "addpart", d.Path, fmt.Sprint(number), fmt.Sprint(start/512), fmt.Sprint(size/512))
+	return &Disk{t: d.t, File: d.File, Path: fmt.Sprintf("%sp%d", d.Path, number)}
 }
 
 // detach frees a loop device now or, if it is held, as soon as it is not.

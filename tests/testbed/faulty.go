@@ -20,7 +20,8 @@ const (
 	ReadsFail  Fault = "reads-fail"  // while writes work
 	SparesFail Fault = "spares-fail" // only the first MiB can be read
 	Hangs      Fault = "hangs"
-	Slow       Fault = "slow" // each flush takes 20 ms
+	WritesHang Fault = "writes-hang" // while reads work
+	Slow       Fault = "slow"        // each flush takes 20 ms
 )
 
 // FaultyDisk is a loop device on a file that a FUSE server passes through.
@@ -108,7 +109,9 @@ func (f *faultyFile) Read(_ context.Context, _ fs.FileHandle, dest []byte, offse
 }
 
 func (f *faultyFile) Write(_ context.Context, _ fs.FileHandle, data []byte, offset int64) (uint32, syscall.Errno) {
-	f.fault()
+	for f.fault() == WritesHang {
+		time.Sleep(10 * time.Millisecond)
+	}
 	n, err := f.file.WriteAt(data, offset)
 	return uint32(n), fs.ToErrno(err)
 }

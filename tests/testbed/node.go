@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -89,6 +90,11 @@ func (n *Node) LoseRecords() {
 	for _, file := range files {
 		Must(n.T, os.Remove(file))
 	}
+}
+
+// LoseRecord is LoseRecords for one volume.
+func (n *Node) LoseRecord(id string) {
+	Must(n.T, os.Remove(state.Records{Dir: filepath.Join(n.StateDir, "volumes")}.Path(id)))
 }
 
 // PowerOff takes away the driver, the mounts and the pool's loop devices.

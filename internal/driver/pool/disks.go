@@ -11,9 +11,10 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/filesystem"
+	"github.com/mountgate/mountgate/internal/linux/hang"
+	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -21,34 +22,61 @@ import (
 // it is formatted, and its filesystem's UUID says by whom.
 type Disks struct {
 	links
-	gate  *mounter.Gate
-	globs []string
+	gate     *mounter.Gate
+	stateDir string
+	globs    []string
+	looks    hang.Guard[Disk]
 }
 
-// NewDisks opens the pool of the disks that the globs match.
-func NewDisks(dir string, gate *mounter.Gate, globs []string) (*Disks, error) {
-	if err := checkGlobs(globs); err != nil {
-		return nil, err
-	}
-	l, err := newLinks(dir, "disk-")
-	return &Disks{links: l, gate: gate, globs: globs}, err
+// NewDisks opens the pool of the disks that the globs match. It writes nothing.
+func NewDisks(stateDir string, gate *mounter.Gate, globs []string) (*Disks, error) {
+	return &Disks{links: newLinks(stateDir, "disk-"), gate: gate, stateDir: stateDir, globs: globs}, checkGlobs(globs)
 }
 
 func holds(d Disk, id string) bool { return mounter.Volume{ID: id}.Made(d.FSUUID) }
 
 // find returns the volume's disk, under whatever name it has now.
 func (p *Disks) find(id string) (Disk, error) {
-	if d := glance(p.target(id)); holds(d, id) {
-		return d, nil
+	last := p.glance(p.target(id))
+	if holds(last, id) {
+		return last, nil
 	}
 	found := slices.DeleteFunc(p.listed(), func(d Disk) bool { return !holds(d, id) })
-	switch len(found) {
-	case 0:
-		return Disk{}, fmt.Errorf("none of the listed disks holds volume %s (see: mountgate disks): %w", id, ErrNotFound)
-	case 1:
+	switch {
+	case len(found) == 1:
 		return found[0], nil
+	case len(found) > 1:
+		return Disk{}, fmt.Errorf("both %s and %s hold volume %s; detach the copy", found[0].Path, found[1].Path, id)
+	case last.State == DiskUnreadable:
+		return Disk{}, &mounter.Refusal{
+			Volume: id, Reason: mounter.Unreadable, Found: fmt.Sprintf("its disk %s cannot be read (%s)", last.Path, last.Why),
+			Next: "See dmesg, and check the disk and the path to it",
+		}
 	}
-	return Disk{}, fmt.Errorf("both %s and %s hold volume %s; detach the copy", found[0].Path, found[1].Path, id)
+	rec, err := state.RecordsIn(p.stateDir).Load(id)
+	if !state.Replaceable(err) {
+		return Disk{}, err
+	} else if rec.FSUUID != uuid.Nil {
+		return Disk{}, &mounter.Refusal{
+			Volume: id, Reason: mounter.DeviceMissing, Found: "none of the listed disks holds it (see: mountgate disks)",
+			Next: "Attach its disk; or, if that is gone for good, run: mountgate forget " + id,
+		}
+	}
+	return Disk{}, fmt.Errorf("none of the listed disks holds volume %s (see: mountgate disks): %w", id, ErrNotFound)
+}
+
+// Complete shuts the idle volumes whose disks are missing. The gate cannot know
+// of that, since any other idle volume's disk may be detached.
+func (p *Disks) Complete(reports []mounter.Report) {
+	for i, r := range reports {
+		if r.State != mounter.StateIdle || !p.Owns(r.ID) {
+			continue
+		}
+		_, err := p.find(r.ID)
+		if refusal, ok := errors.AsType[*mounter.Refusal](err); ok {
+			reports[i].State, reports[i].Refusal = mounter.StateShut, refusal
+		}
+	}
 }
 
 // Get returns a volume, or ErrNotFound.
@@ -99,24 +127,38 @@ func (r Request) fits(d Disk) bool {
 
 // Capacity returns the size of all free disks that suit r, and of the largest.
 func (p *Disks) Capacity(r Request) (total, largest int64, _ error) {
-	for _, d := range p.Survey() {
+	disks, err := p.Survey()
+	for _, d := range disks {
 		if d.State == DiskFree && r.fits(d) {
 			total, largest = total+d.Size, max(largest, d.Size)
 		}
 	}
-	return total, largest, nil
+	return total, largest, err
+}
+
+// checkIdle refuses while an earlier call is still formatting or erasing the
+// volume's disk, which meanwhile shows nothing that is worth reading.
+func (p *Disks) checkIdle(ctx context.Context, id string) error {
+	return p.gate.Locked(ctx, id, func() error { return nil })
 }
 
 // Create formats the smallest free disk that fits.
 func (p *Disks) Create(ctx context.Context, id string, r Request) (Volume, error) {
+	if err := p.checkIdle(ctx, id); err != nil {
+		return Volume{}, err
+	}
 	if v, err := p.Get(id); !errors.Is(err, ErrNotFound) {
 		return v, cmp.Or(err, r.matches(v))
 	}
 	// A disk that an interrupted mkfs has dirtied goes first. The gate formats it
 	// only if the volume's recorded intent covers it.
 	_, unknown := p.gate.Inspect(ctx, id)
+	disks, err := p.Survey()
+	if err != nil {
+		return Volume{}, err
+	}
 	rank := map[DiskState]int{DiskDirty: 1, DiskFree: 2}
-	disks := slices.DeleteFunc(p.Survey(), func(d Disk) bool {
+	disks = slices.DeleteFunc(disks, func(d Disk) bool {
 		return rank[d.State] == 0 || !r.fits(d) || d.State == DiskDirty && unknown != nil
 	})
 	slices.SortStableFunc(disks, func(a, b Disk) int { return cmp.Or(rank[a.State]-rank[b.State], cmp.Compare(a.Size, b.Size)) })
@@ -133,57 +175,24 @@ func (p *Disks) Create(ctx context.Context, id string, r Request) (Volume, error
 	return Volume{}, fmt.Errorf("%w: no free disk fits the claim; mountgate disks shows why each is not usable", ErrNoSpace)
 }
 
-// head holds the superblock. It is erased last, so that a disk counts as the
-// volume's, and is offered to nobody, until all else is gone.
-const head = 4096
-
 // Delete erases the volume's whole disk: etcd holds every Secret.
 func (p *Disks) Delete(ctx context.Context, id string) error {
-	report, _ := p.gate.Inspect(ctx, id)
-	err := p.gate.Delete(ctx, id, func() error {
-		err := p.erase(id, head, -1)
-		if errors.Is(err, ErrNotFound) && report.FSUUID != uuid.Nil {
-			return fmt.Errorf("the disk of volume %s is not here to be erased; attach it or, if it is gone for good, run: mountgate forget %[1]s", id)
-		}
-		return ignoreNotFound(err)
-	})
-	if err != nil {
+	if err := p.checkIdle(ctx, id); err != nil {
 		return err
 	}
-	return p.gate.Locked(ctx, id, func() error {
-		if err := ignoreNotFound(p.erase(id, 0, head)); err != nil {
-			return err
-		}
-		return durable.Remove(p.DevicePath(id))
-	})
-}
-
-func ignoreNotFound(err error) error {
-	if errors.Is(err, ErrNotFound) {
-		return nil
-	}
-	return err
-}
-
-// erase zeroes a range of the volume's disk; a negative end is the disk's.
-func (p *Disks) erase(id string, start, end int64) error {
 	d, err := p.find(id)
+	switch {
+	case err == nil:
+		err = p.gate.Erase(ctx, id, d.Path)
+	case errors.Is(err, ErrNotFound):
+		err = p.gate.Delete(ctx, id, func() error { return nil })
+	default:
+		err = fmt.Errorf("the disk is not here to be erased: %w", err)
+	}
 	if err != nil {
 		return err
 	}
-	device, err := blockdev.Open(d.Path)
-	if err != nil {
-		return err
-	}
-	defer device.Close()
-	// The name may have passed to another disk since it was looked at.
-	if !holds(describe(device), id) {
-		return fmt.Errorf("%s changed meanwhile", d.Path)
-	}
-	if end < 0 {
-		end = device.Size
-	}
-	return device.Zero(start, end-start)
+	return durable.Remove(p.DevicePath(id))
 }
 
 // Problem says what is wrong with the pool as a whole, or "".

@@ -32,11 +32,11 @@ type Files struct {
 	reserve int64
 }
 
-// NewFiles opens the pool in dir. It leaves reserve bytes of that filesystem
+// NewFiles opens the pool in a state directory. It leaves reserve bytes of that filesystem
 // free; a negative reserve means a tenth of it, up to 2 GiB.
-func NewFiles(dir string, gate *mounter.Gate, reserve int64) (*Files, error) {
-	l, err := newLinks(dir, "file-")
-	return &Files{links: l, gate: gate, dir: dir, reserve: reserve}, err
+func NewFiles(stateDir string, gate *mounter.Gate, reserve int64) (*Files, error) {
+	p := &Files{links: newLinks(stateDir, "file-"), gate: gate, dir: Dir(stateDir), reserve: reserve}
+	return p, durable.MkdirAll(p.dir, 0o700)
 }
 
 func (p *Files) file(id string) string { return filepath.Join(p.dir, id+".img") }
@@ -60,6 +60,8 @@ func (p *Files) List() ([]Volume, error) {
 		if id, ok := strings.CutSuffix(e.Name(), ".img"); ok && p.Owns(id) {
 			if v, err := p.Get(id); err == nil {
 				volumes = append(volumes, v)
+			} else if !errors.Is(err, ErrNotFound) {
+				return nil, err
 			}
 		}
 	}
@@ -117,7 +119,7 @@ func (p *Files) create(id string, r Request) error {
 		return cmp.Or(err, r.matches(v))
 	}
 	size := max(roundUp(cmp.Or(r.Size, min(defaultSize, cmp.Or(r.Limit, defaultSize)&^(mib-1)))), filesystem.MinSize(r.FSType))
-	if !r.accepts(size) {
+	if r.Limit != 0 && size > r.Limit {
 		return fmt.Errorf("%w: the nearest volume has %d bytes, over the limit of %d; raise the limit", ErrOutOfRange, size, r.Limit)
 	}
 	f, err := os.OpenFile(p.dir, os.O_RDWR|unix.O_TMPFILE, 0o600)

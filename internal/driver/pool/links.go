@@ -11,9 +11,11 @@ import (
 // name for its device. A link is true only just after Attach.
 type links struct{ dir, prefix string }
 
-func newLinks(poolDir, prefix string) (links, error) {
-	l := links{dir: filepath.Join(poolDir, "dev"), prefix: prefix}
-	return l, durable.MkdirAll(l.dir, 0o700)
+// Dir is the pools' part of a state directory.
+func Dir(stateDir string) string { return filepath.Join(stateDir, "pool") }
+
+func newLinks(stateDir, prefix string) links {
+	return links{dir: filepath.Join(Dir(stateDir), "dev"), prefix: prefix}
 }
 
 // ID returns the id of the volume with this name.
@@ -33,6 +35,9 @@ func (l links) target(id string) string {
 func (l links) point(id, target string) error {
 	if l.target(id) == target {
 		return nil
+	}
+	if err := durable.MkdirAll(l.dir, 0o700); err != nil {
+		return err
 	}
 	return durable.Symlink(target, l.DevicePath(id))
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/filesystem"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
 // DiskState says whether a listed disk can be given to a claim.
@@ -53,16 +55,17 @@ func checkGlobs(globs []string) error {
 }
 
 // RememberGlobs lets mountgate disks show the driver's pool without being told it again.
-func RememberGlobs(dir string, globs []string) error {
-	if slices.Equal(LastGlobs(dir), globs) {
+func RememberGlobs(stateDir string, globs []string) error {
+	dir := Dir(stateDir)
+	if slices.Equal(LastGlobs(stateDir), globs) {
 		return nil
 	}
 	return durable.WriteFile(filepath.Join(dir, "disks"), dir, []byte(strings.Join(globs, "\n")), 0o600)
 }
 
 // LastGlobs returns what RememberGlobs was last given.
-func LastGlobs(dir string) []string {
-	text, _ := os.ReadFile(filepath.Join(dir, "disks"))
+func LastGlobs(stateDir string) []string {
+	text, _ := os.ReadFile(filepath.Join(Dir(stateDir), "disks"))
 	return strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
 }
 
@@ -73,15 +76,31 @@ func (p *Disks) listed() (disks []Disk) {
 		paths, _ := filepath.Glob(glob) // checked when the pool was opened
 		for _, path := range paths {
 			if node := kmount.Resolve(path); !seen[node] {
-				seen[node], disks = true, append(disks, glance(path))
+				seen[node], disks = true, append(disks, p.glance(path))
 			}
 		}
 	}
 	return disks
 }
 
+// patience is how long a listed disk may take to answer before the pool goes on without it.
+const patience = 5 * time.Second
+
+// look is the only way in which the pool reads a disk.
+func (p *Disks) look(path string, read func() Disk) Disk {
+	d, err := p.looks.Do(context.Background(), kmount.Resolve(path), patience, func() (Disk, error) { return read(), nil })
+	if err != nil {
+		return Disk{Path: path, State: DiskUnreadable, Why: "it does not answer; see dmesg"}
+	}
+	return d
+}
+
 // glance leaves the state empty if the disk has no filesystem.
-func glance(path string) Disk {
+func (p *Disks) glance(path string) Disk {
+	return p.look(path, func() Disk { return describe(path) })
+}
+
+func describe(path string) Disk {
 	device, err := blockdev.Open(path)
 	if errors.Is(err, blockdev.ErrAbsent) || errors.Is(err, blockdev.ErrNotBlock) {
 		return Disk{Path: path, State: DiskAbsent, Why: err.Error()}
@@ -89,10 +108,6 @@ func glance(path string) Disk {
 		return Disk{Path: path, State: DiskUnreadable, Why: err.Error()}
 	}
 	defer device.Close()
-	return describe(device)
-}
-
-func describe(device *blockdev.Device) Disk {
 	d := Disk{Path: device.Path, Size: device.Size, Rotational: device.Rotational()}
 	switch sb, err := filesystem.ReadSuperblock(device); {
 	case err != nil:
@@ -107,45 +122,52 @@ func describe(device *blockdev.Device) Disk {
 }
 
 // Survey says of each listed disk why it is or is not usable. It only reads.
-func (p *Disks) Survey() []Disk {
+func (p *Disks) Survey() ([]Disk, error) {
+	claims, err := state.OtherClaims(p.stateDir, "")
+	if !state.OnlyDamage(err) {
+		return nil, fmt.Errorf("cannot tell which disks are taken: %w", err)
+	}
+	// The pool's own volumes go by their filesystems' UUIDs, not by paths.
+	claims = slices.DeleteFunc(claims, func(c state.Claim) bool { return !c.Host && p.Owns(c.ID) })
 	disks, known := p.listed(), p.known()
-	for i := range disks {
-		d := &disks[i]
-		if d.State == "" {
-			d.State, d.Why = blankTest(d.Path)
-		} else if j := slices.IndexFunc(known, func(id string) bool { return holds(*d, id) }); j >= 0 {
-			d.State, d.Volume, d.Why = DiskTaken, known[j], "it holds volume "+known[j]
+	for i, d := range disks {
+		other := slices.IndexFunc(claims, d.isClaimedBy)
+		own := slices.IndexFunc(known, func(id string) bool { return holds(d, id) })
+		switch {
+		case other >= 0:
+			d.State, d.Volume, d.Why = DiskTaken, claims[other].ID, "it is the disk of "+claims[other].Volume()
+		case own >= 0:
+			d.State, d.Volume, d.Why = DiskTaken, known[own], "it holds volume "+known[own]
+		}
+		if disks[i] = d; d.State == "" {
+			disks[i] = p.look(d.Path, func() Disk { return p.blankTest(d) })
 		}
 	}
-	return disks
+	return disks, nil
 }
 
-// blankTest only chooses among disks. The gate repeats it, under its lock, before it formats.
-func blankTest(path string) (DiskState, string) {
-	device, err := blockdev.Open(path)
-	if err != nil {
-		return DiskUnreadable, err.Error()
+func (d Disk) isClaimedBy(c state.Claim) bool {
+	if d.State == "" {
+		return blockdev.NumberAt(c.Device) == blockdev.NumberAt(d.Path)
 	}
-	defer device.Close()
-	// Asking whether it is claimed claims it for a moment, which would trip a mkfs.
-	ctx, stop := context.WithTimeout(context.Background(), time.Second)
-	defer stop()
-	use := blockdev.Claimed
-	if device.Lock(ctx) == nil {
-		use, _ = device.Use()
+	return d.FSUUID != uuid.Nil && d.FSUUID == c.FSUUID
+}
+
+// blankTest asks the gate what it would say to a new volume on a disk with no filesystem.
+func (p *Disks) blankTest(d Disk) Disk {
+	found, err := p.gate.Examine(context.Background(), mounter.Volume{ID: p.ID(""), Devices: []string{d.Path}})
+	refusal, refused := errors.AsType[*mounter.Refusal](err)
+	switch {
+	case err == nil && found.Blank:
+		d.State, d.Why = DiskFree, "it is blank"
+	case !refused:
+		d.State, d.Why = DiskUnreadable, fmt.Sprint(err)
+	case refusal.Reason == mounter.Unrecognized:
+		d.State, d.Why = DiskDirty, "it is not blank: "+refusal.Found+". "+refusal.Next
+	case refusal.Reason == mounter.DeviceBusy, refusal.Reason == mounter.WrongDisk:
+		d.State, d.Why = DiskBusy, refusal.Found
+	default:
+		d.State, d.Why = DiskUnreadable, refusal.Found
 	}
-	if use != blockdev.Free {
-		return DiskBusy, "it, or a partition of it, is in use"
-	}
-	survey, err := filesystem.TakeSurvey(device, device.Size)
-	if err != nil {
-		return DiskUnreadable, err.Error()
-	} else if survey.Zero {
-		return DiskFree, "it is blank"
-	}
-	why := "it is not blank"
-	if signature, _ := filesystem.Signature(device.Node); signature != "" {
-		why += " (" + signature + ")"
-	}
-	return DiskDirty, why + "; if its contents are not needed, run: blkdiscard -z " + path
+	return d
 }

@@ -83,8 +83,10 @@ func open(path string) (*Device, error) {
 // OpenNumber opens the device that a mounted filesystem reports as its own.
 func OpenNumber(number uint64) (*Device, error) {
 	name, err := kernelName(number)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("device %s: %w", FormatNumber(number), ErrAbsent)
+	} else if err != nil {
+		return nil, err
 	}
 	d, err := Open(filepath.Join("/dev", name))
 	if err == nil && d.Number != number {

@@ -16,37 +16,50 @@ const loopMajor = 7
 // ErrInUse means that a device is mounted or otherwise claimed.
 var ErrInUse = errors.New("the device is in use")
 
-// FindLoop returns the loop device that serves file, or "". Loop numbers are
-// reused at once, so a remembered one is only a hint.
+// FindLoop returns the loop device that serves file, or "" if it is certain that
+// none does. Loop numbers are reused at once, so a remembered one is only a hint.
 func FindLoop(file, hint string) (string, error) {
 	var st unix.Stat_t
 	if err := unix.Stat(file, &st); err != nil {
 		return "", &os.PathError{Op: "stat", Path: file, Err: err}
 	}
-	serves := func(name string) bool {
-		// The path in sysfs is that of whichever mount namespace attached the file.
-		if filepath.Base(attribute("/sys/block/"+name+"/loop/backing_file")) != filepath.Base(file) {
-			return false
-		}
-		f, err := os.Open("/dev/" + name)
-		if err != nil {
-			return false
-		}
-		defer f.Close()
-		info, err := unix.IoctlLoopGetStatus64(int(f.Fd()))
-		return err == nil && info.Device == st.Dev && info.Inode == st.Ino
-	}
-	if hint != "" && serves(filepath.Base(hint)) {
+	if found, _ := serves(filepath.Base(hint), file, &st); found {
 		return hint, nil
 	}
-	disks, err := os.ReadDir("/sys/block")
+	disks, errs := os.ReadDir("/sys/block")
 	for _, disk := range disks {
-		if serves(disk.Name()) {
+		found, err := serves(disk.Name(), file, &st)
+		if found {
 			return "/dev/" + disk.Name(), nil
 		}
+		errs = errors.Join(errs, err)
 	}
-	return "", err
+	if errs != nil {
+		// Not wrapped: a missing device node must not read as a missing file.
+		return "", fmt.Errorf("cannot tell whether %s has a loop device: %s", file, errs.Error())
+	}
+	return "", nil
 }
+
+func serves(name, file string, st *unix.Stat_t) (bool, error) {
+	// The path in sysfs is that of whichever mount namespace attached the file.
+	backing, err := readAttribute("/sys/block/" + name + "/loop/backing_file")
+	if filepath.Base(trim(backing)) != filepath.Base(file) {
+		return false, err
+	}
+	var info *unix.LoopInfo64
+	err = withLoop("/dev/"+name, os.O_RDONLY, func(fd int) (err error) {
+		info, err = unix.IoctlLoopGetStatus64(fd)
+		return err
+	})
+	if errors.Is(err, unix.ENXIO) { // detached meanwhile
+		return false, nil
+	}
+	return err == nil && info.Device == st.Dev && info.Inode == st.Ino, err
+}
+
+// IsLoop reports whether the device number is a loop device's.
+func IsLoop(number uint64) bool { return unix.Major(number) == loopMajor }
 
 // AttachLoop serves file on a free loop device, with direct I/O.
 func AttachLoop(file string) (string, error) {

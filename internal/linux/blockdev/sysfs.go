@@ -1,6 +1,7 @@
 package blockdev
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -17,16 +18,28 @@ func kernelName(number uint64) (string, error) {
 	return filepath.Base(link), err
 }
 
-// attribute reads a sysfs file. One that a driver does not offer reads as empty.
-func attribute(path string) string {
-	b, _ := os.ReadFile(path)
-	return strings.Trim(string(b), " \n\x00")
+// readAttribute reads a sysfs file. One that a driver does not offer reads as empty.
+func readAttribute(path string) (string, error) {
+	b, err := os.ReadFile(path)
+	errno, _ := errors.AsType[unix.Errno](err)
+	if slices.Contains([]unix.Errno{unix.ENOENT, unix.ENOTDIR, unix.ENODEV, unix.ENXIO, unix.EINVAL, unix.EOPNOTSUPP}, errno) {
+		return "", nil
+	}
+	return string(b), err
 }
+
+// attribute is readAttribute for what only describes a device, and decides nothing.
+func attribute(path string) string {
+	text, _ := readAttribute(path)
+	return trim(text)
+}
+
+func trim(text string) string { return strings.Trim(text, " \n\x00") }
 
 // diskDir is the sysfs directory of the whole disk, also for a partition.
 func (d *Device) diskDir() string {
 	dir := sysfsDir(d.Number)
-	if attribute(dir+"/partition") != "" {
+	if unix.Access(dir+"/partition", unix.F_OK) == nil {
 		return dir + "/.."
 	}
 	return dir
@@ -40,19 +53,17 @@ func HasLiveFilesystem(number uint64) bool {
 }
 
 // Serial returns the hardware serial of a virtio, NVMe or SCSI disk, or "".
-func (d *Device) Serial() string { return serialIn(d.diskDir()) }
+func (d *Device) Serial() (string, error) { return serialIn(d.diskDir()) }
 
-func serialIn(dir string) string {
+func serialIn(dir string) (string, error) {
 	for _, name := range []string{"/serial", "/device/serial"} {
-		if s := attribute(dir + name); s != "" {
-			return s
+		if text, err := readAttribute(dir + name); err != nil || trim(text) != "" {
+			return trim(text), err
 		}
 	}
 	const header = 4 // of the SCSI unit serial number page
-	if page, _ := os.ReadFile(dir + "/device/vpd_pg80"); len(page) > header {
-		return strings.Trim(string(page[header:]), " \x00")
-	}
-	return ""
+	page, err := readAttribute(dir + "/device/vpd_pg80")
+	return trim(page[min(header, len(page)):]), err
 }
 
 // Fingerprint tells this disk from any other without reading it. It survives a
@@ -60,8 +71,9 @@ func serialIn(dir string) string {
 // disk stays attached.
 func (d *Device) Fingerprint() string {
 	dir := d.diskDir()
-	name := attribute(dir+"/wwid") + attribute(dir+"/device/wwid") + attribute(dir+"/dm/uuid") + attribute(dir+"/md/uuid") + d.Serial()
-	if unix.Major(d.Number) == loopMajor {
+	serial, _ := d.Serial() // without it, the fingerprint only fails to match
+	name := attribute(dir+"/wwid") + attribute(dir+"/device/wwid") + attribute(dir+"/dm/uuid") + attribute(dir+"/md/uuid") + serial
+	if IsLoop(d.Number) {
 		if info, err := unix.IoctlLoopGetStatus64(int(d.file.Fd())); err == nil {
 			name = fmt.Sprintf("loop %d+%d %s", info.Inode, info.Offset, filepath.Base(attribute(dir+"/loop/backing_file")))
 		}
@@ -90,7 +102,7 @@ func WithSerial(serials []string) string {
 	var found []string
 	disks, _ := os.ReadDir("/sys/block")
 	for _, disk := range disks {
-		serial := serialIn("/sys/block/" + disk.Name())
+		serial, _ := serialIn("/sys/block/" + disk.Name()) // the caller looks again
 		if serial != "" && slices.ContainsFunc(serials, func(s string) bool { return strings.EqualFold(s, serial) }) {
 			found = append(found, "/dev/"+disk.Name())
 		}

@@ -56,10 +56,23 @@ func Preen(ctx context.Context, node string) error {
 	return err
 }
 
-// Signature names what blkid sees on the device. An empty name does not mean
-// that the device is blank.
-func Signature(node string) (string, error) {
-	return (&mountutils.SafeFormatAndMount{Exec: utilexec.New()}).GetDiskFormat(node)
+// Signature returns what blkid sees on the device: the kind of its contents, and
+// of its partition table. Seeing neither does not mean that the device is blank.
+func Signature(node string) (contents, table string, err error) {
+	out, err := exec.Command("blkid", "-p", "-s", "TYPE", "-s", "PTTYPE", "-o", "export", node).Output()
+	const nothingFound = 2
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() == nothingFound {
+		return "", "", nil
+	}
+	for line := range strings.FieldsSeq(string(out)) {
+		switch key, value, _ := strings.Cut(line, "="); key {
+		case "TYPE":
+			contents = value
+		case "PTTYPE":
+			table = value
+		}
+	}
+	return contents, table, err
 }
 
 // Grow extends a mounted filesystem to the end of its device.

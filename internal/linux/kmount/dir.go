@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -46,7 +47,9 @@ func Open(path string) (*Dir, error) {
 		return &Dir{Point: Point{Path: path}}, nil
 	}
 	layers, tableErr := Layers(path)
-	if tableErr != nil || len(layers) == 0 || errors.Is(err, unix.EMFILE) || errors.Is(err, unix.ENOMEM) {
+	errno, _ := errors.AsType[unix.Errno](err)
+	ourOwn := slices.Contains([]unix.Errno{unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.EACCES, unix.EPERM}, errno)
+	if tableErr != nil || len(layers) == 0 || ourOwn {
 		return nil, err
 	}
 	top := layers[len(layers)-1]

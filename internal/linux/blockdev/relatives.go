@@ -1,0 +1,61 @@
+package blockdev
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// The devices that overlap a device, or are built on it.
+
+// Partitions returns the nodes of the partitions that the kernel lists. It goes
+// on listing them after their table has been wiped.
+func (d *Device) Partitions() (nodes []string, _ error) {
+	dir := sysfsDir(d.Number)
+	entries, err := os.ReadDir(dir)
+	for _, e := range entries {
+		if e.IsDir() && unix.Access(filepath.Join(dir, e.Name(), "partition"), unix.F_OK) == nil {
+			nodes = append(nodes, "/dev/"+e.Name())
+		}
+	}
+	return nodes, err
+}
+
+// WholeDisk returns the node of the disk that d is a partition of, or "".
+func (d *Device) WholeDisk() (string, error) {
+	dir := sysfsDir(d.Number)
+	if _, err := os.Stat(dir + "/partition"); errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	}
+	resolved, err := filepath.EvalSymlinks(dir)
+	return "/dev/" + filepath.Base(filepath.Dir(resolved)), err
+}
+
+// Holders names, for people, the devices that are built on d.
+func (d *Device) Holders() (names []string) {
+	kinds := map[string]string{"mpath": " (multipath)", "CRYPT": " (dm-crypt)", "LVM": " (LVM)"}
+	holders, _ := filepath.Glob(sysfsDir(d.Number) + "/holders/*")
+	for _, dir := range holders {
+		name := "/dev/" + filepath.Base(dir)
+		if mapped := attribute(dir + "/dm/name"); mapped != "" {
+			kind, _, _ := strings.Cut(attribute(dir+"/dm/uuid"), "-")
+			name = "/dev/mapper/" + mapped + kinds[kind]
+		}
+		names = append(names, name)
+	}
+	return names
+}
+
+// NumberAt returns the number of the block device that path leads to, or 0 if
+// it leads to none. It opens no device, so it cannot hang.
+func NumberAt(path string) uint64 {
+	var st unix.Stat_t
+	if unix.Stat(path, &st) != nil || st.Mode&unix.S_IFMT != unix.S_IFBLK {
+		return 0
+	}
+	return st.Rdev
+}

@@ -1,0 +1,88 @@
+// Package hang keeps a disk that does not answer from holding up its callers,
+// and from collecting their threads.
+package hang
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+)
+
+// Await returns work's result, or ctx's error if the kernel holds work longer. The work goes on.
+func Await[T any](ctx context.Context, work func() (T, error)) (T, error) {
+	type result struct {
+		value T
+		err   error
+	}
+	done := make(chan result, 1)
+	go func() {
+		value, err := work()
+		done <- result{value, err}
+	}()
+	select {
+	case r := <-done:
+		return r.value, r.err
+	case <-ctx.Done():
+		var none T
+		return none, unanswered(ctx.Err())
+	}
+}
+
+func unanswered(cause error) error {
+	return fmt.Errorf("the disk has not answered, or is still being formatted, checked or erased: %w", cause)
+}
+
+// Guard lets one call at a time through to each disk. The zero value is ready to use.
+type Guard[T any] struct {
+	mu    sync.Mutex
+	calls map[string]*call
+}
+
+type call struct {
+	start time.Time
+	done  chan struct{}
+}
+
+// Do is Await for at most patience, after the disk's earlier calls. Once one of
+// those has outlasted patience, Do fails at once with context.DeadlineExceeded.
+func (g *Guard[T]) Do(ctx context.Context, disk string, patience time.Duration, work func() (T, error)) (none T, _ error) {
+	for {
+		c, mine := g.enter(disk)
+		if mine {
+			ctx, stop := context.WithTimeout(ctx, patience)
+			defer stop()
+			return Await(ctx, func() (T, error) {
+				defer g.leave(disk, c)
+				return work()
+			})
+		}
+		select {
+		case <-c.done:
+		case <-time.After(patience - time.Since(c.start)):
+			return none, unanswered(context.DeadlineExceeded)
+		case <-ctx.Done():
+			return none, unanswered(ctx.Err())
+		}
+	}
+}
+
+func (g *Guard[T]) enter(disk string) (c *call, mine bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if c = g.calls[disk]; c != nil {
+		return c, false
+	}
+	if g.calls == nil {
+		g.calls = map[string]*call{}
+	}
+	g.calls[disk] = &call{start: time.Now(), done: make(chan struct{})}
+	return g.calls[disk], true
+}
+
+func (g *Guard[T]) leave(disk string, c *call) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	delete(g.calls, disk)
+	close(c.done)
+}
