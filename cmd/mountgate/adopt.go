@@ -7,8 +7,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 
-	"github.com/mountgate/mountgate/internal/host"
-	"github.com/mountgate/mountgate/internal/status"
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -21,18 +20,20 @@ for that volume. It says what it found first, and works while the driver runs.
 Adopting the disk that a volume has already acknowledges its warnings.
 
 For a host volume it also brings etcd's data into place, while etcd is stopped:
-from the disk's root into data/, or from dataDir on the root disk to the volume.
-If it is interrupted, run it again.`,
+from the disk's root into a subdirectory, or from dataDir on the root disk to the
+volume. Every path that etcd used shows the same files afterwards; where that is
+not certain, it refuses and names the --subdir that settles it. If it is
+interrupted, run it again.`,
 		Example: "  mountgate adopt pv-etcd-0 --fs-uuid 6dba0b33-5e0f-4b3e-9c53-0d1c1f0f6a7e\n" +
 			"  mountgate adopt pv-etcd-0 --device /dev/disk/by-id/nvme-example --subdir etcd\n  mountgate adopt etcd-main",
 		Args: oneArgument("volume"),
 	}
 	var a mounter.Adoption
-	which, confirm := addVolumeFlags(cmd), addConfirm(cmd)
+	which, dialog := addVolumeFlags(cmd), addDialog(cmd)
 	cmd.Flags().StringVar(&a.Device, "device", "", "a CSI volume's disk (default: the path that the volume was last asked for at)")
 	cmd.Flags().TextVar(&a.FSUUID, "fs-uuid", uuid.Nil, "accept only the filesystem with this `UUID`")
 	cmd.Flags().Lookup("fs-uuid").DefValue = ""
-	cmd.Flags().StringVar(&a.Subdir, "subdir", "", "the directory of the disk that etcd is to see; . is its root")
+	cmd.Flags().StringVar(&a.Subdir, "subdir", "", "the directory of the disk that etcd is to see at its mount; . is the disk's root")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		h, v, err := which.findHost(args[0])
 		switch {
@@ -40,10 +41,10 @@ If it is interrupted, run it again.`,
 		case h != nil && a.Device != "" && a.Device != v.Device:
 			err = errors.New("a host volume's device is the one in its config; change it there")
 		case h != nil:
-			err = h.Adopt(cmd.Context(), v, a, host.Dialog{Confirm: confirm, Progress: showProgress()})
+			err = h.Do(cmd.Context(), v, member.Adopt(a), *dialog)
 		default:
-			a.ID, a.Confirm = args[0], func(c mounter.Candidate) error { return confirm(status.AdoptionPlan(args[0], c)) }
-			err = which.withGate(func(gate *mounter.Gate) error { return gate.Adopt(cmd.Context(), a) })
+			a.ID = args[0]
+			err = which.withNode(func(node *member.Node) error { return node.Adopt(cmd.Context(), a, dialog.Confirm) })
 		}
 		return finish(err, "Adopted.")
 	}
@@ -67,7 +68,7 @@ is mounted and works, and works while the driver runs.`,
 		if h != nil {
 			err = h.Forget(cmd.Context(), v, ask)
 		} else if err == nil {
-			err = which.withGate(func(gate *mounter.Gate) error { return gate.Forget(cmd.Context(), args[0], ask) })
+			err = which.withNode(func(node *member.Node) error { return node.Forget(cmd.Context(), args[0], ask) })
 		}
 		return finish(err, "Forgotten.")
 	}
@@ -79,5 +80,5 @@ func forgetPlan(id string, old uuid.UUID) string {
 	if old != uuid.Nil {
 		what = "filesystem " + old.String()
 	}
-	return fmt.Sprintf("Volume %s will forget %s.\nA blank disk at its path will then be formatted, and etcd will start empty on it.", id, what)
+	return fmt.Sprintf("Volume %s will forget %s.\nA blank disk at its path will then be formatted, and etcd will start EMPTY on it, also after a reboot, unless you have disabled kubelet or its unit.", id, what)
 }

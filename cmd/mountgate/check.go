@@ -32,7 +32,8 @@ The exit code is 0 for a pass, 2 for too slow, and 1 for an error.`,
 		if *limit <= 0 {
 			return fmt.Errorf("invalid --max-time %s: it must be positive", limit)
 		}
-		if at, _ := kmount.Look(kmount.Resolve(args[0])); at.Exists && etcddir.LockedOn(at.Device) {
+		at, _ := kmount.Look(kmount.Resolve(args[0])) // Measure reports the error
+		if locked, _ := etcddir.LockedOn(at.Device); at.Exists && locked {
 			fmt.Fprintln(os.Stderr, "warning: etcd seems to be running on this disk; the check will slow it, and be slowed by it")
 		}
 		progress := showProgress()

@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mountgate/mountgate/internal/driver/pool"
-	"github.com/mountgate/mountgate/internal/status"
+	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -50,7 +50,7 @@ func disksCommand() *cobra.Command {
 		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 		_, _ = fmt.Fprintln(table, "DISK\tSIZE\tROTATIONAL\tSTATE\tWHY")
 		for _, d := range disks {
-			_, _ = fmt.Fprintf(table, "%s\t%s\t%t\t%s\t%s\n", d.Path, status.Size(d.Size), d.Rotational, d.State, d.Why)
+			_, _ = fmt.Fprintf(table, "%s\t%s\t%t\t%s\t%s\n", d.Path, words.Size(d.Size), d.Rotational, d.State, d.Why)
 		}
 		return table.Flush()
 	}

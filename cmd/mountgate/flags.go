@@ -8,12 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 	mountutils "k8s.io/mount-utils"
 
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/member"
 )
 
 const defaultKubeletDir = "/var/lib/kubelet"
@@ -98,6 +100,13 @@ func addConfirm(cmd *cobra.Command) func(plan string) error {
 		}
 		return nil
 	}
+}
+
+// addDialog is addConfirm for a command that may move data.
+func addDialog(cmd *cobra.Command) *member.Dialog {
+	dialog := &member.Dialog{Confirm: addConfirm(cmd), Progress: showProgress(), Say: func(line string) { fmt.Fprintln(os.Stderr, line) }}
+	cmd.Flags().DurationVar(&dialog.Wait, "wait", 40*time.Second, "how long to wait for an etcd that is being stopped")
+	return dialog
 }
 
 var errDryRun = errors.New("dry run")

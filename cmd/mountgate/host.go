@@ -42,6 +42,9 @@ kubelet see etcd's manifest. It needs no API server. Stopping it disturbs no etc
 			return fmt.Errorf("invalid --check-interval %s: it must be positive", interval)
 		}
 		if *validate {
+			for i, v := range volumes {
+				volumes[i].DataDir = v.ResolvedDataDir()
+			}
 			return printJSON(volumes)
 		}
 		registry, err := metrics.Serve(cmd.Context(), *metricsAddress)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -20,10 +20,10 @@ manifest, and take the gate away. If it is interrupted, run it again.
 For a CSI volume: unmount it and remove its immutable directories, for a node
 whose kubelet no longer will. The data stays.
 
-It refuses while etcd runs on the volume.`,
+It refuses while etcd runs on the volume, or a container holds it.`,
 		Example: "  mountgate release etcd-main\n  mountgate release --all-csi",
 	}
-	which, confirm := addVolumeFlags(cmd), addConfirm(cmd)
+	which, dialog := addVolumeFlags(cmd), addDialog(cmd)
 	all := cmd.Flags().Bool("all-csi", false, "release every CSI volume of this node")
 	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
 		if *all == (len(ids) == 1) || len(ids) > 1 {
@@ -33,20 +33,20 @@ It refuses while etcd runs on the volume.`,
 			if h, v, err := which.findHost(ids[0]); err != nil {
 				return err
 			} else if h != nil {
-				return finish(h.Release(cmd.Context(), v, host.Dialog{Confirm: confirm, Progress: showProgress()}), "Released. Remove the volume from the config.")
+				return finish(h.Do(cmd.Context(), v, member.Release(), *dialog), "Released. Remove the volume from the config.")
 			} else if !which.isCSI(ids[0]) {
 				return fmt.Errorf("volume %s: %w", ids[0], mounter.ErrUnknownVolume)
 			}
 		}
-		err := which.withGate(func(gate *mounter.Gate) (errs error) {
+		err := which.withNode(func(node *member.Node) (errs error) {
 			if *all {
-				ids, errs = gate.Volumes()
+				ids, errs = node.Gate.Volumes()
 			}
-			if err := confirm(fmt.Sprintf("These volumes will be unmounted, and their data kept: %q", ids)); err != nil {
+			if err := dialog.Confirm(fmt.Sprintf("These volumes will be unmounted, and their data kept: %q", ids)); err != nil {
 				return err
 			}
 			for _, id := range ids {
-				errs = errors.Join(errs, gate.Release(cmd.Context(), id))
+				errs = errors.Join(errs, node.Gate.Release(cmd.Context(), id))
 			}
 			return errs
 		})

@@ -14,6 +14,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/driver/pool"
 	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -77,10 +78,10 @@ func askWorker(ctx context.Context, dir *stateDir) (doc statusDocument, err erro
 }
 
 func gatherStatus(ctx context.Context, dir *stateDir) (doc statusDocument) {
-	gate, err := mounter.New(mounter.Options{StateDir: dir.String()})
+	node, err := member.NewNode(mounter.Options{StateDir: dir.String()})
 	if err == nil {
-		doc.Volumes, err = status.Collect(ctx, gate)
-		if disks, err := pool.NewDisks(dir.String(), gate, pool.LastGlobs(dir.String())); err == nil {
+		doc.Volumes, err = node.InspectAll(ctx)
+		if disks, err := pool.NewDisks(dir.String(), node.Gate, pool.LastGlobs(dir.String())); err == nil {
 			disks.Complete(doc.Volumes)
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -74,15 +75,15 @@ func (f volumeFlags) isCSI(id string) bool {
 	return slices.Contains(ids, id)
 }
 
-// withGate runs work on the CSI volumes' gate, and waits its turn if the driver is busy with the volume.
-func (f volumeFlags) withGate(work func(*mounter.Gate) error) error {
-	gate, err := mounter.New(mounter.Options{StateDir: f.dir.String()})
+// withNode runs work on the CSI volumes' gate, and waits its turn if the driver is busy with the volume.
+func (f volumeFlags) withNode(work func(*member.Node) error) error {
+	node, err := member.NewNode(mounter.Options{StateDir: f.dir.String()})
 	if err != nil {
 		return err
 	}
 	var notice sync.Once
 	_ = wait.PollUntilContextTimeout(f.cmd.Context(), 50*time.Millisecond, 3*time.Minute, true, func(context.Context) (bool, error) {
-		if err = work(gate); !mounter.RefusedFor(err, mounter.InProgress) {
+		if err = work(node); !mounter.RefusedFor(err, mounter.InProgress) {
 			return true, nil
 		}
 		notice.Do(func() { fmt.Fprintln(os.Stderr, "Waiting for another operation on the volume to end...") })

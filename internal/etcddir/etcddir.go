@@ -1,88 +1,162 @@
-// Package etcddir looks at etcd's data directories. It writes nothing, takes no
-// lock and never opens the database.
+// Package etcddir is the one search for etcd's members in a tree, and says
+// whether each runs. It writes nothing, and never opens a database as one.
+//
+// It lies below the gate, whose released API names its type Member.
 package etcddir
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
+// Member is a directory that holds a member's database, its WAL, or both.
+type Member struct {
+	// Path is relative to the top of the search.
+	Path string `json:"path,omitempty"`
+	// An etcd that restarts empty gets the same ids, so equal ones prove nothing.
+	MemberID  string `json:"memberID,omitempty"`
+	ClusterID string `json:"clusterID,omitempty"`
+	DBBytes   int64  `json:"dbBytes"`
+	Running   bool   `json:"running"`
+	// WALOnly marks a directory that is given over to the WAL, and is no data directory.
+	WALOnly bool `json:"-"`
+	// Holder is the process that runs it, or 0 if that cannot be seen from here.
+	Holder int `json:"-"`
+	// etcd makes the directories of its database and its WAL once. These tell
+	// each from any other that takes its name, and are "" where there is none.
+	DBBirth  string `json:"-"`
+	WALBirth string `json:"-"`
+}
+
+// The limits of a search.
+const maxDirs, maxDepth, maxEntries = 2000, 8, 10000
+
+// The marks in a directory's name that keep the search out of it.
+const (
+	// Unfinished ends the name of a copy that is still being made. etcd uses it too.
+	Unfinished = ".tmp"
+	// Released is in the name of what a released volume leaves on its disk.
+	Released = ".released-"
+)
+
+// Find searches root. A read that fails is an error: what cannot be read may
+// hold a member. A missing root holds none. It follows no link, and stops at its
+// limits, but always looks in the likely directories, which are relative to root.
+func Find(root string, likely ...string) (Members, error) {
+	var found Members
+	queue, seen := append([]string{"."}, likely...), map[string]bool{}
+	for i := 0; i < len(queue) && i < maxDirs; i++ {
+		dir := filepath.Clean(queue[i])
+		if seen[dir] {
+			continue
+		}
+		seen[dir] = true
+		entries, err := list(filepath.Join(root, dir))
+		if err != nil {
+			return nil, err
+		}
+		m, err := describe(filepath.Join(root, dir), entries)
+		if err != nil {
+			return nil, err
+		} else if m != nil {
+			m.Path = dir
+			found = append(found, *m)
+		}
+		for _, e := range entries {
+			name := e.Name()
+			skip := name == "lost+found" || m != nil && name == "member" || strings.HasSuffix(name, Unfinished) || strings.Contains(name, Released)
+			if e.IsDir() && !skip && strings.Count(dir, "/") < maxDepth-1 {
+				queue = append(queue, filepath.Join(dir, name))
+			}
+		}
+	}
+	depth := func(m Member) int { return strings.Count(filepath.Join("/", m.Path, "x"), "/") }
+	slices.SortStableFunc(found, func(a, b Member) int { return depth(a) - depth(b) })
+	return found, nil
+}
+
+func gone(err error) bool { return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR) }
+
+// list reads a directory in order. One that is gone is empty.
+func list(dir string) ([]fs.DirEntry, error) {
+	f, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if gone(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	entries, err := f.ReadDir(maxEntries)
+	if errors.Is(err, io.EOF) || gone(err) {
+		err = nil
+	}
+	slices.SortFunc(entries, func(a, b fs.DirEntry) int { return strings.Compare(a.Name(), b.Name()) })
+	return entries, err
+}
+
 // segments lists the WAL files of a data directory, or of a directory that is
 // given over to the WAL, the oldest first.
-func segments(dir string) []string {
-	var paths []string
-	for _, wal := range []string{filepath.Join(dir, "member", "wal"), filepath.Join(dir, "wal"), dir} {
-		entries, _ := os.ReadDir(wal)
-		for _, e := range entries {
-			if e.Type().IsRegular() && strings.HasSuffix(e.Name(), ".wal") {
-				paths = append(paths, filepath.Join(wal, e.Name()))
-			}
+func segments(dir string, entries []fs.DirEntry) (paths []string, err error) {
+	if slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == "member" }) {
+		dir = filepath.Join(dir, "member", "wal")
+		entries, err = list(dir)
+	}
+	for _, e := range entries {
+		if e.Type().IsRegular() && strings.HasSuffix(e.Name(), ".wal") {
+			paths = append(paths, filepath.Join(dir, e.Name()))
 		}
 	}
-	return paths
+	return paths, err
 }
 
-// HasMember reports whether dir holds a member's WAL or database.
-func HasMember(dir string) bool {
-	_, err := os.Lstat(filepath.Join(dir, "member", "snap", "db"))
-	return err == nil || len(segments(dir)) > 0
-}
-
-// Running reports whether an etcd holds the WAL in dir, from any namespace.
-func Running(dir string) bool {
-	for _, path := range segments(dir) {
-		f, err := os.Open(path)
-		if err != nil {
-			continue
+// describe returns nil if dir holds no member.
+func describe(dir string, entries []fs.DirEntry) (*Member, error) {
+	wal, err := segments(dir, entries)
+	if err != nil {
+		return nil, err
+	}
+	var m Member
+	db := filepath.Join(dir, "member", "snap", "db")
+	if info, err := os.Lstat(db); err == nil && info.Mode().IsRegular() {
+		m.DBBytes = info.Size()
+		if m.DBBirth, err = birth(filepath.Dir(db)); err != nil {
+			return nil, err
 		}
-		lock := unix.Flock_t{Type: unix.F_WRLCK}
-		err = unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock)
-		_ = f.Close()
-		if err == nil && lock.Type != unix.F_UNLCK {
-			return true
+		if m.Running, m.Holder, err = databaseHeld(db); err != nil {
+			return nil, err
+		}
+	} else if err != nil && !gone(err) {
+		return nil, err
+	}
+	if len(wal) > 0 {
+		// etcd purges old segments at any time, and always holds the newest.
+		newest := wal[len(wal)-1]
+		m.WALOnly = filepath.Dir(newest) == dir
+		if m.WALBirth, err = birth(filepath.Dir(newest)); err == nil {
+			err = m.readSegment(newest)
 		}
 	}
-	return false
+	if m.DBBirth == "" && m.WALBirth == "" || err != nil {
+		return nil, err
+	}
+	return &m, nil
 }
 
-// LockedOn reports whether any process holds a lock like the WAL's on the
-// device's filesystem. It needs no mount of it.
-func LockedOn(device uint64) bool {
-	locks, _ := os.ReadFile("/proc/locks")
-	file := fmt.Sprintf(" %02x:%02x:", unix.Major(device), unix.Minor(device))
-	for line := range strings.Lines(string(locks)) {
-		if strings.Contains(line, "OFDLCK") && strings.Contains(line, file) {
-			return true
-		}
+func birth(dir string) (string, error) {
+	var st unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_INO|unix.STATX_BTIME, &st); gone(err) {
+		return "", nil
+	} else if err != nil {
+		return "", &os.PathError{Op: "stat", Path: dir, Err: err}
 	}
-	return false
-}
-
-// Find lists the directories under root that hold a member, relative to root,
-// the shallowest first. It looks at no more than 2,000 directories, 5 deep.
-func Find(root string) []string {
-	const maxDirs, maxDepth = 2000, 5
-	var found []string
-	queue := []string{"."}
-	for i := 0; i < len(queue) && i < maxDirs; i++ {
-		dir := queue[i]
-		if HasMember(filepath.Join(root, dir)) {
-			found = append(found, dir)
-			continue
-		}
-		if strings.Count(dir, "/") >= maxDepth-1 {
-			continue
-		}
-		entries, _ := os.ReadDir(filepath.Join(root, dir))
-		for _, e := range entries {
-			if e.IsDir() && e.Name() != "lost+found" {
-				queue = append(queue, filepath.Join(dir, e.Name()))
-			}
-		}
-	}
-	return found
+	// The time is only compared with itself, so no step of the clock matters.
+	return fmt.Sprintf("%d@%d.%09d", st.Ino, st.Btime.Sec, st.Btime.Nsec), nil
 }

@@ -1,26 +1,52 @@
 package etcddir
 
 import (
-	"encoding/binary"
+	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 
-	"google.golang.org/protobuf/encoding/protowire"
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/server/v3/storage/wal"
+	"go.etcd.io/raft/v3/raftpb"
+	"go.uber.org/zap"
 )
 
-func walHead(member, cluster uint64) []byte {
-	ids := protowire.AppendVarint(append(protowire.AppendVarint([]byte{0x08}, member), 0x10), cluster)
-	record := protowire.AppendBytes([]byte{0x08, 1, 0x10, 0, 0x1a}, ids)
-	return append(binary.LittleEndian.AppendUint64(nil, uint64(len(record))), record...)
+// segment returns what etcd's own writer makes of a member at term 3 and index 7.
+func segment(f *testing.F) []byte {
+	wal.SegmentSizeBytes = 4096
+	dir := filepath.Join(f.TempDir(), "wal")
+	ids, _ := (&etcdserverpb.Metadata{NodeID: 0xa, ClusterID: 0xc}).Marshal()
+	w, err := wal.Create(zap.NewNop(), dir, ids)
+	if err != nil {
+		f.Fatal(err)
+	}
+	if err := w.Save(raftpb.HardState{Term: 3, Commit: 7}, nil); err != nil {
+		f.Fatal(err)
+	}
+	_ = w.Close()
+	content, _ := os.ReadFile(filepath.Join(dir, "0000000000000000-0000000000000000.wal"))
+	return content
 }
 
-func FuzzWALHead(f *testing.F) {
-	f.Add(walHead(1, 2), uint64(3), uint64(4))
-	f.Fuzz(func(t *testing.T, b []byte, member, cluster uint64) {
-		if found, _, ok := parseWALHead(b); ok != (found != 0) {
-			t.Fatalf("member %x, ok %t", found, ok)
+// FuzzWAL damages a segment. What is then read of it is what was written, or nothing.
+func FuzzWAL(f *testing.F) {
+	whole := segment(f)
+	f.Add(uint8(200), []byte(nil))
+	f.Add(uint8(20), []byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f})
+	f.Fuzz(func(t *testing.T, keep uint8, tail []byte) {
+		dir := t.TempDir()
+		if err := os.WriteFile(dir+"/0.wal", append(whole[:keep:keep], tail...), 0o600); err != nil {
+			t.Fatal(err)
 		}
-		if m, c, _ := parseWALHead(append(walHead(member, cluster), b...)); m != member || c != cluster {
-			t.Fatalf("got %x and %x", m, c)
+		members, err := Find(dir)
+		position, positionErr := ReadPosition(dir)
+		if err != nil || positionErr != nil || len(members) != 1 {
+			t.Fatalf("got %v, %v and %v", members, err, positionErr)
+		}
+		got := fmt.Sprint(members[0].MemberID, members[0].ClusterID, " ", position)
+		if want := "ac term 3, index 7"; keep >= 200 && got != want {
+			t.Fatalf("got %q, want %q", got, want)
 		}
 	})
 }

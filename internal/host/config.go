@@ -1,10 +1,11 @@
 // Package host gates the etcd under a cluster's own API server: a static pod or
-// a systemd service, which cannot use CSI. Every decision about a disk is
-// pkg/mounter's; this package adds the data directory and the manifest.
+// a systemd service, which cannot use CSI. It reads the config, waits for events
+// and keeps the manifest. What a volume does next is internal/member's decision.
 package host
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -18,6 +19,7 @@ import (
 	mountutils "k8s.io/mount-utils"
 
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -163,13 +165,31 @@ func parseVolume(node *yaml.Node) (Volume, error) {
 		}
 		return nil
 	})
-	if v.DataDir != "" {
-		v.DataDir = kmount.Resolve(v.DataDir)
-	}
 	return v, err
 }
 
+// ResolvedDataDir is where dataDir leads just now. Its links may change at any time.
+func (v Volume) ResolvedDataDir() string { return kmount.Resolve(v.DataDir) }
+
+// identity has the hostname in it, because every member uses the same name.
+func (v Volume) identity() string {
+	hostname, _ := os.Hostname()
+	return cmp.Or(v.ID, hostname+"/"+v.Name)
+}
+
+// staging lies beside the state directory, so that removing that cannot reach etcd's data.
+func (v Volume) staging(stateDir string) string { return filepath.Join(stateDir+"-mnt", v.Name) }
+
+func (v Volume) request(stateDir string) mounter.Volume {
+	params, _, _ := mounter.ParseParams(v.Params) // checked with the config
+	return mounter.Volume{
+		ID: v.Name, Identity: v.identity(), Devices: []string{v.Device}, Staging: v.staging(stateDir),
+		MountFlags: v.MountOptions, Layout: mounter.LayoutSubdir, Params: params,
+	}
+}
+
 func overlap(a, b string) bool {
+	a, b = kmount.Resolve(a), kmount.Resolve(b)
 	return mountutils.PathWithinBase(a, b) || mountutils.PathWithinBase(b, a)
 }
 
@@ -181,11 +201,11 @@ func (v Volume) check(stateDir string) error {
 		return errors.New("it needs a name of up to 63 letters, digits, dots, dashes and underscores")
 	case v.Device == "" || v.DataDir == "":
 		return errors.New("it needs a device and a dataDir")
-	case overlap(v.DataDir, kmount.Resolve(stateDir)) || overlap(v.DataDir, kmount.Resolve(request.Staging)):
+	case overlap(v.DataDir, stateDir) || overlap(v.DataDir, request.Staging):
 		return fmt.Errorf("dataDir must lie apart from the state directory %s", stateDir)
-	case v.Manifest != "" && mountutils.PathWithinBase(v.Manifest, v.DataDir):
+	case v.Manifest != "" && mountutils.PathWithinBase(kmount.Resolve(filepath.Dir(v.Manifest)), v.ResolvedDataDir()):
 		return errors.New("the manifest must lie outside dataDir")
-	case request.Subdir == "." || request.Subdir == manifestsDir:
+	case request.Subdir == "." || request.Subdir == member.ManifestsDir:
 		return fmt.Errorf("subdir may not be %q, where the manifest is kept; mountgate adopt moves data out of the root", request.Subdir)
 	case flags.ReadOnly():
 		return errors.New("etcd cannot run on a read-only mount; remove ro from mountOptions")

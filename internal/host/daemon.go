@@ -4,19 +4,26 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
 	"os"
 	"slices"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
-const firstRetry, lastRetry = 250 * time.Millisecond, 30 * time.Second
+// retries is how a volume's failed passes are spaced.
+var retries = wait.Backoff{Duration: 250 * time.Millisecond, Factor: 2, Cap: 30 * time.Second, Steps: math.MaxInt}
+
+// reportWithin bounds the daemon's wait for a step, not the step: a long mkfs or fsck goes on.
+const reportWithin = 2 * time.Minute
 
 func (h *Host) each(do func(Volume)) {
 	var all sync.WaitGroup
@@ -26,12 +33,18 @@ func (h *Host) each(do func(Volume)) {
 	all.Wait()
 }
 
+// glanceAtAll comes before the first pass, so that a manifest of several volumes
+// can be withdrawn before any of them is mounted.
+func (h *Host) glanceAtAll(ctx context.Context) {
+	h.each(func(v Volume) { h.setStanding(v, h.member(v).Glance(ctx)) })
+}
+
 // Once makes one pass over every volume, and returns why any gate is not open.
 func (h *Host) Once(ctx context.Context) (errs error) {
-	h.lookAtAll(ctx)
+	h.glanceAtAll(ctx)
 	var mu sync.Mutex
 	h.each(func(v Volume) {
-		_, err := h.pass(ctx, v)
+		_, err := h.member(v).Pass(ctx, member.UntilDone)
 		mu.Lock()
 		defer mu.Unlock()
 		errs = errors.Join(errs, err)
@@ -42,14 +55,11 @@ func (h *Host) Once(ctx context.Context) (errs error) {
 // Run keeps every gate until ctx ends, and unmounts nothing then. It calls
 // opened, if set, each time that it finds every gate open.
 func (h *Host) Run(ctx context.Context, interval time.Duration, opened func()) error {
-	watchers := map[string]*events{}
-	for _, v := range h.volumes {
-		var err error
-		if watchers[v.Name], err = h.watch(ctx, v); err != nil {
-			return err
-		}
+	watchers, err := h.watch(ctx)
+	if err != nil {
+		return err
 	}
-	h.lookAtAll(ctx)
+	h.glanceAtAll(ctx)
 	var mu sync.Mutex
 	reports, open := map[string]mounter.Report{}, map[string]bool{}
 	h.each(func(v Volume) {
@@ -78,28 +88,34 @@ func logNewWarnings(before, now mounter.Report) {
 
 // keep is one volume's loop, with its own backoff.
 func (h *Host) keep(ctx context.Context, v Volume, on *events, interval time.Duration, passed func(mounter.Report, error)) {
-	for retry := firstRetry; ctx.Err() == nil; {
-		device := blockdev.Glance(v.Device)
-		report, err := h.pass(ctx, v)
+	for backoff := retries; ctx.Err() == nil; {
+		before := glanceAt(v)
+		report, err := h.member(v).Pass(ctx, reportWithin)
 		if ctx.Err() != nil {
 			return
 		}
 		passed(report, err)
 		delay := interval
-		if err == nil {
-			retry = firstRetry
-		} else {
-			klog.ErrorS(err, "The pass failed", "volume", v.Name, "retryIn", retry)
-			delay, retry = retry, min(2*retry, lastRetry)
+		if err != nil {
+			delay = backoff.Step()
+			klog.ErrorS(err, "The pass failed", "volume", v.Name, "retryIn", delay)
 		}
-		if h.sleep(ctx, v, on, delay, device) {
-			retry = firstRetry
+		if changed := h.sleep(ctx, v, on, delay, before); changed || err == nil {
+			backoff = retries
 		}
 	}
 }
 
+// surroundings change when a volume's paths come to lead elsewhere.
+type surroundings struct{ device, dataDir, dangling string }
+
+func glanceAt(v Volume) surroundings {
+	dataDir, dangling, _ := kmount.Follow(v.DataDir)
+	return surroundings{device: blockdev.Glance(v.Device), dataDir: dataDir, dangling: dangling}
+}
+
 // sleep ends after delay, or early and with true if something changed that bears on the volume.
-func (h *Host) sleep(ctx context.Context, v Volume, on *events, delay time.Duration, device string) (changed bool) {
+func (h *Host) sleep(ctx context.Context, v Volume, on *events, delay time.Duration, before surroundings) (changed bool) {
 	timer := time.NewTimer(delay)
 	defer timer.Stop()
 	for {
@@ -111,18 +127,18 @@ func (h *Host) sleep(ctx context.Context, v Volume, on *events, delay time.Durat
 		case <-on.command:
 			return true
 		case <-on.devices:
-			if blockdev.Glance(v.Device) != device {
+			if glanceAt(v) != before {
 				return true
 			}
 		case <-on.mounts:
-			if h.view(v).open && h.mountsChanged(v) {
+			if glanceAt(v) != before || h.isOpen(v) && h.mountsChanged(v) {
 				return true
 			}
 		case <-on.manifests:
-			// The view may be old, so only a pass may act. But a file cures no
+			// What we know may be old, so only a pass may act. But a file cures no
 			// disk: a shut gate looks only to withdraw it, and keeps its backoff.
-			if _, err := os.Lstat(v.Manifest); err == nil || h.view(v).open {
-				return h.view(v).open
+			if _, err := os.Lstat(v.Manifest); err == nil || h.isOpen(v) {
+				return h.isOpen(v)
 			}
 		}
 	}
@@ -130,8 +146,9 @@ func (h *Host) sleep(ctx context.Context, v Volume, on *events, delay time.Durat
 
 // mountsChanged is cheap enough for every mount event of a busy node.
 func (h *Host) mountsChanged(v Volume) bool {
-	return slices.ContainsFunc([]string{v.staging(h.stateDir), v.DataDir}, func(path string) bool {
+	last := h.standing(v)
+	return slices.ContainsFunc([]string{v.staging(h.stateDir), last.DataDir}, func(path string) bool {
 		at, err := kmount.Look(path)
-		return err != nil || !at.Mounted || at.ReadOnly || at.Device != h.view(v).device
+		return err != nil || !at.Mounted || at.ReadOnly || at.Device != last.Device
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/fsnotify/fsnotify"
+	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/durable"
@@ -15,51 +16,76 @@ import (
 
 // events are what can wake a volume's loop before its timer.
 type events struct {
-	devices, mounts    <-chan struct{}
-	manifests, command chan struct{}
+	devices                    <-chan struct{}
+	mounts, manifests, command chan struct{}
 }
 
-func (h *Host) watch(ctx context.Context, v Volume) (*events, error) {
-	on := &events{manifests: make(chan struct{}, 1), command: make(chan struct{}, 1)}
-	var deviceErr, mountErr error
-	on.devices, deviceErr = blockdev.Watch(ctx, []string{v.Device})
-	on.mounts, mountErr = kmount.Watch(ctx)
+func signal(to chan struct{}) {
+	select {
+	case to <- struct{}{}:
+	default:
+	}
+}
+
+// watch returns each volume's events. However many there are, it takes two inotify instances.
+func (h *Host) watch(ctx context.Context) (map[string]*events, error) {
 	files, err := fsnotify.NewWatcher()
-	if err := errors.Join(err, deviceErr, mountErr); err != nil {
+	if err != nil {
 		return nil, err
 	}
 	context.AfterFunc(ctx, func() { _ = files.Close() })
-	wakeDir, manifests := filepath.Dir(h.wakeFile()), filepath.Dir(v.Manifest)
-	// On a full root disk this may fail, and commands then wait for the timer.
-	_ = errors.Join(durable.MkdirAll(wakeDir, 0o700), files.Add(wakeDir))
-	if v.Manifest != "" {
-		// The parent tells when the directory is removed and made again.
-		if err := errors.Join(durable.MkdirAll(manifests, 0o755), files.Add(manifests), files.Add(filepath.Dir(manifests))); err != nil {
+	mounts, err := kmount.Watch(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// On a full or read-only root disk these may fail, and the timer does instead.
+	wakeDir := filepath.Dir(h.wakeFile())
+	missed := errors.Join(durable.MkdirAll(wakeDir, 0o700), files.Add(wakeDir))
+	all := map[string]*events{}
+	for _, v := range h.volumes {
+		on := &events{mounts: make(chan struct{}, 1), manifests: make(chan struct{}, 1), command: make(chan struct{}, 1)}
+		if on.devices, err = blockdev.Watch(ctx, []string{v.Device}); err != nil {
 			return nil, err
 		}
+		if all[v.Name] = on; v.Manifest != "" {
+			// The parent tells when the directory is removed and made again.
+			dir := filepath.Dir(v.Manifest)
+			missed = errors.Join(missed, durable.MkdirAll(dir, 0o755), files.Add(dir), files.Add(filepath.Dir(dir)))
+		}
 	}
-	go func() {
-		for {
-			to := on.manifests
-			select {
-			case <-ctx.Done():
-				return
-			case <-files.Errors:
-			case e := <-files.Events:
-				switch {
-				case e.Name == h.wakeFile():
-					to = on.command
-				case e.Name == manifests:
-					_ = files.Add(manifests)
-				case filepath.Dir(e.Name) != manifests || strings.HasPrefix(filepath.Base(e.Name), "."):
-					continue
-				}
-			}
-			select {
-			case to <- struct{}{}:
-			default:
+	if missed != nil {
+		klog.ErrorS(missed, "Some changes will be noticed only at the next check")
+	}
+	go h.dispatch(ctx, files, mounts, all)
+	return all, nil
+}
+
+func (h *Host) dispatch(ctx context.Context, files *fsnotify.Watcher, mounts <-chan struct{}, all map[string]*events) {
+	for {
+		var e fsnotify.Event
+		mounted, overflowed := false, false
+		select {
+		case <-ctx.Done():
+			return
+		case <-mounts:
+			mounted = true
+		case <-files.Errors:
+			overflowed = true
+		case e = <-files.Events:
+		}
+		for _, v := range h.volumes {
+			switch on, dir := all[v.Name], filepath.Dir(v.Manifest); {
+			case mounted:
+				signal(on.mounts)
+			case overflowed, e.Name == h.wakeFile():
+				signal(on.command)
+			case v.Manifest == "":
+			case e.Name == dir:
+				_ = files.Add(dir)
+				signal(on.manifests)
+			case filepath.Dir(e.Name) == dir && !strings.HasPrefix(filepath.Base(e.Name), "."):
+				signal(on.manifests)
 			}
 		}
-	}()
-	return on, nil
+	}
 }

@@ -3,16 +3,14 @@ package host
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"sync"
-	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
+	"github.com/google/uuid"
 
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -22,36 +20,33 @@ import (
 type Host struct {
 	stateDir  string
 	volumes   []Volume
-	gate      *mounter.Gate
+	node      *member.Node
 	metrics   *metrics.Metrics
-	records   state.Store[volumeRecord, *volumeRecord]
 	manifests state.Store[manifestRecord, *manifestRecord]
 
-	mu    sync.Mutex
-	views map[string]view // what each volume's last pass found
+	mu        sync.Mutex
+	standings map[string]member.Standing // what each volume's last pass found
 }
-
-type volumeRecord = state.HostRecord
 
 // New opens the host gate. With no volumes given, it takes those that it has
 // served before.
 func New(stateDir string, volumes []Volume, m *metrics.Metrics) (*Host, error) {
-	dir := filepath.Join(stateDir, "host")
-	h := &Host{stateDir: stateDir, volumes: volumes, metrics: cmp.Or(m, metrics.New(nil)), views: map[string]view{}}
-	h.records.Dir, h.manifests.Dir = filepath.Join(dir, "configs"), filepath.Join(dir, "manifests")
-	// A directory of its own keeps a host volume's name apart from the CSI ids.
+	dir := state.HostDir(stateDir)
+	h := &Host{stateDir: stateDir, volumes: volumes, metrics: cmp.Or(m, metrics.New(nil)), standings: map[string]member.Standing{}}
+	h.manifests.Dir = filepath.Join(dir, "manifests")
 	var err error
-	if h.gate, err = mounter.New(mounter.Options{StateDir: dir, OnRefusal: h.metrics.Refused, OnProbe: h.metrics.Probed}); err != nil {
+	if h.node, err = member.NewNode(mounter.Options{StateDir: dir, OnRefusal: h.metrics.Refused, OnProbe: h.metrics.Probed}); err != nil {
 		return nil, err
 	}
 	if volumes == nil {
-		entries, _ := h.records.List() // Reports names those that cannot be read
+		entries, err := state.HostRecordsIn(dir).List()
 		for _, e := range entries {
-			if e.Err == nil {
+			if e.Err == nil { // Reports names the others
 				h.volumes = append(h.volumes, Volume(e.Value.Config))
 			}
 		}
 		slices.SortFunc(h.volumes, func(a, b Volume) int { return cmp.Compare(a.Name, b.Name) })
+		return h, err
 	}
 	return h, nil
 }
@@ -64,51 +59,55 @@ func (h *Host) Find(name string) (Volume, bool) {
 	return Volume{}, false
 }
 
-// identity has the hostname in it, because every member uses the same name.
-func (v Volume) identity() string {
-	hostname, _ := os.Hostname()
-	return cmp.Or(v.ID, hostname+"/"+v.Name)
+func (h *Host) member(v Volume) *member.Volume {
+	return &member.Volume{Node: h.node, Config: state.HostConfig(v), Request: v.request(h.stateDir), Launcher: launcher{h, v}}
 }
 
-// staging lies beside the state directory, so that removing that cannot reach etcd's data.
-func (v Volume) staging(stateDir string) string { return filepath.Join(stateDir+"-mnt", v.Name) }
-
-func (v Volume) request(stateDir string) mounter.Volume {
-	params, _, _ := mounter.ParseParams(v.Params) // checked with the config
-	return mounter.Volume{
-		ID: v.Name, Identity: v.identity(), Devices: []string{v.Device}, Staging: v.staging(stateDir),
-		MountFlags: v.MountOptions, Layout: mounter.LayoutSubdir, Params: params,
-	}
+func (h *Host) standing(v Volume) member.Standing {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.standings[v.Name]
 }
 
-// lockPatiently waits its turn behind another process or goroutine.
-func lockPatiently(ctx context.Context, lock func(id string) (func(), error), id string) (unlock func(), err error) {
-	err = wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, func(context.Context) (done bool, err error) {
-		if unlock, err = lock(id); errors.Is(err, state.ErrLocked) {
-			return false, nil
+func (h *Host) setStanding(v Volume, s member.Standing) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.standings[v.Name] = s
+}
+
+func (h *Host) isOpen(v Volume) bool { return h.standing(v).Permit == member.MayStart }
+
+// Do carries out a procedure on a volume.
+func (h *Host) Do(ctx context.Context, v Volume, procedure member.Procedure, dialog member.Dialog) error {
+	defer h.wake()
+	h.glanceAtAll(ctx)
+	return h.member(v).Run(ctx, procedure, dialog)
+}
+
+// SetPaused stops or resumes all repair and withdrawal for a volume.
+func (h *Host) SetPaused(ctx context.Context, v Volume, paused bool) error {
+	defer h.wake()
+	return h.member(v).SetPaused(ctx, paused)
+}
+
+// Forget drops what the node knows of the volume's disk. The manifest's copy stays, to seed the next.
+func (h *Host) Forget(ctx context.Context, v Volume, confirm func(uuid.UUID) error) error {
+	defer h.wake()
+	return h.member(v).Forget(ctx, confirm)
+}
+
+// Released lists the volumes of the config that are no longer gated.
+func (h *Host) Released() (names []string) {
+	for _, v := range h.volumes {
+		if phase, _ := h.member(v).Recorded(); phase == member.Released { // a pass reports the error
+			names = append(names, v.Name)
 		}
-		return true, err
-	})
-	return unlock, err
-}
-
-// withVolume runs work under the volume's lock. A damaged record starts afresh.
-func (h *Host) withVolume(ctx context.Context, v Volume, work func(*volumeRecord) error) error {
-	unlock, err := lockPatiently(ctx, h.records.Lock, v.Name)
-	if err != nil {
-		return err
 	}
-	defer unlock()
-	rec, err := h.records.Load(v.Name)
-	if !state.Replaceable(err) {
-		return fmt.Errorf("%w; cure that, or delete the file", err)
-	}
-	rec.Config = state.HostConfig(v)
-	return work(rec)
+	return names
 }
 
 // wakeFile is touched by a command, so that a running daemon looks again at once.
-func (h *Host) wakeFile() string { return filepath.Join(h.stateDir, "host", "wake", "up") }
+func (h *Host) wakeFile() string { return filepath.Join(state.HostDir(h.stateDir), "wake", "up") }
 
 func (h *Host) wake() {
 	_ = os.WriteFile(h.wakeFile(), []byte("\n"), 0o600) // without it, the timer does

@@ -3,37 +3,10 @@ package host
 import (
 	"slices"
 
-	"github.com/mountgate/mountgate/pkg/mounter"
+	"github.com/mountgate/mountgate/internal/member"
 )
 
-// The host gate's own rules. Nothing here does I/O.
-
-// The reasons that the host gate adds to pkg/mounter's.
-const (
-	// Refusals.
-	DataOnRootDisk mounter.Reason = "DataOnRootDisk"
-	MoveUnfinished mounter.Reason = "MoveUnfinished"
-	GateFailed     mounter.Reason = "GateFailed"
-	// Warnings.
-	Paused        mounter.Reason = "Paused"
-	Ungated       mounter.Reason = "Ungated"
-	StrayManifest mounter.Reason = "StrayManifest"
-	NoManifest    mounter.Reason = "NoManifest"
-	OriginalKept  mounter.Reason = "OriginalKept"
-	DeviceMoved   mounter.Reason = "DeviceMoved"
-)
-
-// view is what a manifest needs to know of one of its volumes. The zero value,
-// of a volume that has not been looked at, changes nothing.
-type view struct {
-	open      bool // verified just now, and published on dataDir
-	shut      bool
-	running   bool // an etcd holds its WAL
-	condemned bool // repair failed, and the disk is proven wrong, gone or dead
-	ungated   bool // dataDir shows a member that the gate has not taken over
-	paused    bool
-	device    uint64
-}
+// The rule on what is done about a manifest. Nothing here does I/O.
 
 // entryKind is what lies at the manifest's path.
 type entryKind int
@@ -49,38 +22,62 @@ type manifestAction int
 const (
 	leave     manifestAction = iota
 	link                     // keep the manifest on the volume, and link to it
-	withdraw                 // record that we do it, then remove the entry
+	withdraw                 // record that we do it, then take the entry away
 	makePlain                // put a plain copy in its place
 )
 
-// decideManifest says what to do about a manifest. withdrawn: the record says
-// that we removed it. elsewhere: its etcd keeps all its data outside the gate.
-func decideManifest(entry entryKind, withdrawn, elsewhere bool, views []view) manifestAction {
-	some := func(is func(view) bool) bool { return slices.ContainsFunc(views, is) }
+// manifestFacts is what is known of a manifest, and of the volumes that name it.
+type manifestFacts struct {
+	entry entryKind
+	// withdrawn is what we took away, or absent if the entry's absence is the operator's doing.
+	withdrawn entryKind
+	// elsewhere means that its etcd keeps all its data outside the gate.
+	elsewhere bool
+	volumes   standings
+}
+
+type standings []member.Standing
+
+func (all standings) anySays(permits ...member.Permit) bool {
+	return slices.ContainsFunc(all, func(s member.Standing) bool { return slices.Contains(permits, s.Permit) })
+}
+
+func (all standings) allOpen() bool {
+	return !slices.ContainsFunc(all, func(s member.Standing) bool { return s.Permit != member.MayStart })
+}
+
+func (all standings) anyRunning() bool {
+	return slices.ContainsFunc(all, func(s member.Standing) bool { return s.Running })
+}
+
+func (all standings) neverOpened() bool {
+	return !slices.ContainsFunc(all, func(s member.Standing) bool { return s.Permit == member.NotYetOurs && s.Opened })
+}
+
+func decideManifest(f manifestFacts) manifestAction {
+	notYetOurs := f.volumes.anySays(member.NotYetOurs)
 	switch {
-	case entry == absent && !withdrawn: // an operator moved it away, or there is none yet
+	case f.entry == absent && f.withdrawn == absent: // an operator moved it away, or there is none yet
 		return leave
-	case some(func(v view) bool { return v.paused }):
+	case f.volumes.anySays(member.HandsOff):
 		return leave
-	case !some(func(v view) bool { return !v.open }):
+	case f.volumes.allOpen():
 		return link
-	case !some(func(v view) bool { return v.shut }):
+	case !f.volumes.anySays(member.MayNotStart, member.MustStop, member.NotYetOurs):
 		return leave
 	// That etcd does not need our disk, and may be the way out of its failure.
-	case elsewhere && entry == linked:
+	case f.elsewhere && f.entry == linked:
 		return makePlain
-	case elsewhere || entry == absent:
+	// An adopt held it, and stopped before it had moved anything.
+	case f.entry == absent && f.withdrawn == plain && notYetOurs && f.volumes.neverOpened():
+		return makePlain
+	case f.elsewhere || f.entry == absent:
 		return leave
 	// Installing the gate must not stop an etcd that has not been adopted yet.
-	case entry == plain && some(func(v view) bool { return v.ungated }):
+	case f.entry == plain && notYetOurs:
 		return leave
-	case some(func(v view) bool { return v.condemned }), !some(func(v view) bool { return v.running }):
+	case f.volumes.anySays(member.MustStop), !f.volumes.anyRunning():
 		return withdraw
 	}
 	return leave
-}
-
-// condemns: does this refusal prove that a restart would find the wrong disk, or none that works?
-func condemns(r *mounter.Refusal) bool {
-	return r != nil && slices.Contains([]mounter.Reason{mounter.FilesystemDead, mounter.TargetOccupied, mounter.StagingOccupied}, r.Reason)
 }

@@ -1,13 +1,16 @@
 package state
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/mountgate/mountgate/internal/linux/durable"
 )
@@ -33,6 +36,11 @@ func (s Store[T, P]) LockFile(id string) (unlock func(), err error) {
 	return lock(s.Dir, id, step{fileByte, unix.F_OFD_SETLK})
 }
 
+// Queue waits for a lock that is apart from the id's other two, for a step of a few system calls.
+func (s Store[T, P]) Queue(id string) (unlock func(), err error) {
+	return lock(s.Dir, "queue\x00"+id, step{fileByte, unix.F_OFD_SETLKW})
+}
+
 type step struct {
 	offset  int64
 	command int
@@ -42,7 +50,13 @@ func lock(dir, id string, steps ...step) (func(), error) {
 	if err := durable.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}
-	f, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	path, take := filepath.Join(dir, "lock"), takeForWriting
+	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if errors.Is(err, unix.EROFS) {
+		// A root disk that has gone read-only must not keep etcd's own disk from being mounted.
+		take = takeForReading
+		f, err = os.Open(path)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +68,7 @@ func lock(dir, id string, steps ...step) (func(), error) {
 	sum := sha256.Sum256([]byte(id))
 	base := int64(binary.BigEndian.Uint64(sum[:])>>2) &^ 1
 	for _, s := range steps {
-		if err := unix.FcntlFlock(f.Fd(), s.command, &unix.Flock_t{Type: unix.F_WRLCK, Start: base + s.offset, Len: 1}); err != nil {
+		if err := take(f, s.command, base+s.offset); err != nil {
 			unlock()
 			if errors.Is(err, unix.EAGAIN) {
 				return nil, ErrLocked
@@ -63,4 +77,32 @@ func lock(dir, id string, steps ...step) (func(), error) {
 		}
 	}
 	return unlock, nil
+}
+
+func takeForWriting(f *os.File, command int, at int64) error {
+	return unix.FcntlFlock(f.Fd(), command, &unix.Flock_t{Type: unix.F_WRLCK, Start: at, Len: 1})
+}
+
+// takeForReading takes a shared lock, the only kind that a read-only file
+// allows, and keeps it only if nobody shares it.
+func takeForReading(f *os.File, command int, at int64) error {
+	if err := unix.FcntlFlock(f.Fd(), command, &unix.Flock_t{Type: unix.F_RDLCK, Start: at, Len: 1}); err != nil {
+		return err
+	}
+	other := unix.Flock_t{Type: unix.F_WRLCK, Start: at, Len: 1}
+	if err := unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &other); err != nil || other.Type == unix.F_UNLCK {
+		return err
+	}
+	return unix.EAGAIN
+}
+
+// Patiently takes a lock such as Lock's, and waits its turn behind another process or goroutine.
+func Patiently(ctx context.Context, lock func(id string) (func(), error), id string) (unlock func(), err error) {
+	err = wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, func(context.Context) (done bool, err error) {
+		if unlock, err = lock(id); errors.Is(err, ErrLocked) {
+			return false, nil
+		}
+		return true, err
+	})
+	return unlock, err
 }

@@ -1,3 +1,4 @@
+// Package status prints the gate's reports for an operator.
 package status
 
 import (
@@ -7,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -24,11 +26,14 @@ func Text(kind string, r mounter.Report) string {
 		line("filesystem", "%s", strings.TrimSpace(r.FSType+" "+r.FSUUID.String()))
 	}
 	if u := r.Usage; u != nil {
-		line("space", "%s free of %s", Size(u.FreeBytes), Size(u.TotalBytes))
+		line("space", "%s free of %s", words.Size(u.FreeBytes), words.Size(u.TotalBytes))
 	}
 	if m := r.Member; m != nil {
 		running := map[bool]string{true: "running", false: "not running"}[m.Running]
-		line("etcd", "%s; member %s of cluster %s; database %s", running, cmp.Or(m.MemberID, "unknown"), cmp.Or(m.ClusterID, "unknown"), Size(m.DBBytes))
+		if m.Path != "" && m.Path != "." {
+			running += " in " + m.Path
+		}
+		line("etcd", "%s; member %s of cluster %s; database %s", running, cmp.Or(m.MemberID, "unknown"), cmp.Or(m.ClusterID, "unknown"), words.Size(m.DBBytes))
 	}
 	for _, c := range r.Checks {
 		line(map[bool]string{true: "ok", false: "FAILED"}[c.OK], "%s: %s", c.Name, c.Detail)
@@ -45,27 +50,4 @@ func Text(kind string, r mounter.Report) string {
 		line("  next", "%s", w.Next)
 	}
 	return b.String()
-}
-
-// Size spells a number of bytes for people.
-func Size(bytes int64) string {
-	switch {
-	case bytes >= 1<<30:
-		return fmt.Sprintf("%.1f GiB", float64(bytes)/(1<<30))
-	case bytes >= 1<<20:
-		return fmt.Sprintf("%d MiB", bytes>>20)
-	}
-	return fmt.Sprintf("%d KiB", bytes>>10)
-}
-
-// AdoptionPlan says what adopting a filesystem will mean.
-func AdoptionPlan(id string, c mounter.Candidate) string {
-	plan := fmt.Sprintf("Volume %s will accept the %s filesystem %s (%s) on %s.", id, c.FSType, c.FSUUID, Size(c.Size), c.Device)
-	if c.Replaces != uuid.Nil && c.Replaces != c.FSUUID {
-		plan += fmt.Sprintf("\nIt replaces filesystem %s, which will be refused from now on.", c.Replaces)
-	}
-	if c.KnownAs != "" {
-		plan += fmt.Sprintf("\nVolume %s has the same UUID: go on only if this disk is a clone, or is leaving that volume.", c.KnownAs)
-	}
-	return plan
 }

@@ -59,7 +59,10 @@ func (s controller) DeleteVolume(ctx context.Context, r *csi.DeleteVolumeRequest
 		return nil, missing("the volume id")
 	}
 	if p := s.poolOf(id); p != nil {
-		return &csi.DeleteVolumeResponse{}, p.Delete(ctx, id)
+		if err := p.Delete(ctx, id); err != nil {
+			return nil, err
+		}
+		return &csi.DeleteVolumeResponse{}, s.members.Drop(id)
 	}
 	return &csi.DeleteVolumeResponse{}, nil
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/mountgate/mountgate/internal/driver/cloud"
 	"github.com/mountgate/mountgate/internal/driver/pool"
 	"github.com/mountgate/mountgate/internal/kube"
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -65,7 +66,8 @@ type Config struct {
 // Driver is a CSI plugin.
 type Driver struct {
 	config  Config
-	gate    *mounter.Gate
+	members *member.Node
+	gate    *mounter.Gate // that of members
 	pools   map[string]pool.Pool
 	disks   *pool.Disks  // one of the pools
 	cloud   *cloud.Cloud // nil under any other name than a cloud's
@@ -107,12 +109,13 @@ func New(config Config) (*Driver, error) {
 	}
 	config.Format = params.Format
 	d := &Driver{config: config, cloud: named, metrics: metrics.New(config.Metrics)}
-	d.gate, err = mounter.New(mounter.Options{
+	d.members, err = member.NewNode(mounter.Options{
 		StateDir: config.StateDir, DeviceWait: deviceWait, OnRefusal: d.metrics.Refused, OnProbe: d.metrics.Probed,
 	})
 	if err != nil {
 		return nil, err
 	}
+	d.gate = d.members.Gate
 	if config.Kube != nil {
 		if d.kube, err = kube.New(config.Kube); err != nil {
 			return nil, err

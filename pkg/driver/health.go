@@ -8,7 +8,6 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -17,7 +16,7 @@ func (s node) NodeGetVolumeHealth(ctx context.Context, r *csi.NodeGetVolumeHealt
 	if id == "" {
 		return nil, missing("the volume id")
 	}
-	report, err := status.Inspect(ctx, s.gate, id)
+	report, err := s.members.Inspect(ctx, id)
 	if errors.Is(err, mounter.ErrUnknownVolume) {
 		err = s.lookup(id) // nothing is known against a pool's volume that was never staged
 	}

@@ -1,6 +1,7 @@
 package mounter
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,7 +24,7 @@ type Adoption struct {
 	FSUUID uuid.UUID
 	// Subdir, if set, is the directory that targets are to show.
 	Subdir string
-	// Confirm is shown what would be accepted. Its error changes nothing.
+	// Confirm is shown what would be accepted, with no lock held. Its error changes nothing.
 	Confirm func(Candidate) error
 }
 
@@ -40,22 +41,21 @@ type Candidate struct {
 // Adopt records a filesystem as the volume's. It only reads the disk. Adopting
 // the filesystem that the volume has already acknowledges its warnings.
 func (g *Gate) Adopt(ctx context.Context, a Adoption) error {
-	return g.run(ctx, a.ID, func(op *operation) error {
-		if errors.Is(op.recErr, state.ErrNewer) {
-			return recordTooNew(a.ID, op.recErr)
+	if a.Confirm != nil {
+		var shown Candidate
+		err := g.withCandidate(ctx, a, func(_ *operation, c Candidate) error {
+			shown = c
+			return nil
+		})
+		if err == nil {
+			err = a.Confirm(shown)
 		}
-		c, err := op.candidate(a)
 		if err != nil {
 			return err
 		}
-		if err := op.checkChangeable(a, c); err != nil {
-			return err
-		}
-		if a.Confirm != nil {
-			if err := a.Confirm(c); err != nil {
-				return err
-			}
-		}
+		a.Device, a.FSUUID = shown.Device, shown.FSUUID // no other disk may have come in its place
+	}
+	return g.withCandidate(ctx, a, func(op *operation, c Candidate) error {
 		if c.FSUUID != op.rec.FSUUID {
 			// Once it is replaced, the old disk's dead mounts would look like someone else's.
 			for _, path := range op.rec.Paths() {
@@ -73,32 +73,41 @@ func (g *Gate) Adopt(ctx context.Context, a Adoption) error {
 	})
 }
 
-func (op *operation) candidate(a Adoption) (Candidate, error) {
-	if a.Device == "" {
-		if a.Device = op.rec.DevicePath; a.Device == "" {
-			return Candidate{}, invalidf("request: this node has no record of volume %s; mountgate status lists the volumes; for a new CSI volume, name its disk with --device", a.ID)
+// withCandidate runs work if the disk may be adopted. The disk stays locked
+// meanwhile, so that no erase slips in before the adoption is recorded.
+func (g *Gate) withCandidate(ctx context.Context, a Adoption, work func(*operation, Candidate) error) error {
+	return g.run(ctx, a.ID, func(op *operation) error {
+		if errors.Is(op.recErr, state.ErrNewer) {
+			return recordTooNew(a.ID, op.recErr)
 		}
-	}
-	v := Volume{ID: a.ID, Devices: []string{a.Device}, Params: Params{Subdir: a.Subdir, Format: FormatNever}}
-	if err := errors.Join(checkPath("the device path", a.Device), v.validate()); err != nil {
-		return Candidate{}, err
-	}
-	asked := op.rec.DevicePath
-	d, err := op.locate(v)
-	op.rec.DevicePath = asked
-	if err != nil {
-		return Candidate{}, err
-	}
-	defer d.Close()
-	// The gate's own rules apply, as if the UUID had been declared.
-	if v.FSUUID = a.FSUUID; v.FSUUID == uuid.Nil && d.facts.super != nil {
-		v.FSUUID = d.facts.super.UUID
-	}
-	if _, refusal := decideDisk(v, state.Disk{}, d.facts); refusal != nil {
-		return Candidate{}, refusal
-	}
-	sb := d.facts.super
-	return Candidate{Device: d.Path, FSType: sb.Type, FSUUID: sb.UUID, Size: sb.Size, KnownAs: d.facts.knownAs.ID, Replaces: op.rec.FSUUID}, nil
+		asked := op.rec.DevicePath
+		device := cmp.Or(a.Device, asked)
+		if device == "" {
+			return invalidf("request: this node has no record of volume %s; mountgate status lists the volumes; for a new CSI volume, name its disk with --device", a.ID)
+		}
+		v := Volume{ID: a.ID, Devices: []string{device}, Params: Params{Subdir: a.Subdir, Format: FormatNever}}
+		if err := errors.Join(checkPath("the device path", device), v.validate()); err != nil {
+			return err
+		}
+		d, err := op.locate(v)
+		if op.rec.DevicePath = asked; err != nil {
+			return err
+		}
+		defer d.Close()
+		// The gate's own rules apply, as if the UUID had been declared.
+		if v.FSUUID = a.FSUUID; v.FSUUID == uuid.Nil && d.facts.super != nil {
+			v.FSUUID = d.facts.super.UUID
+		}
+		if _, refusal := decideDisk(v, state.Disk{}, d.facts); refusal != nil {
+			return refusal
+		}
+		sb := d.facts.super
+		c := Candidate{Device: d.Path, FSType: sb.Type, FSUUID: sb.UUID, Size: sb.Size, KnownAs: d.facts.knownAs.ID, Replaces: op.rec.FSUUID}
+		if err := op.checkChangeable(a, c); err != nil {
+			return err
+		}
+		return work(op, c)
+	})
 }
 
 // checkChangeable refuses an adoption that would change what a working mount shows.
@@ -135,19 +144,33 @@ func (op *operation) checkNotWorking() error {
 
 // Forget drops what the node knows of a volume's disk, so that a blank one is
 // formatted in its place. Targets stay sealed. confirm is shown the filesystem
-// that will be forgotten, and its error changes nothing.
+// that will be forgotten, with no lock held, and its error changes nothing.
 func (g *Gate) Forget(ctx context.Context, id string, confirm func(fsUUID uuid.UUID) error) error {
-	return g.run(ctx, id, func(op *operation) error {
-		if errors.Is(op.recErr, fs.ErrNotExist) {
-			return fmt.Errorf("volume %s: %w", id, ErrUnknownVolume)
-		}
-		if err := op.checkNotWorking(); err != nil {
-			return err
-		}
-		if confirm != nil {
-			if err := confirm(op.rec.FSUUID); err != nil {
+	ifForgettable := func(work func(*operation) error) error {
+		return g.run(ctx, id, func(op *operation) error {
+			if errors.Is(op.recErr, fs.ErrNotExist) {
+				return fmt.Errorf("volume %s: %w", id, ErrUnknownVolume)
+			}
+			if err := op.checkNotWorking(); err != nil {
 				return err
 			}
+			return work(op)
+		})
+	}
+	var shown uuid.UUID
+	err := ifForgettable(func(op *operation) error {
+		shown = op.rec.FSUUID
+		return nil
+	})
+	if err == nil && confirm != nil {
+		err = confirm(shown)
+	}
+	if err != nil {
+		return err
+	}
+	return ifForgettable(func(op *operation) error {
+		if op.rec.FSUUID != shown {
+			return fmt.Errorf("volume %s has taken another disk meanwhile, and nothing was forgotten; see: mountgate status", id)
 		}
 		op.rec.Disk, op.rec.Refusal, op.rec.Warnings, op.recErr = state.Disk{}, nil, nil, nil
 		return op.commit()

@@ -7,12 +7,14 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/words"
 )
 
 // The words for the verdicts of rules.go.
 
-func wrongDisk(v Volume, d diskFacts, expected string) *Refusal {
+func wrongDisk(v Volume, rec state.Disk, d diskFacts, expected string) *Refusal {
 	whose := "which mountgate did not make"
 	switch {
 	case d.knownAs.ID != "":
@@ -25,11 +27,15 @@ func wrongDisk(v Volume, d diskFacts, expected string) *Refusal {
 	if len(d.mountedAt) > 0 && d.knownAs.ID == "" && !d.super.MadeByGate() {
 		return deviceBusy(d) // adopting it is no cure
 	}
+	next := "Correct the device path; or, if this disk is meant for the volume, run: " + words.Command("adopt", v.ID, "--fs-uuid", d.super.UUID.String())
+	if rec.HadMember {
+		// Adopting would start etcd empty, or under another member's id.
+		next = "This node's member is on the expected disk: attach that one, or correct the device path. To see what this disk holds, run: " +
+			words.Command("adopt", v.ID, "--fs-uuid", d.super.UUID.String(), "--dry-run")
+	}
 	return &Refusal{
-		Reason: WrongDisk, Expected: expected,
+		Reason: WrongDisk, Expected: expected, Next: untouched + next,
 		Found: fmt.Sprintf("%s holds %s filesystem %s, %s", d.path, d.super.Type, d.super.UUID, whose),
-		Next: untouched + "Correct the device path; or, if this disk is meant for the volume, run: " +
-			command("adopt", v.ID, "--fs-uuid", d.super.UUID.String()),
 	}
 }
 
@@ -55,6 +61,7 @@ func deviceBusy(d diskFacts) *Refusal {
 	switch {
 	case len(d.mountedAt) > 0:
 		r.Found = d.path + " is mounted at " + strings.Join(d.mountedAt[:min(len(d.mountedAt), 3)], ", ")
+		r.Next = untouched + "Correct the device path; or, if it is etcd's disk, stop etcd, unmount it, take it out of /etc/fstab, and adopt it"
 	case len(d.holders) > 0:
 		r.Found = d.path + " is held by " + strings.Join(d.holders, ", and by ")
 		r.Next = untouched + "If that is a device built on this one, name it in its place; if not, correct the device path or stop that use"
@@ -99,7 +106,7 @@ func insideFilesystem(d diskFacts) *Refusal {
 func takenOver(c state.Claim) *Refusal {
 	return &Refusal{
 		Reason: InUse, Found: fmt.Sprintf("its filesystem %s has been adopted by %s", c.FSUUID, c.Volume()),
-		Next: "Nothing was erased. To leave it to that volume, set the PV's reclaim policy to Retain, and delete the PV. If that volume is retired, run: " + command("forget", c.ID),
+		Next: "Nothing was erased. To leave it to that volume, set the PV's reclaim policy to Retain, and delete the PV. If that volume is retired, run: " + words.Command("forget", c.ID),
 	}
 }
 
@@ -119,7 +126,7 @@ func unrecognized(v Volume, d diskFacts, formatAllowed bool) *Refusal {
 		r.Next = erase + " (for new encrypted disks, which read as noise, set the parameter format: unrecognized)"
 	default:
 		r.Found = d.path + " holds no filesystem, and is not all zero"
-		r.Next = "Correct the device path; or, if the disk was replaced on purpose and etcd is held back or may start empty, run: " + command("forget", v.ID)
+		r.Next = "Correct the device path; or, if the disk was replaced on purpose and etcd is held back or may start empty, run: " + words.Command("forget", v.ID)
 	}
 	r.Next = untouched + r.Next
 	return r
@@ -132,24 +139,40 @@ func diskBlank(v Volume, rec state.Disk, d diskFacts) *Refusal {
 		r.Expected = "the declared fsUUID " + v.FSUUID.String()
 	case rec.SawData:
 		r.Expected = "the data that this volume has held"
-		r.Next += "; or, if the disk was replaced on purpose and etcd is held back or may start empty, run: " + command("forget", v.ID)
+		r.Next += "; or, if the disk was replaced on purpose and etcd is held back or may start empty, run: " + words.Command("forget", v.ID)
 	default:
 		r.Expected = "a filesystem, since the volume is read-only or has format: never"
 	}
 	return r
 }
 
-func dataInSubdir(v Volume, subdir string) *Refusal {
-	return &Refusal{
-		Reason: DataElsewhere, Found: fmt.Sprintf("etcd's data lies in the subdirectory %q, and etcd might start empty beside it", subdir),
-		Next: "Set the parameter subdir to the directory that etcd should see (. is the root), or run: " + command("adopt", v.ID, "--subdir", "DIR"),
+func dataInSubdir(v Volume, members etcddir.Members) *Refusal {
+	r := &Refusal{Reason: DataElsewhere, Found: fmt.Sprintf("etcd's data lies in %s on the disk, and nothing says which directory etcd was shown", members)}
+	r.Next = "Another driver shows the disk's root; to do the same, set the parameter subdir: . or run: " + words.Command("adopt", v.ID, "--subdir", ".")
+	if v.Layout == LayoutSubdir {
+		r.Next = "Stop etcd, then run: " + words.Command("adopt", v.ID)
 	}
+	return r
+}
+
+func notInSubdir(v Volume, asked string, f layoutFacts) *Refusal {
+	r := &Refusal{
+		Reason: DataElsewhere, Found: fmt.Sprintf("the subdir %q holds no member, so etcd would start empty; its data lies in %s on the disk", asked, f.members),
+		Next: "Correct the parameter subdir",
+	}
+	switch {
+	case v.Subdir == "":
+		r.Next = "Name the directory that etcd is to see: " + words.Command("adopt", v.ID, "--subdir", "DIR")
+	case f.stored != "":
+		r.Next += fmt.Sprintf(", or leave it out: the disk has been showing %q", f.stored)
+	}
+	return r
 }
 
 func dataAtRoot(v Volume) *Refusal {
 	return &Refusal{
 		Reason: DataElsewhere, Found: "the disk's data lies at its root", Expected: "a subdirectory",
-		Next: "Stop etcd, then move the data into data/ with: " + command("adopt", v.ID),
+		Next: "Stop etcd, then move the data into a subdirectory with: " + words.Command("adopt", v.ID),
 	}
 }
 

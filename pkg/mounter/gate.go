@@ -12,7 +12,6 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
@@ -71,7 +70,6 @@ type operation struct {
 	recErr error
 	// lockWait is how long to wait for a device that another program has locked.
 	lockWait time.Duration
-	saving   sync.WaitGroup
 }
 
 // run takes the volume's lock, does the work and saves the record. Work that
@@ -131,7 +129,6 @@ func (op *operation) lost() bool { return op.recErr != nil }
 
 // commit saves the record, for steps that are unsafe without it.
 func (op *operation) commit() error {
-	op.saving.Wait()
 	switch {
 	case !state.Replaceable(op.recErr):
 		return op.recErr
@@ -140,24 +137,6 @@ func (op *operation) commit() error {
 	default:
 		return op.records.Save(op.rec)
 	}
-}
-
-// anticipate saves the record as a step is about to leave it, while the kernel
-// works on that step. The next save then has nothing to write or, if the step
-// went otherwise, corrects it. A crash leaves a record of a mount that is not
-// there, as any reboot does.
-func (op *operation) anticipate(change func(*state.Record)) {
-	if op.lost() {
-		return
-	}
-	op.saving.Wait()
-	expected := *op.rec
-	expected.Targets, expected.Warnings, expected.Refusal = slices.Clone(expected.Targets), slices.Clone(expected.Warnings), nil
-	if expected.Staging != nil {
-		expected.Staging = new(*expected.Staging)
-	}
-	change(&expected)
-	op.saving.Go(func() { _ = op.records.Save(&expected) })
 }
 
 // note saves the record if it can. A full root disk must not shut the gate.

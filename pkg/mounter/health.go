@@ -1,6 +1,7 @@
 package mounter
 
 import (
+	"fmt"
 	"path/filepath"
 	"slices"
 	"time"
@@ -63,12 +64,15 @@ func (w *watch) p99(took time.Duration) (time.Duration, bool) {
 
 // observeHealth adds what never shuts the gate to the report, and keeps in the
 // record what another process could not see for itself.
-func (op *operation) observeHealth(r *Report, w *watch, source *kmount.Dir, p probeResult) {
-	r.Member = etcddir.Describe(source.Pinned())
+func (op *operation) observeHealth(r *Report, w *watch, source *kmount.Dir, p probeResult) (err error) {
+	if r.Members, err = etcddir.Find(source.Pinned()); err != nil {
+		return fmt.Errorf("look for etcd's member: %w", err)
+	}
+	r.Member = r.Members.Likeliest()
 	p99, measured := w.p99(p.took)
 	if unlock, err := op.records.LockFile(r.ID); err == nil {
 		if now := op.load(op.ctx, r.ID); !now.lost() && now.rec.FSUUID == op.rec.FSUUID {
-			now.sawStamp(p, seenEvery)
+			now.sawStamp(p)
 			now.sawMember(r.Member != nil)
 			warned := slices.ContainsFunc(r.Warnings, func(w Warning) bool { return w.Reason == SlowDisk })
 			if measured && p99 > slowProbe && !warned {
@@ -92,4 +96,5 @@ func (op *operation) observeHealth(r *Report, w *watch, source *kmount.Dir, p pr
 			r.Warnings = append(r.Warnings, notShared(dir))
 		}
 	}
+	return nil
 }

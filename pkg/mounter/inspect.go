@@ -47,6 +47,10 @@ type Report struct {
 	// Device is the number of the volume's device while its filesystem is mounted,
 	// even if only in another namespace.
 	Device uint64 `json:"-"`
+	// Dead means that the filesystem is mounted and fails, whatever Refusal gives as the cause.
+	Dead bool `json:"-"`
+	// Members are all that the shown directory holds, if Usage is set. Member is the likeliest.
+	Members etcddir.Members `json:"-"`
 }
 
 // Check is one step of a verification.
@@ -80,7 +84,11 @@ func (g *Gate) Inspect(ctx context.Context, id string) (Report, error) {
 		return Report{}, fmt.Errorf("volume %s: %w", id, ErrUnknownVolume)
 	}
 	recorded := op.recordedReport()
+	if !state.OnlyDamage(op.recErr) {
+		return Report{ID: id}, fmt.Errorf("volume %s: %w", id, op.recErr)
+	}
 	if op.rec.Staging == nil {
+		recorded.dropSlowDisk()
 		return recorded, nil
 	}
 	if w := g.startWatch(id); w != nil {
@@ -128,11 +136,16 @@ func (op *operation) inspect(w *watch) (Report, error) {
 		return r, err
 	}
 	refusal.Volume, r.State = r.ID, StateShut
-	// Why the last attempt to mount it failed says more than that it is not mounted.
-	if r.Refusal == nil || refusal.Reason != MountLost {
-		r.Refusal = refusal
+	r.Refusal, r.Dead = decideCause(r.Refusal, refusal), refusal.Reason == FilesystemDead
+	if r.Usage == nil {
+		r.dropSlowDisk()
 	}
 	return r, nil
+}
+
+// dropSlowDisk is for a disk that could not be measured: it is not slow, but away.
+func (r *Report) dropSlowDisk() {
+	r.Warnings = slices.DeleteFunc(r.Warnings, func(w Warning) bool { return w.Reason == SlowDisk })
 }
 
 // check adds a step's outcome to the report, and passes its error on.
@@ -168,11 +181,15 @@ func (op *operation) runChecks(r *Report, w *watch) error {
 		return err
 	}
 	source, err := root.Sub(staging.Subdir)
-	if err != nil {
+	if kmount.OurOwnFault(err) {
+		return err
+	} else if err != nil {
 		return r.check("directory", "", mountLost(filepath.Join(staging.Path, staging.Subdir)))
 	}
 	defer source.Close()
-	op.observeHealth(r, w, source, p)
+	if err := op.observeHealth(r, w, source, p); err != nil {
+		return err
+	}
 	for _, t := range op.rec.Targets {
 		if err := r.check("target", t.Path+" shows the volume", checkTarget(r, t, source.Point)); err != nil {
 			return err

@@ -7,12 +7,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
 // grantAccess gives the directory to its owner, or opens it to the pod's group.
-// It does nothing if the top directory is right already, or under a running etcd.
+// It does nothing if the top directory is right already.
 func grantAccess(dir *kmount.Dir, owner *Owner, group *uint32) error {
 	var top unix.Stat_t
 	if err := unix.Fstat(dir.Fd(), &top); err != nil {
@@ -44,7 +43,7 @@ func grantAccess(dir *kmount.Dir, owner *Owner, group *uint32) error {
 			return root.Lchown(path, -1, int(*group))
 		}
 	}
-	if change == nil || etcddir.Running(dir.Pinned()) {
+	if change == nil {
 		return nil
 	}
 	return changeTree(dir, change)

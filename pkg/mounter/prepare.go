@@ -2,6 +2,7 @@ package mounter
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -13,14 +14,11 @@ import (
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/filesystem"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/state"
 )
 
 // dataDir is what targets show of a disk that the gate formatted.
 const dataDir = "data"
-
-// subdirXattr names the directory that targets show. It is on the disk, so that
-// the choice follows a clone.
-const subdirXattr = "trusted.mountgate.subdir"
 
 // markXattr marks a filesystem whose UUID does not name the volume that it was
 // accepted for. It can be read only once mounted, so all it does is keep a
@@ -44,20 +42,23 @@ func isMarked(v Volume, root *kmount.Dir) bool {
 
 // prepare chooses the directory that targets show, and creates it if it is missing.
 func (op *operation) prepare(v Volume, root *kmount.Dir, sb *filesystem.Superblock) (string, error) {
-	stored, err := root.Xattr(subdirXattr)
+	stored, err := root.Xattr(state.SubdirXattr)
 	if err != nil {
 		return "", err
 	}
 	var facts layoutFacts
 	if filepath.IsLocal(string(stored)) {
 		facts.stored = string(stored)
-	} else {
+	}
+	if asked := askedSubdir(v, op.rec.Disk); facts.stored == "" || asked != "" && asked != facts.stored {
 		entries, err := os.ReadDir(root.Pinned())
 		if err != nil {
 			return "", err
 		}
 		facts.fresh = sb.MadeByGate() && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != "lost+found" })
-		facts.members = etcddir.Find(root.Pinned())
+		if facts.members, err = etcddir.Find(root.Pinned(), asked); err != nil {
+			return "", fmt.Errorf("look for etcd's member: %w", err)
+		}
 	}
 	subdir, refusal := decideSubdir(v, op.rec.Disk, facts)
 	if refusal != nil {
@@ -67,18 +68,30 @@ func (op *operation) prepare(v Volume, root *kmount.Dir, sb *filesystem.Superblo
 		return subdir, nil
 	}
 	if prefix := v.uuidPrefix(); !v.Made(sb.UUID) && !isMarked(v, root) {
-		if err := root.SetXattr(markXattr, prefix[:]); err != nil && !isFull(err) {
+		if err := setDurably(root, markXattr, prefix[:]); err != nil {
 			return "", err
 		}
 	}
 	// The choice is stored before it is acted on: a directory that a crash left
 	// behind would look like someone else's layout.
-	if subdir != facts.stored && decideStore(subdir, op.rec.Disk, facts, etcddir.HasMember(filepath.Join(root.Pinned(), subdir))) {
-		if err := root.SetXattr(subdirXattr, []byte(subdir)); err != nil && !isFull(err) {
+	if decideStore(subdir, op.rec.Disk, facts) {
+		if err := setDurably(root, state.SubdirXattr, []byte(subdir)); err != nil {
 			return "", err
 		}
 	}
 	return subdir, makeSubdir(root, subdir)
+}
+
+// setDurably lets a full disk pass, since etcd must start before it can be compacted.
+func setDurably(root *kmount.Dir, name string, value []byte) error {
+	err := root.SetXattr(name, value)
+	if err == nil {
+		err = root.File.Sync()
+	}
+	if isFull(err) {
+		return nil
+	}
+	return err
 }
 
 func makeSubdir(root *kmount.Dir, subdir string) error {

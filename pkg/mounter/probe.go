@@ -22,26 +22,14 @@ type probeResult struct {
 
 // probe proves that the filesystem works. A shut-down ext4 still reports rw, so
 // only a write that reaches the disk proves it alive. A full one passes.
-func (op *operation) probe(root *kmount.Dir, readOnly bool) (probeResult, error) {
+func (op *operation) probe(root *kmount.Dir, readOnly bool) (result probeResult, err error) {
 	if root.Broken {
 		return probeResult{}, filesystemDead(root.Path, unix.EIO)
 	}
-	var result probeResult
-	last, err := readStamp(root)
-	if err == nil && !readOnly {
-		start := time.Now()
-		// The stamp never goes back with the clock, and always changes: ext4
-		// skips the write of an equal value.
-		next := max(start.UnixNano(), last.UnixNano()+1)
-		err = root.SetXattr(stampXattr, binary.BigEndian.AppendUint64(nil, uint64(next)))
-		if isFull(err) {
-			err = root.File.Sync()
-		} else if err == nil {
-			result = probeResult{stamp: time.Unix(0, next).UTC(), took: time.Since(start)}
-			if op.options.OnProbe != nil {
-				op.options.OnProbe(op.rec.ID, result.took)
-			}
-		}
+	if readOnly {
+		_, err = readStamp(root)
+	} else {
+		result, err = op.stamp(root)
 	}
 	if provesDead(err) {
 		return result, filesystemDead(root.Path, err)
@@ -49,6 +37,40 @@ func (op *operation) probe(root *kmount.Dir, readOnly bool) (probeResult, error)
 		return result, fmt.Errorf("probe the filesystem: %w", err)
 	}
 	return result, nil
+}
+
+// stamp moves the disk's stamp on, and flushes it.
+func (op *operation) stamp(root *kmount.Dir) (probeResult, error) {
+	start := time.Now()
+	stamp, err := op.advanceStamp(root)
+	if err != nil && !isFull(err) {
+		return probeResult{}, err
+	}
+	if err := root.File.Sync(); err != nil || stamp.IsZero() {
+		return probeResult{}, err
+	}
+	result := probeResult{stamp: stamp, took: time.Since(start)}
+	if op.options.OnProbe != nil {
+		op.options.OnProbe(op.rec.ID, result.took)
+	}
+	return result, nil
+}
+
+// advanceStamp never goes back, neither with the clock nor over another probe's
+// stamp: that would look like a rollback. And ext4 skips the write of an equal value.
+func (op *operation) advanceStamp(root *kmount.Dir) (time.Time, error) {
+	if unlock, err := op.records.Queue(op.rec.ID); err == nil { // if not, no record can be saved either
+		defer unlock()
+	}
+	last, err := readStamp(root)
+	if err != nil {
+		return time.Time{}, err
+	}
+	next := max(time.Now().UnixNano(), last.UnixNano()+1)
+	if err := root.SetXattr(stampXattr, binary.BigEndian.AppendUint64(nil, uint64(next))); err != nil {
+		return time.Time{}, err
+	}
+	return time.Unix(0, next).UTC(), nil
 }
 
 func readStamp(root *kmount.Dir) (time.Time, error) {
@@ -67,24 +89,22 @@ func provesDead(err error) bool {
 	return slices.Contains([]unix.Errno{unix.EIO, unix.EROFS, unix.EUCLEAN, unix.EBADMSG, unix.ESHUTDOWN, unix.ENODEV, unix.ENXIO}, errno)
 }
 
-// checkRollback compares a newly mounted disk with the one that this node last saw.
-// What was held against the previous mount ends with it.
+// checkRollback compares a newly mounted disk with the one that this node last
+// saw. Of the warnings on the previous mount, only those of lost data go on.
 func (op *operation) checkRollback(root *kmount.Dir) {
 	if !op.lost() {
-		op.rec.Warnings = nil
+		op.keepWarnings(Rollback, DataWiped)
 	}
 	if stamp, err := readStamp(root); err == nil && stamp.Before(op.rec.Seen) {
 		op.warn(rollback(op.rec.ID, stamp, op.rec.Seen))
 		op.rec.Seen = stamp
+		op.note() // before a probe covers the evidence
 	}
 }
 
-// seenEvery bounds how often a healthy volume's record is rewritten.
-const seenEvery = 5 * time.Minute
-
-// sawStamp moves the record up to the disk, if it lags by more than slack.
-func (op *operation) sawStamp(p probeResult, slack time.Duration) {
-	if p.stamp.Sub(op.rec.Seen) > slack {
+// sawStamp moves the record up to the disk.
+func (op *operation) sawStamp(p probeResult) {
+	if p.stamp.After(op.rec.Seen) {
 		op.rec.Seen = p.stamp
 	}
 }

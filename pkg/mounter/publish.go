@@ -73,9 +73,6 @@ func recordOf(r *request, t Target) state.Target {
 }
 
 func (op *operation) publish(r *request, t Target) error {
-	if op.rec.Target(t.Path) == nil && op.rec.Refusal == nil && op.rec.Staging != nil {
-		op.anticipate(func(rec *state.Record) { rec.Targets = append(rec.Targets, recordOf(r, t)) })
-	}
 	s, err := op.stage(r, true)
 	if err != nil {
 		return err
@@ -98,12 +95,16 @@ func (op *operation) publish(r *request, t Target) error {
 	if err := op.ctx.Err(); err != nil {
 		return err // the caller has given up, and may be cleaning up
 	}
-	if len(mounted) == 0 && !target.Mounted && !r.ReadOnly {
+	// A search that fails says nothing of the member, and is no reason to keep etcd down.
+	members, searchErr := etcddir.Find(source.Pinned())
+	if searchErr == nil {
+		op.sawMember(len(members) > 0)
+	}
+	if len(mounted) == 0 && !target.Mounted && !r.ReadOnly && members.Running() == nil {
 		if err := grantAccess(source, r.Owner, t.Group); err != nil {
 			return err
 		}
 	}
-	op.sawMember(etcddir.HasMember(source.Pinned()))
 	if usage, err := usageOf(source); err == nil && usage.FreeBytes < lowSpaceBytes {
 		op.log(lowSpace(usage.FreeBytes))
 	}
@@ -113,7 +114,8 @@ func (op *operation) publish(r *request, t Target) error {
 	} else {
 		op.rec.Targets = append(op.rec.Targets, want)
 	}
-	op.sawStamp(s.probe, seenEvery)
+	op.sawStamp(s.probe)
+	op.rec.Refusal = nil // so that a publish that succeeds has one record to write
 	op.note()
 	return op.bind(source, target, r.flags.WithReadOnly(t.ReadOnly))
 }
@@ -159,10 +161,10 @@ func (op *operation) bind(source, target *kmount.Dir, flags kmount.Options) erro
 	}
 	defer bare.Close()
 	// A container restarts with no call to us, and must not write to the root disk.
-	if err := bare.SetSealed(true); errors.Is(err, kmount.ErrNoSeal) {
-		op.log(unsealed(target.Path))
-	} else if err != nil {
+	if err := seal(bare); err != nil {
 		return err
+	} else if !bare.Sealed {
+		op.log(unsealed(target.Path))
 	}
 	if target.Mounted {
 		return target.Apply(flags)

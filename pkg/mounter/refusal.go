@@ -3,11 +3,10 @@ package mounter
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/words"
 )
 
 // Reason is the stable name of a kind of refusal or warning.
@@ -68,21 +67,6 @@ func (r *Refusal) notice() state.Notice {
 
 const untouched = "Nothing was mounted or changed. "
 
-var plainWord = regexp.MustCompile(`^[\w/.:@+=][\w/.:@+=-]*$`)
-
-// command spells a command on a volume so that it is safe to paste in a shell.
-func command(verb, id string, flags ...string) string {
-	words := []string{"mountgate", verb}
-	quoted := id
-	if !plainWord.MatchString(id) {
-		quoted = "'" + strings.ReplaceAll(id, "'", `'\''`) + "'"
-	}
-	if strings.HasPrefix(id, "-") {
-		return strings.Join(append(append(words, flags...), "--", quoted), " ")
-	}
-	return strings.Join(append(append(words, quoted), flags...), " ")
-}
-
 func filesystemDead(path string, cause error) *Refusal {
 	return &Refusal{
 		Reason: FilesystemDead, Found: fmt.Sprintf("the filesystem at %s does not work (%v)", path, cause),
@@ -100,13 +84,13 @@ func mountLost(path string) *Refusal {
 func occupied(reason Reason, path, found string) *Refusal {
 	return &Refusal{
 		Reason: reason, Found: fmt.Sprintf("%s holds %s", path, found), Expected: "this volume or nothing",
-		Next: "That mount was left alone. Find out whose it is, then run: umount " + path,
+		Next: "That mount was left alone. Find out whose it is, take it out of /etc/fstab if it is there, and run: umount " + path,
 	}
 }
 
 func recordTooNew(id string, cause error) *Refusal {
 	return &Refusal{
 		Reason: RecordTooNew, Found: cause.Error(),
-		Next: untouched + "Run the newer release again; or drop the record, which keeps the data: " + command("forget", id),
+		Next: untouched + "Run the newer release again; or drop the record, which keeps the data: " + words.Command("forget", id),
 	}
 }

@@ -1,13 +1,14 @@
 package mounter
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/google/uuid"
-	mountutils "k8s.io/mount-utils"
 
+	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/filesystem"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
@@ -79,14 +80,14 @@ func decideIdentity(v Volume, rec state.Disk, d diskFacts) *Refusal {
 	case rec.Adopted && rec.FSUUID == found:
 	case v.FSUUID != uuid.Nil:
 		if found != v.FSUUID {
-			return wrongDisk(v, d, "the declared fsUUID "+v.FSUUID.String())
+			return wrongDisk(v, rec, d, "the declared fsUUID "+v.FSUUID.String())
 		}
 	case rec.FSUUID != uuid.Nil:
 		if found != rec.FSUUID {
-			return wrongDisk(v, d, "filesystem "+rec.FSUUID.String()+", which this node has seen")
+			return wrongDisk(v, rec, d, "filesystem "+rec.FSUUID.String()+", which this node has seen")
 		}
 	case !v.Made(found) && !serialNames(v, d) && !d.marked:
-		return wrongDisk(v, d, "a filesystem that was made for this volume")
+		return wrongDisk(v, rec, d, "a filesystem that was made for this volume")
 	}
 	// Someone else's mount of a filesystem that is new to us is not a container of ours.
 	if len(d.mountedAt) > 0 && !v.Made(found) {
@@ -163,24 +164,28 @@ func wasPublished(rec *state.Record, target mountFacts) bool {
 // layoutFacts is what the root of a mounted filesystem shows.
 type layoutFacts struct {
 	stored string // the subdirectory that the disk names
-	// Gathered only if it names none:
-	fresh   bool     // a gate formatted it, and it is empty
-	members []string // directories that hold etcd's data
+	// Gathered only if it names none, or another is asked for:
+	fresh   bool // a gate formatted it, and it is empty
+	members etcddir.Members
 }
 
-// decideSubdir: which directory do targets show?
+// askedSubdir is the directory that an operator has chosen, or "".
+func askedSubdir(v Volume, rec state.Disk) string { return cmp.Or(v.Subdir, rec.Subdir) }
+
+// decideSubdir: which directory do targets show? Never a new one that has no
+// member, while the disk holds one elsewhere.
 func decideSubdir(v Volume, rec state.Disk, f layoutFacts) (string, *Refusal) {
-	subdir := "."
+	subdir, asked := ".", askedSubdir(v, rec)
 	switch {
-	case v.Subdir != "":
-		subdir = v.Subdir
-	case rec.Subdir != "":
-		subdir = rec.Subdir
+	case asked != "" && len(f.members) > 0 && len(f.members.Under(asked)) == 0:
+		return "", notInSubdir(v, asked, f)
+	case asked != "":
+		subdir = asked
 	case f.stored != "":
 		subdir = f.stored
-	case slices.Contains(f.members, "."):
+	case f.members.AtTop():
 	case len(f.members) > 0:
-		return "", dataInSubdir(v, f.members[0])
+		return "", dataInSubdir(v, f.members)
 	case v.Layout == LayoutSubdir, v.Layout == LayoutDefault && f.fresh:
 		subdir = dataDir
 	}
@@ -190,11 +195,24 @@ func decideSubdir(v Volume, rec state.Disk, f layoutFacts) (string, *Refusal) {
 	return subdir, nil
 }
 
-// decideStore: should the disk name this directory from now on? Not one that a
-// mistaken parameter chose while etcd's data lies elsewhere.
-func decideStore(subdir string, rec state.Disk, f layoutFacts, holdsMember bool) bool {
-	inside := func(member string) bool { return mountutils.PathWithinBase("/"+member, "/"+subdir) }
-	return subdir == rec.Subdir || holdsMember || f.stored == "" && (len(f.members) == 0 || slices.ContainsFunc(f.members, inside))
+// decideStore: should the disk name this directory from now on? It keeps its own
+// choice against a parameter, until etcd's data lies right there.
+func decideStore(subdir string, rec state.Disk, f layoutFacts) bool {
+	return subdir != f.stored && (f.stored == "" || subdir == rec.Subdir || f.members.At(subdir) != nil)
+}
+
+// decideCause: which refusal explains a volume that fails a check? Why it could
+// not be mounted again says more than that its mount is lost or dead.
+func decideCause(lastAttempt, check *Refusal) *Refusal {
+	switch {
+	case lastAttempt == nil:
+		return check
+	case check.Reason == MountLost:
+		return lastAttempt
+	case check.Reason == FilesystemDead && RefusedFor(lastAttempt, DeviceMissing, NotBlockDevice, Unreadable, DeviceBusy, WrongDisk, DiskBlank, Unrecognized):
+		return lastAttempt
+	}
+	return check
 }
 
 // decideRestage: a mounted volume is not staged again in another way.

@@ -107,7 +107,7 @@ func (op *operation) stageDisk(r *request, d *disk, mustProbe bool) (*staged, er
 		return nil, err
 	}
 	s := &staged{root: root}
-	if err := op.verify(r, d, s, fresh, mustProbe); err != nil {
+	if err := op.verify(r, d, s, mountedNow, mustProbe || !fresh); err != nil {
 		root.Close()
 		if mountedNow {
 			err = errors.Join(err, kmount.Unmount(context.WithoutCancel(op.ctx), r.Staging))
@@ -138,7 +138,7 @@ func (op *operation) deadRemnant(dir *kmount.Dir) *Refusal {
 }
 
 // verify checks the open staging mount against the disk, and prepares it.
-func (op *operation) verify(r *request, d *disk, s *staged, fresh, mustProbe bool) (err error) {
+func (op *operation) verify(r *request, d *disk, s *staged, mountedNow, mustProbe bool) (err error) {
 	if !s.root.Mounted {
 		return mountLost(r.Staging)
 	}
@@ -151,10 +151,10 @@ func (op *operation) verify(r *request, d *disk, s *staged, fresh, mustProbe boo
 			return err
 		}
 	}
-	if fresh && !s.root.Broken {
+	if mountedNow && !s.root.Broken {
 		op.checkRollback(s.root)
 	}
-	if mustProbe || !fresh || s.root.Broken {
+	if mustProbe || s.root.Broken {
 		if s.probe, err = op.probe(s.root, r.ReadOnly); err != nil {
 			return err
 		}
@@ -196,7 +196,6 @@ func (op *operation) mount(r *request, d *disk, format bool) (*kmount.Dir, error
 		return nil, err
 	}
 	defer bare.Close()
-	op.anticipate(func(rec *state.Record) { rec.Staging = r.staging(d.Number, cmp.Or(r.Subdir, rec.Subdir, dataDir)) })
 	err = configured.Mount(d.Node, bare)
 	if d.facts.use == blockdev.Mounted && !r.ReadOnly && (errors.Is(err, unix.EBUSY) || provesDead(err)) {
 		return nil, filesystemDead(r.Staging, fmt.Errorf("it is held elsewhere, read-only or shut down: %w", err))

@@ -38,23 +38,69 @@ func (g *Gate) Unstage(ctx context.Context, id, staging string) error {
 	return g.run(ctx, id, func(op *operation) error { return op.unstage(filepath.Clean(staging)) })
 }
 
+// Withhold is Unpublish for a target that must stay safe: its directory stays, sealed.
+func (g *Gate) Withhold(ctx context.Context, id, target string) error {
+	if err := errors.Join(checkID(id), checkPath("the target path", target)); err != nil {
+		return err
+	}
+	return g.run(ctx, id, func(op *operation) error {
+		_, err := op.unmount(filepath.Clean(target))
+		if err == nil {
+			op.rec.DropTarget(filepath.Clean(target))
+		}
+		return err
+	})
+}
+
 // Release unpublishes the volume from every recorded target and unstages it,
-// for a node whose kubelet will not. The data and its identity stay.
+// for a node whose kubelet will not. The data and its identity stay, and so do
+// the seals for as long as anything holds the filesystem.
 func (g *Gate) Release(ctx context.Context, id string) error {
 	return g.run(ctx, id, func(op *operation) error {
-		for _, t := range slices.Clone(op.rec.Targets) {
-			if etcddir.Running(t.Path) {
-				return inUse("etcd is running in " + t.Path)
-			}
-			if err := op.unpublish(t.Path); err != nil {
+		if err := op.checkStopped(); err != nil {
+			return err
+		}
+		for _, t := range op.rec.Targets {
+			if _, err := op.unmount(t.Path); err != nil {
 				return err
 			}
 		}
 		if op.rec.Staging == nil {
-			return nil
+			return op.unpublishAll()
 		}
-		return op.unstage(op.rec.Staging.Path)
+		err := op.unstage(op.rec.Staging.Path)
+		if busy, ok := errors.AsType[*Refusal](err); ok && busy.Reason == DeviceBusy {
+			busy.Reason = InUse
+		}
+		return err
 	})
+}
+
+// checkStopped refuses while an etcd runs on the volume, even if all our mounts are lost.
+func (op *operation) checkStopped() error {
+	if op.rec.Staging == nil || !op.stillHeld() {
+		return nil
+	}
+	for _, path := range op.rec.Paths() {
+		// The search only names the holder. A dead filesystem allows none.
+		if members, _ := etcddir.Find(path); members.Running() != nil {
+			return inUse(members.Running().HeldBy(path))
+		}
+	}
+	locked, err := etcddir.LockedOn(op.rec.Staging.Device)
+	if locked {
+		return inUse("etcd holds its member, in a container")
+	}
+	return err
+}
+
+func (op *operation) unpublishAll() error {
+	for _, t := range slices.Clone(op.rec.Targets) {
+		if err := op.unpublish(t.Path); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func inUse(found string) *Refusal {
@@ -113,10 +159,8 @@ func (op *operation) unstage(path string) error {
 	if err := op.freeDevice(left); err != nil {
 		return err
 	}
-	for _, t := range slices.Clone(op.rec.Targets) {
-		if err := op.unpublish(t.Path); err != nil {
-			return err
-		}
+	if err := op.unpublishAll(); err != nil {
+		return err
 	}
 	op.rec.Staging, op.rec.Refusal = nil, nil
 	return nil
@@ -134,8 +178,9 @@ func (op *operation) lastLook() {
 		return
 	}
 	if p, err := op.probe(root, staging.ReadOnly); err == nil {
-		op.sawStamp(p, 0)
-		op.rec.HadMember = op.rec.HadMember || etcddir.HasMember(filepath.Join(root.Pinned(), staging.Subdir))
+		op.sawStamp(p)
+		members, _ := etcddir.Find(filepath.Join(root.Pinned(), staging.Subdir))
+		op.rec.HadMember = op.rec.HadMember || len(members) > 0
 	}
 }
 

@@ -1,6 +1,7 @@
 package mounter
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -8,6 +9,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/words"
 )
 
 // What the gate warns of. None of these shuts it.
@@ -50,6 +52,27 @@ func (op *operation) dropWarning(reason Reason) {
 	op.rec.Warnings = slices.DeleteFunc(op.rec.Warnings, func(n state.Notice) bool { return n.Reason == string(reason) })
 }
 
+func (op *operation) keepWarnings(reasons ...Reason) {
+	op.rec.Warnings = slices.DeleteFunc(op.rec.Warnings, func(n state.Notice) bool { return !slices.Contains(reasons, Reason(n.Reason)) })
+}
+
+// Acknowledge drops those of a volume's recorded warnings that have one of the reasons.
+func (g *Gate) Acknowledge(id string, reasons ...Reason) error {
+	unlock, err := g.records.LockFile(id)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	op := g.load(context.Background(), id)
+	if op.lost() {
+		return nil
+	}
+	for _, reason := range reasons {
+		op.dropWarning(reason)
+	}
+	return op.commit()
+}
+
 // lowSpaceBytes leaves room for a new member, which takes 123 MiB.
 const lowSpaceBytes = 200 << 20
 
@@ -76,14 +99,14 @@ func rollback(id string, onDisk, seen time.Time) Warning {
 	return Warning{
 		Rollback,
 		fmt.Sprintf("the disk is older than when this node last saw it (%s; it now says %s)", seen.Format(time.RFC3339), onDisk.Format(time.RFC3339)),
-		"A member that has lost writes breaks raft's promises: remove it from the cluster and add it anew. To acknowledge, run: " + command("adopt", id),
+		"A member that has lost writes breaks raft's promises: remove it from the cluster and add it anew. To acknowledge, run: " + words.Command("adopt", id),
 	}
 }
 
 func dataWiped(id string) Warning {
 	return Warning{
 		DataWiped, "the data directory held an etcd member and was then found without one",
-		"If no one wiped it on purpose, stop etcd and restore a snapshot. To acknowledge, run: " + command("adopt", id),
+		"If no one wiped it on purpose, stop etcd and restore a snapshot. To acknowledge, run: " + words.Command("adopt", id),
 	}
 }
 

@@ -230,8 +230,9 @@ func TestForeignDiskLayouts(t *testing.T) {
 		Refused(r, r.v.Stage(), mounter.DataElsewhere, "var/etcd")
 		Equal(r, "mounts", len(MountsUnder(r.node.Dir)), 0)
 		r.v.Attributes["subdir"] = "typo"
-		delete(r.v.Up().Down().Attributes, "subdir")
-		Refused(r, r.v.Stage(), mounter.DataElsewhere)
+		Refused(r, r.v.Stage(), mounter.DataElsewhere, `"typo" holds no member`)
+		delete(r.v.Attributes, "subdir")
+		Refused(r, r.v.Stage(), mounter.DataElsewhere, "subdir: .")
 		r.node.MustCLI("adopt", r.v.ID, "--subdir", "var/etcd")
 		Equal(r, "with the adopted subdirectory", Names(r, r.v.Up().Target), "member")
 		r.v.Down().Attributes["subdir"] = "var"

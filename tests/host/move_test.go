@@ -55,19 +55,19 @@ func TestAdoptOverwritesNothing(t *testing.T) {
 	Run(t, "chattr", "-i", r.DataDir)
 	Write(t, r.DataDir+"/member/wal/0.wal", "on the root disk")
 	r.Fails("adopt etcd-main", "both")
-	Equal(t, "the disk", Read(t, r.Staging+"/data/member/wal/0.wal"), "on the disk")
+	Equal(t, "mounts", len(MountsUnder(r.Dir)), 0)
+	r.disk.With(func(root string) { Equal(t, "the disk", Read(t, root+"/data/member/wal/0.wal"), "on the disk") })
 	Equal(t, "the root disk", Read(t, r.DataDir+"/member/wal/0.wal"), "on the root disk")
 }
 
 func TestAdoptOntoTooSmallADisk(t *testing.T) {
 	t.Parallel()
-	h := NewHost(t, NewDiskOfSize(t, 16<<20))
+	small := NewDiskOfSize(t, 16<<20)
+	h := NewHost(t, small)
 	Write(t, h.DataDir+"/member/wal/0.wal", string(make([]byte, 20<<20)))
-	h.Fails("adopt etcd-main", "not enough space")
-	h.Fails("host --once", "MoveUnfinished")
-	h.Reboot()
+	small.Untouched(func() { h.Fails("adopt etcd-main", "not enough space") })
+	h.Fails("host --once", "DataOnRootDisk")
 	Link(t, NewDisk(t).Path, h.Device)
-	h.Do("forget", "etcd-main")
 	h.Do("adopt", "etcd-main")
 	Equal(t, "the copy's size", len(Read(t, h.DataDir+"/member/wal/0.wal")), 20<<20)
 }
@@ -82,6 +82,7 @@ func TestAdoptADiskWithData(t *testing.T) {
 				etcd.Stop()
 			})
 			h := NewHost(t, disk)
+			h.Put(Pod("v1", h.DataDir))
 			disk.Untouched(func() { h.Fails("host --once", "WrongDisk", "mountgate adopt etcd-main") })
 			Contains(t, h.Do("adopt", "etcd-main"), disk.UUID())
 			h.Reboot()

@@ -28,7 +28,7 @@ func EtcdCommand(dataDir string, args ...string) (cmd *exec.Cmd, url string) {
 	return exec.Command("etcd", append([]string{
 		"--data-dir", dataDir, "--listen-client-urls", url, "--advertise-client-urls", url,
 		"--listen-peer-urls", fmt.Sprintf("http://127.0.0.1:%d", Port()),
-		"--heartbeat-interval", "10", "--election-timeout", "50", "--log-level", "error",
+		"--heartbeat-interval", "10", "--election-timeout", "50", "--log-level", "panic",
 	}, args...)...), url
 }
 

@@ -6,71 +6,104 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/fsnotify/fsnotify"
 	"golang.org/x/sys/unix"
 )
 
+// hub serves every Watch of the process from one inotify instance, of which a
+// user has only 128 by default. It is open while anyone watches.
+var hub struct {
+	sync.Mutex
+	names    *fsnotify.Watcher
+	kernel   *os.File
+	watchers map[chan struct{}][]string // the paths that each cares for
+}
+
 // Watch signals whenever one of the paths may lead to another device than
 // before: a name came or went on the way to it, or the kernel announced a
 // device. It stops with ctx. Look after calling it, so that no change is missed.
 func Watch(ctx context.Context, paths []string) (<-chan struct{}, error) {
+	hub.Lock()
+	defer hub.Unlock()
+	if len(hub.watchers) == 0 {
+		if err := openHub(); err != nil {
+			return nil, err
+		}
+	}
+	changed := make(chan struct{}, 1)
+	hub.watchers[changed] = paths
+	follow(paths)
+	context.AfterFunc(ctx, func() {
+		hub.Lock()
+		defer hub.Unlock()
+		if delete(hub.watchers, changed); len(hub.watchers) == 0 {
+			_, _ = hub.kernel.Close(), hub.names.Close()
+		}
+	})
+	return changed, nil
+}
+
+func openHub() error {
 	names, err := fsnotify.NewWatcher()
 	if err != nil {
-		return nil, fmt.Errorf("watch for devices: %w", err)
+		return fmt.Errorf("watch for devices: %w", err)
 	}
 	kernel, err := uevents()
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("listen for device events: %w", err), names.Close())
+		return errors.Join(fmt.Errorf("listen for device events: %w", err), names.Close())
 	}
-	changed := make(chan struct{}, 1)
-	signal := func() {
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
-	}
-	follow := func() {
-		for _, path := range paths {
-			watchNearest(names, path)
-			if target, err := os.Readlink(path); err == nil && filepath.IsAbs(target) {
-				watchNearest(names, target)
-			}
-		}
-	}
-	follow()
+	hub.names, hub.kernel, hub.watchers = names, kernel, map[chan struct{}][]string{}
 	go func() {
 		buf := make([]byte, 8192)
 		for {
 			if _, err := kernel.Read(buf); err != nil && !errors.Is(err, unix.ENOBUFS) {
 				return
 			}
-			signal()
+			signalAll()
 		}
 	}()
 	go func() {
-		defer func() { _, _ = kernel.Close(), names.Close() }()
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-names.Errors:
-				signal()
-			case e := <-names.Events:
-				if e.Has(fsnotify.Create | fsnotify.Remove | fsnotify.Rename) {
-					follow()
-					signal()
-				}
+		for range names.Errors {
+			signalAll()
+		}
+	}()
+	go func() {
+		for e := range names.Events {
+			if e.Has(fsnotify.Create | fsnotify.Remove | fsnotify.Rename) {
+				signalAll()
 			}
 		}
 	}()
-	return changed, nil
+	return nil
+}
+
+func signalAll() {
+	hub.Lock()
+	defer hub.Unlock()
+	for changed, paths := range hub.watchers {
+		follow(paths)
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func follow(paths []string) {
+	for _, path := range paths {
+		watchNearest(path)
+		if target, err := os.Readlink(path); err == nil && filepath.IsAbs(target) {
+			watchNearest(target)
+		}
+	}
 }
 
 // watchNearest watches the deepest directory that exists on the way to path:
 // udev makes /dev/disk/by-id only with its first link.
-func watchNearest(w *fsnotify.Watcher, path string) {
-	for dir := filepath.Dir(path); w.Add(dir) != nil && dir != filepath.Dir(dir); {
+func watchNearest(path string) {
+	for dir := filepath.Dir(path); hub.names.Add(dir) != nil && dir != filepath.Dir(dir); {
 		dir = filepath.Dir(dir)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -47,14 +46,19 @@ func Open(path string) (*Dir, error) {
 		return &Dir{Point: Point{Path: path}}, nil
 	}
 	layers, tableErr := Layers(path)
-	errno, _ := errors.AsType[unix.Errno](err)
-	ourOwn := slices.Contains([]unix.Errno{unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.EACCES, unix.EPERM}, errno)
-	if tableErr != nil || len(layers) == 0 || ourOwn {
+	if tableErr != nil || len(layers) == 0 || OurOwnFault(err) {
 		return nil, err
 	}
 	top := layers[len(layers)-1]
 	top.Broken = true
 	return &Dir{Point: top}, nil
+}
+
+// OurOwnFault reports whether an open failed for this process's lack of means
+// or rights, which says nothing of what it tried to open.
+func OurOwnFault(err error) bool {
+	errno, _ := errors.AsType[unix.Errno](err)
+	return slices.Contains([]unix.Errno{unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.EACCES, unix.EPERM}, errno)
 }
 
 // Look is Open for callers that need no descriptor.
@@ -140,20 +144,10 @@ func (d *Dir) Xattr(name string) ([]byte, error) {
 	return buf[:n], nil
 }
 
-// SetXattr writes an extended attribute and flushes it to the disk.
+// SetXattr writes an extended attribute, and does not flush it.
 func (d *Dir) SetXattr(name string, value []byte) error {
 	if err := unix.Fsetxattr(d.Fd(), name, value, 0); err != nil {
 		return &os.PathError{Op: "setxattr", Path: d.Path, Err: err}
 	}
-	return d.File.Sync()
-}
-
-// Resolve follows the links in as much of path as exists.
-func Resolve(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	} else if path == filepath.Dir(path) {
-		return path
-	}
-	return filepath.Join(Resolve(filepath.Dir(path)), filepath.Base(path))
+	return nil
 }

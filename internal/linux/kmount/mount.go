@@ -92,18 +92,22 @@ func (f *Filesystem) Close() { _ = unix.Close(f.fd) }
 
 // Mount mounts the device node on a directory.
 func (f *Filesystem) Mount(node string, on *Dir) error {
-	if err := unix.FsconfigSetString(f.fd, "source", node); err != nil {
-		return err
-	}
-	if err := unix.FsconfigCreate(f.fd); err != nil {
-		return err
-	}
-	fd, err := unix.Fsmount(f.fd, unix.FSMOUNT_CLOEXEC, int(f.options.set))
+	fd, err := f.create(node, int(f.options.set))
 	if err != nil {
 		return err
 	}
 	defer unix.Close(fd)
 	return attach(fd, on)
+}
+
+func (f *Filesystem) create(node string, flags int) (fd int, _ error) {
+	if err := unix.FsconfigSetString(f.fd, "source", node); err != nil {
+		return -1, err
+	}
+	if err := unix.FsconfigCreate(f.fd); err != nil {
+		return -1, err
+	}
+	return unix.Fsmount(f.fd, unix.FSMOUNT_CLOEXEC, flags)
 }
 
 // Bind mounts the very directory that source has open. The flags are in force
@@ -151,4 +155,45 @@ func Unmount(ctx context.Context, path string) error {
 		return &os.PathError{Op: "unmount", Path: path, Err: err}
 	}
 	return nil
+}
+
+// Busy reports whether Unmount would fail because the mount is in use. It asks
+// the kernel to mark the mount as expired, which the next look at it undoes.
+func Busy(ctx context.Context, path string) bool {
+	return nil != wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, time.Second, true, func(context.Context) (bool, error) {
+		_, _ = Look(path) // a mount that was marked already would go
+		return !errors.Is(unix.Unmount(path, unix.MNT_EXPIRE|unix.UMOUNT_NOFOLLOW), unix.EBUSY), nil
+	})
+}
+
+// Journal says what Peek does about a filesystem's journal.
+type Journal int
+
+// The ways with a journal.
+const (
+	// SkipJournal writes nothing, and misses the last changes before a crash.
+	SkipJournal Journal = iota
+	// ReplayJournal writes those changes to their places first.
+	ReplayJournal
+	// InUse is for a filesystem that is mounted somewhere, and shows it as it is.
+	InUse
+)
+
+// Peek mounts a filesystem read-only and on no path. Closing the result unmounts it.
+func Peek(fsType, node string, journal Journal) (*Dir, error) {
+	o := Options{}.WithReadOnly(journal != InUse)
+	if journal == SkipJournal {
+		o.filesystem = []option{{key: "norecovery"}}
+	}
+	f, err := Configure(fsType, o)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	fd, err := f.create(node, unix.MOUNT_ATTR_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	return openBeneath(fd, ".", node)
 }

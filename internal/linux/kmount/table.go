@@ -1,7 +1,9 @@
 package kmount
 
 import (
+	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 
 	"github.com/moby/sys/mountinfo"
@@ -51,3 +53,65 @@ func Shared(dir string) (bool, error) {
 }
 
 func number(m *mountinfo.Info) uint64 { return unix.Mkdev(uint32(m.Major), uint32(m.Minor)) }
+
+// MountsBelow lists the mounts that lie strictly below dir.
+func MountsBelow(dir string) (paths []string, _ error) {
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+	for _, m := range mounts {
+		if m.Mountpoint != dir {
+			paths = append(paths, m.Mountpoint)
+		}
+	}
+	return paths, err
+}
+
+// Place is where a path lies.
+type Place struct {
+	Mountpoint string
+	Device     uint64
+	Inside     string // the path from the root of its filesystem
+}
+
+// Table is the mounts that one process sees.
+type Table []*mountinfo.Info
+
+// TableOf reads the mount table of a process, or of this one if pid is 0.
+func TableOf(pid int) (Table, error) {
+	process := "self"
+	if pid != 0 {
+		process = strconv.Itoa(pid)
+	}
+	f, err := os.Open("/proc/" + process + "/mountinfo")
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return mountinfo.GetMountsFromReader(f, nil)
+}
+
+// PlaceOf finds the deepest mount that holds a path with no link in it. The path need not exist.
+func (t Table) PlaceOf(path string) (p Place) {
+	for _, m := range t {
+		if rest, ok := Below(m.Mountpoint, path); ok && len(m.Mountpoint) >= len(p.Mountpoint) {
+			p = Place{Mountpoint: m.Mountpoint, Device: number(m), Inside: filepath.Join(m.Root, rest)}
+		}
+	}
+	return p
+}
+
+// PathOf returns the most direct path to a place, or "" if no mount shows it.
+func (t Table) PathOf(p Place) (path string) {
+	deepest := ""
+	for _, m := range t {
+		if rest, ok := Below(m.Root, p.Inside); ok && number(m) == p.Device && len(m.Root) > len(deepest) {
+			deepest, path = m.Root, filepath.Join(m.Mountpoint, rest)
+		}
+	}
+	return path
+}
+
+// Below returns path relative to dir, if it lies at or below it.
+func Below(dir, path string) (rest string, ok bool) {
+	rest, err := filepath.Rel(dir, path)
+	return rest, err == nil && filepath.IsLocal(rest)
+}

@@ -1,0 +1,194 @@
+package etcd
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/google/shlex"
+	"sigs.k8s.io/yaml"
+)
+
+// launch is how an etcd is started.
+type launch struct {
+	source string
+	args   []string
+	env    environment
+	dir    string // the working directory, or "" if it is not known
+	onHost func(path string) Path
+	read   Reader
+	// opaque, if set, names something that may give etcd settings which we cannot see.
+	opaque string
+}
+
+// environment holds variables as KEY=VALUE. The last one counts.
+type environment []string
+
+func (env environment) lookup(key string) (value string, found bool) {
+	for _, pair := range env {
+		if rest, ok := strings.CutPrefix(pair, key+"="); ok {
+			value, found = rest, true
+		}
+	}
+	return value, found
+}
+
+func (env environment) get(key string) string {
+	value, _ := env.lookup(key)
+	return value
+}
+
+// flagValue finds the last of a flag, in any of the spellings that Go's flag package takes.
+func flagValue(args []string, name string) (value string) {
+	for i, arg := range args {
+		key, inline, hasValue := strings.Cut(arg, "=")
+		switch {
+		case key != "-"+name && key != "--"+name:
+		case hasValue:
+			value = inline
+		case i+1 < len(args):
+			value = args[i+1]
+		}
+	}
+	return value
+}
+
+// options are etcd's settings as text, under the keys of its config file.
+type options struct {
+	Name                string     `json:"name"`
+	DataDir             string     `json:"data-dir"`
+	WALDir              string     `json:"wal-dir"`
+	PeerURLs            string     `json:"initial-advertise-peer-urls"`
+	ClientURLs          string     `json:"advertise-client-urls"`
+	InitialCluster      string     `json:"initial-cluster"`
+	InitialClusterState string     `json:"initial-cluster-state"`
+	Client              tlsOptions `json:"client-transport-security"`
+	Peer                tlsOptions `json:"peer-transport-security"`
+}
+
+type tlsOptions struct {
+	CA   string `json:"trusted-ca-file"`
+	Cert string `json:"cert-file"`
+	Key  string `json:"key-file"`
+}
+
+// option returns a flag, or else its variable.
+func (l launch) option(name string) string {
+	return cmp.Or(flagValue(l.args, name), l.env.get("ETCD_"+strings.ToUpper(strings.ReplaceAll(name, "-", "_"))))
+}
+
+// options follows etcd: with a config file, it ignores its flags and its environment.
+func (l launch) options() (o options, _ error) {
+	if name := l.option("config-file"); name != "" {
+		path := l.path(name)
+		if path.Host == "" {
+			return o, fmt.Errorf("its config file %s is not on this host", name)
+		}
+		text, err := l.read(path.Host)
+		if err == nil {
+			err = yaml.Unmarshal(text, &o)
+		}
+		if err != nil {
+			return o, fmt.Errorf("its config file %s cannot be read: %w", path, err)
+		}
+		return o, nil
+	}
+	tls := func(prefix string) tlsOptions {
+		return tlsOptions{CA: l.option(prefix + "trusted-ca-file"), Cert: l.option(prefix + "cert-file"), Key: l.option(prefix + "key-file")}
+	}
+	o = options{
+		Name: l.option("name"), DataDir: l.option("data-dir"), WALDir: l.option("wal-dir"),
+		PeerURLs: l.option("initial-advertise-peer-urls"), ClientURLs: l.option("advertise-client-urls"),
+		InitialCluster: l.option("initial-cluster"), InitialClusterState: l.option("initial-cluster-state"),
+		Client: tls(""), Peer: tls("peer-"),
+	}
+	if o.DataDir == "" && l.opaque != "" {
+		return o, errors.New("it names no data directory, and " + l.opaque + " may")
+	}
+	return o, nil
+}
+
+// path is zero for a name that is empty, or cannot be placed.
+func (l launch) path(name string) Path {
+	switch {
+	case name == "" || strings.Contains(name, "$"):
+		return Path{}
+	case filepath.IsAbs(name):
+		return l.onHost(filepath.Clean(name))
+	case l.dir == "":
+		return Path{}
+	}
+	return l.onHost(filepath.Join(l.dir, name))
+}
+
+func (l launch) settings() (Settings, error) {
+	o, err := l.options()
+	if err != nil {
+		return Settings{}, fmt.Errorf("%s: %w", l.source, err)
+	}
+	name := cmp.Or(o.Name, "default")
+	dataDir := cmp.Or(o.DataDir, name+".etcd")
+	tls := func(o tlsOptions) TLS { return TLS{CA: l.path(o.CA), Cert: l.path(o.Cert), Key: l.path(o.Key)} }
+	urls := func(list string) []string { return strings.Fields(strings.ReplaceAll(list, ",", " ")) }
+	s := Settings{
+		Source: l.source, Name: name, DataDir: l.path(dataDir), WALDir: l.path(o.WALDir),
+		PeerURLs: urls(o.PeerURLs), ClientURLs: urls(o.ClientURLs),
+		InitialCluster: o.InitialCluster, InitialClusterState: cmp.Or(o.InitialClusterState, "new"),
+		ClientTLS: tls(o.Client), PeerTLS: tls(o.Peer),
+	}
+	switch {
+	case s.DataDir == Path{}:
+		return Settings{}, fmt.Errorf("%s: its data directory %q depends on what only the running etcd knows", l.source, dataDir)
+	case s.WALDir == Path{} && o.WALDir != "":
+		return Settings{}, fmt.Errorf("%s: its WAL directory %q depends on what only the running etcd knows", l.source, o.WALDir)
+	}
+	return s, nil
+}
+
+func sameOnHost(path string) Path { return Path{Host: path} }
+
+func isEtcd(program string) bool { return filepath.Base(program) == "etcd" }
+
+// setCommand takes a command line that runs etcd, itself or through a wrapper
+// such as env, nice or sh -c. It reports whether it found etcd there.
+func (l *launch) setCommand(argv []string) bool {
+	for i, word := range argv {
+		switch {
+		case isEtcd(word) && !isArgument(argv[:i]):
+			l.args = untilOperator(argv[i+1:])
+			return true
+		case strings.HasPrefix(word, "ETCD_"):
+			l.env = append(l.env, word)
+		case i > 0 && strings.HasSuffix(argv[i-1], "c") && strings.HasPrefix(argv[i-1], "-") && strings.HasSuffix(argv[0], "sh"):
+			l.opaque, l.dir = "its script", ""
+			return l.setScript(word)
+		}
+	}
+	return false
+}
+
+// isArgument reports whether a word that comes after these is no program, but something that a program is given.
+func isArgument(before []string) bool {
+	return len(before) > 0 && !slices.Contains([]string{"exec", "env", "nice", "ionice", "taskset", "chrt"}, filepath.Base(before[0])) && !strings.Contains(before[0], "=")
+}
+
+// setScript finds the command of a shell script that runs etcd.
+func (l *launch) setScript(script string) bool {
+	script = strings.NewReplacer("\\\n", " ", "&&", "\n", "||", "\n", ";", "\n").Replace(script)
+	for line := range strings.Lines(script) {
+		if words, err := shlex.Split(line); err == nil && l.setCommand(words) {
+			return true
+		}
+	}
+	return false
+}
+
+func untilOperator(words []string) []string {
+	if i := slices.IndexFunc(words, func(word string) bool { return word == "|" || word == "&" }); i >= 0 {
+		return words[:i]
+	}
+	return words
+}

@@ -1,0 +1,95 @@
+package etcd
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/mountgate/mountgate/internal/linux/kmount"
+)
+
+// PodName returns the name of a manifest's pod, or "" if kubelet could not read it either.
+func PodName(manifest []byte) string {
+	var pod corev1.Pod
+	if yaml.Unmarshal(manifest, &pod) != nil {
+		return ""
+	}
+	return pod.Name
+}
+
+// FromPod reads the one container of a static pod that is etcd. A sidecar's flags do not count.
+func FromPod(source string, manifest []byte, read Reader) (Settings, error) {
+	var pod corev1.Pod
+	if err := yaml.Unmarshal(manifest, &pod); err != nil {
+		return Settings{}, fmt.Errorf("%s: it is no pod: %w", source, err)
+	}
+	var found []launch
+	for _, c := range pod.Spec.Containers {
+		l := launch{source: source, dir: c.WorkingDir, read: read, onHost: func(path string) Path { return onHost(pod, c, path) }}
+		for _, variable := range c.Env {
+			value := "$(" + variable.Name + ")" // only kubelet can fill it in
+			if variable.ValueFrom == nil {
+				value = expand(variable.Value, l.env)
+			}
+			l.env = append(l.env, variable.Name+"="+value)
+		}
+		argv := slices.Concat(c.Command, c.Args)
+		for i := range argv {
+			argv[i] = expand(argv[i], l.env)
+		}
+		if l.setCommand(argv) {
+			found = append(found, l)
+		} else if len(c.Command) == 0 && (c.Name == "etcd" || isEtcdImage(c.Image)) {
+			l.args, l.opaque = argv, "its image"
+			found = append(found, l)
+		}
+	}
+	if len(found) != 1 {
+		return Settings{}, fmt.Errorf("%s: %d of its containers are seen to run etcd", source, len(found))
+	}
+	return found[0].settings()
+}
+
+func isEtcdImage(image string) bool {
+	name, _, _ := strings.Cut(strings.ReplaceAll(path.Base(image), "@", ":"), ":")
+	return name == "etcd" || strings.HasSuffix(name, "-etcd")
+}
+
+var reference = regexp.MustCompile(`\$\(\w+\)`)
+
+// expand fills in $(NAME), and leaves a name that is not defined, as kubelet does.
+func expand(text string, env environment) string {
+	return reference.ReplaceAllStringFunc(text, func(match string) string {
+		if value, found := env.lookup(match[2 : len(match)-1]); found {
+			return value
+		}
+		return match
+	})
+}
+
+// onHost follows a container's path through the deepest mount that holds it.
+func onHost(pod corev1.Pod, c corev1.Container, path string) Path {
+	mounts := slices.SortedFunc(slices.Values(c.VolumeMounts), func(a, b corev1.VolumeMount) int { return cmp.Compare(len(b.MountPath), len(a.MountPath)) })
+	for _, m := range mounts {
+		rest, inside := kmount.Below(m.MountPath, path)
+		if !inside {
+			continue
+		}
+		i := slices.IndexFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == m.Name })
+		if i < 0 || pod.Spec.Volumes[i].HostPath == nil {
+			break
+		}
+		if m.SubPathExpr != "" {
+			return Path{}
+		}
+		return Path{Host: filepath.Join(pod.Spec.Volumes[i].HostPath.Path, m.SubPath, rest)}
+	}
+	return Path{Container: path}
+}

@@ -1,0 +1,76 @@
+package etcddir
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A running etcd holds an flock on its database, wherever its WAL is, and a
+// lock on its WAL, wherever its database is. Both show from any namespace.
+
+// databaseHeld has no way to ask but to try. An etcd that starts at this very
+// moment waits for the lock.
+func databaseHeld(path string) (held bool, holder int, _ error) {
+	f, err := os.Open(path)
+	if gone(err) {
+		return false, 0, nil
+	} else if err != nil {
+		return false, 0, err
+	}
+	defer f.Close()
+	if err := unix.Flock(int(f.Fd()), unix.LOCK_SH|unix.LOCK_NB); err == nil {
+		return false, 0, unix.Flock(int(f.Fd()), unix.LOCK_UN)
+	} else if !errors.Is(err, unix.EWOULDBLOCK) {
+		return false, 0, &os.PathError{Op: "flock", Path: path, Err: err}
+	}
+	var st unix.Stat_t
+	if unix.Fstat(int(f.Fd()), &st) == nil {
+		holder, _, _ = lockOn(deviceField(st.Dev) + fmt.Sprint(st.Ino, " "))
+	}
+	return true, holder, nil
+}
+
+func walHeld(f *os.File) (bool, error) {
+	lock := unix.Flock_t{Type: unix.F_WRLCK}
+	err := unix.FcntlFlock(f.Fd(), unix.F_OFD_GETLK, &lock)
+	return err == nil && lock.Type != unix.F_UNLCK, err
+}
+
+// LockedOn reports whether any process holds a lock like etcd's on the device's
+// filesystem. It needs no mount of it.
+func LockedOn(device uint64) (bool, error) {
+	_, found, err := lockOn(deviceField(device))
+	return found, err
+}
+
+func deviceField(device uint64) string {
+	return fmt.Sprintf(" %02x:%02x:", unix.Major(device), unix.Minor(device))
+}
+
+// lockOn finds an exclusive lock in lines such as "7: FLOCK ADVISORY WRITE 812 07:03:15 0 EOF".
+func lockOn(file string) (pid int, found bool, _ error) {
+	locks, err := os.ReadFile("/proc/locks")
+	for line := range strings.Lines(string(locks)) {
+		fields := strings.Fields(line)
+		if strings.Contains(line, file) && (fields[1] == "FLOCK" || fields[1] == "OFDLCK") && fields[3] == "WRITE" {
+			pid, _ = strconv.Atoi(fields[4])
+			return max(pid, 0), true, nil
+		}
+	}
+	return 0, false, err
+}
+
+// HeldBy says, for people, what runs a member that lies below top.
+func (m *Member) HeldBy(top string) string {
+	text := "etcd holds its WAL or database in " + filepath.Join(top, m.Path)
+	if name, err := os.ReadFile(fmt.Sprintf("/proc/%d/comm", m.Holder)); err == nil {
+		text += fmt.Sprintf(", as process %d (%s)", m.Holder, strings.TrimSpace(string(name)))
+	}
+	return text
+}

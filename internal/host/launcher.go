@@ -1,0 +1,123 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/internal/words"
+)
+
+// launcher is what starts one volume's etcd. kubelet is steered through the
+// manifest. systemd needs no steering: the drop-in waits for a pass that opens.
+type launcher struct {
+	*Host
+	v Volume
+}
+
+// dropIn makes a unit wait for its gate.
+const dropIn = "etcd-gate.conf"
+
+// Etcd asks the manifest, and then the units. RKE2 has both.
+func (l launcher) Etcd() (etcd.Settings, error) {
+	if l.v.Manifest == "" {
+		return l.unitSettings()
+	}
+	settings, err := l.podSettings(l.v.Manifest, l.peek(l.v.Manifest).likeliest())
+	if err != nil {
+		if fromUnit, unitErr := l.unitSettings(); unitErr == nil && fromUnit.Under(l.v.ResolvedDataDir()) != "" {
+			return fromUnit, nil
+		}
+	}
+	return settings, err
+}
+
+func (h *Host) podSettings(path string, content []byte) (etcd.Settings, error) {
+	if content == nil {
+		return etcd.Settings{}, errors.New("there is no manifest at " + path)
+	}
+	return etcd.FromPod(path, content, h.readUnlessShut)
+}
+
+// readUnlessShut keeps off a volume that is not known to work: its disk may hang, or be another's.
+func (h *Host) readUnlessShut(path string) ([]byte, error) {
+	for _, v := range h.volumes {
+		dataDir := v.ResolvedDataDir()
+		if _, inside := (etcd.Path{Host: path}).Under(dataDir); inside && !h.isOpen(v) {
+			if at, err := kmount.Look(dataDir); err != nil || at.Mounted && h.standing(v).Permit != member.NotYetOurs {
+				return nil, errors.New("its volume is not open")
+			}
+		}
+	}
+	return etcd.ReadFile(path)
+}
+
+// unitSettings finds the unit whose etcd uses this volume or, failing that, the one that waits for the gate.
+func (l launcher) unitSettings() (etcd.Settings, error) {
+	gated := etcd.ThisHost.WithDropIn(dropIn)
+	fallback, why := etcd.Settings{}, errors.New("no systemd unit is known to run an etcd on this volume")
+	for _, name := range slices.Concat(gated, etcd.UsualUnits) {
+		settings, err := etcd.ThisHost.FromUnit(name, l.readUnlessShut)
+		switch {
+		case err == nil && settings.Under(l.v.ResolvedDataDir()) != "":
+			return settings, nil
+		case slices.Equal(gated, []string{name}) && !errors.Is(err, fs.ErrNotExist):
+			fallback, why = settings, err
+		}
+	}
+	return fallback, why
+}
+
+// movedAway is where the manual has an operator put the manifest.
+func movedAway(manifest string) string {
+	return filepath.Join(filepath.Dir(filepath.Dir(manifest)), filepath.Base(manifest))
+}
+
+func (l launcher) HowToStop() string {
+	if _, err := os.Lstat(l.v.Manifest); err != nil {
+		return ""
+	}
+	return fmt.Sprintf("mv %s %s", words.Quote(l.v.Manifest), words.Quote(movedAway(l.v.Manifest)))
+}
+
+func (l launcher) Follow(ctx context.Context, s member.Standing) error {
+	l.setStanding(l.v, s)
+	return l.withManifest(ctx, l.v.Manifest, (*manifest).sync)
+}
+
+// Hold keeps the manifest's lock, so that no other volume's pass links it meanwhile.
+func (l launcher) Hold(ctx context.Context) (lift func(), err error) {
+	m, unlock, err := l.lockManifest(ctx, l.v.Manifest, l.v.Name)
+	if m != nil {
+		err = m.hold()
+	}
+	if err != nil {
+		unlock()
+		return nil, err
+	}
+	return unlock, nil
+}
+
+func (l launcher) HandBack(ctx context.Context) error {
+	return l.withManifest(ctx, l.v.Manifest, func(m *manifest) error {
+		if len(m.volumes) > 1 {
+			return nil // its other volumes still gate it
+		}
+		return m.makePlain()
+	})
+}
+
+// gates reports whether path lies in the dataDir of one of the volumes.
+func (h *Host) gates(path etcd.Path) bool {
+	return slices.ContainsFunc(h.volumes, func(v Volume) bool {
+		_, inside := path.Under(v.ResolvedDataDir())
+		return inside
+	})
+}

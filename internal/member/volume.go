@@ -1,0 +1,109 @@
+package member
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/google/uuid"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// ManifestsDir is at a host volume's root, outside what an operator wipes.
+const ManifestsDir = "mountgate-manifests"
+
+// Volume is a host volume.
+type Volume struct {
+	*Node
+	Config state.HostConfig
+	// Request is what the gate is asked for.
+	Request  mounter.Volume
+	Launcher Launcher
+}
+
+// Launcher is whatever starts a volume's etcd: kubelet from a manifest, or systemd.
+type Launcher interface {
+	// Etcd returns the settings that it would start etcd with.
+	Etcd() (etcd.Settings, error)
+	// HowToStop says what an operator must do before etcd stays down, or is "" if that is done or not known.
+	HowToStop() string
+	// Follow lets etcd start, or keeps it from starting.
+	Follow(context.Context, Standing) error
+	// Hold keeps etcd from starting until lift is called. Follow then takes over again.
+	Hold(context.Context) (lift func(), err error)
+	// HandBack lets etcd start with no gate from now on.
+	HandBack(context.Context) error
+}
+
+// Standing is what a Launcher needs to know of a volume.
+type Standing struct {
+	Permit  Permit
+	Running bool
+	// Opened means that the gate has stood open on this node before.
+	Opened bool
+	// Device is the number of the staged disk, and DataDir where it is published.
+	Device  uint64
+	DataDir string
+}
+
+func standingOf(d Decision, f Facts) Standing {
+	return Standing{Permit: d.Permit, Running: f.Running, Opened: len(f.Report.Targets) > 0, Device: f.Report.Device, DataDir: f.DataDir}
+}
+
+// load reads the record. A damaged one starts afresh.
+func (v *Volume) load() (*state.HostRecord, error) {
+	rec, err := v.records.Load(v.Config.Name)
+	if !state.Replaceable(err) {
+		return rec, fmt.Errorf("%w; cure that, or delete the file", err)
+	}
+	return rec, nil
+}
+
+// locked runs work under the volume's lock.
+func (v *Volume) locked(ctx context.Context, work func(*state.HostRecord) error) error {
+	unlock, err := state.Patiently(ctx, v.records.Lock, v.Config.Name)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	rec, err := v.load()
+	if err != nil {
+		return err
+	}
+	// With its links followed, as every release expects it in a record.
+	rec.Config = v.Config
+	if resolved, dangling, err := kmount.Follow(v.Config.DataDir); dangling == "" && err == nil {
+		rec.Config.DataDir = resolved
+	}
+	return work(rec)
+}
+
+// Recorded returns the phase that a command has put the volume in, or "".
+func (v *Volume) Recorded() (Phase, error) {
+	rec, err := v.load()
+	return recordedPhase(rec), err
+}
+
+// SetPaused stops or resumes all repair and withdrawal.
+func (v *Volume) SetPaused(ctx context.Context, paused bool) error {
+	return v.locked(ctx, func(rec *state.HostRecord) error {
+		rec.Paused = paused
+		return v.records.Save(rec)
+	})
+}
+
+// Forget drops what the node knows of the volume's disk, and any unfinished move within that disk.
+func (v *Volume) Forget(ctx context.Context, confirm func(uuid.UUID) error) error {
+	if err := v.Node.Forget(ctx, v.Config.Name, confirm); err != nil {
+		return err
+	}
+	return v.locked(ctx, func(rec *state.HostRecord) error {
+		if intentOf(rec).sinks() {
+			rec.Moving, rec.MovingTo = "", ""
+		}
+		return v.records.Save(rec)
+	})
+}

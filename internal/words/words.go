@@ -1,0 +1,42 @@
+// Package words spells sizes and commands for an operator.
+package words
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// Size spells a number of bytes.
+func Size(bytes int64) string {
+	switch {
+	case bytes >= 1<<30:
+		return fmt.Sprintf("%.1f GiB", float64(bytes)/(1<<30))
+	case bytes >= 1<<20:
+		return fmt.Sprintf("%d MiB", bytes>>20)
+	}
+	return fmt.Sprintf("%d KiB", bytes>>10)
+}
+
+var plainWord = regexp.MustCompile(`^[\w/.:@+=-]+$`)
+
+// Quote makes text one word of a shell.
+func Quote(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+}
+
+// Command spells a command on a volume so that it is safe to paste in a shell.
+func Command(verb, id string, flags ...string) string {
+	args := append([]string{id}, flags...)
+	if strings.HasPrefix(id, "-") {
+		args = append(args[1:], "--", id)
+	}
+	line := "mountgate " + verb
+	for _, arg := range args {
+		line += " " + Quote(arg)
+	}
+	return line
+}
