@@ -41,7 +41,8 @@ func isMarked(v Volume, root *kmount.Dir) bool {
 }
 
 // prepare chooses the directory that targets show, and creates it if it is missing.
-func (op *operation) prepare(v Volume, root *kmount.Dir, sb *filesystem.Superblock) (string, error) {
+func (op *operation) prepare(r *request, root *kmount.Dir, sb *filesystem.Superblock) (string, error) {
+	v := r.Volume
 	stored, err := root.Xattr(state.SubdirXattr)
 	if err != nil {
 		return "", err
@@ -74,7 +75,7 @@ func (op *operation) prepare(v Volume, root *kmount.Dir, sb *filesystem.Superblo
 	}
 	// The choice is stored before it is acted on: a directory that a crash left
 	// behind would look like someone else's layout.
-	if decideStore(subdir, op.rec.Disk, facts) {
+	if decideStore(subdir, op.rec.Disk, facts, r.publishing) {
 		if err := setDurably(root, state.SubdirXattr, []byte(subdir)); err != nil {
 			return "", err
 		}

@@ -27,7 +27,7 @@ func (g *Gate) Publish(ctx context.Context, v Volume, t Target) error {
 	if mountutils.PathWithinBase(t.Path, r.Staging) || mountutils.PathWithinBase(r.Staging, t.Path) {
 		return invalidf("paths: the target %s and the staging path %s must lie apart", t.Path, r.Staging)
 	}
-	t.ReadOnly = t.ReadOnly || r.ReadOnly
+	t.ReadOnly, r.publishing = t.ReadOnly || r.ReadOnly, true
 	return g.run(ctx, v.ID, func(op *operation) error {
 		if err := op.checkStaged(r, t); err != nil {
 			return err

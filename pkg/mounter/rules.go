@@ -196,9 +196,9 @@ func decideSubdir(v Volume, rec state.Disk, f layoutFacts) (string, *Refusal) {
 }
 
 // decideStore: should the disk name this directory from now on? It keeps its own
-// choice against a parameter, until etcd's data lies right there.
-func decideStore(subdir string, rec state.Disk, f layoutFacts) bool {
-	return subdir != f.stored && (f.stored == "" || subdir == rec.Subdir || f.members.At(subdir) != nil)
+// choice against a parameter, until etcd is shown its data right there.
+func decideStore(subdir string, rec state.Disk, f layoutFacts, publishing bool) bool {
+	return subdir != f.stored && (f.stored == "" || subdir == rec.Subdir || publishing && f.members.At(subdir) != nil)
 }
 
 // decideCause: which refusal explains a volume that fails a check? Why it could

@@ -159,7 +159,7 @@ func (op *operation) verify(r *request, d *disk, s *staged, mountedNow, mustProb
 			return err
 		}
 	}
-	s.subdir, err = op.prepare(r.Volume, s.root, d.facts.super)
+	s.subdir, err = op.prepare(r, s.root, d.facts.super)
 	return err
 }
 

@@ -104,7 +104,8 @@ func checkPath(what, path string) error {
 // request is a Volume that has been checked, with its flags parsed.
 type request struct {
 	Volume
-	flags kmount.Options
+	flags      kmount.Options
+	publishing bool
 }
 
 // Validate reports the first thing that is wrong with v, and touches nothing.
