@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -85,7 +86,7 @@ func (n *Node) known(id string) (*sighting, error) {
 func (n *Node) Forget(ctx context.Context, id string, confirm func(uuid.UUID) error) error {
 	return n.Gate.Forget(ctx, id, func(old uuid.UUID) error {
 		known, err := n.known(id)
-		if err == nil {
+		if err == nil || errors.Is(err, state.ErrNewer) { // which this command is the cure for
 			err = confirm(old)
 		}
 		if err != nil || known == nil {

@@ -79,6 +79,7 @@ func readContents(root *kmount.Dir, likely []string) (c contents, _ error) {
 	return c, err
 }
 
+// errSeen stops a call of the gate at its question.
 var errSeen = errors.New("seen")
 
 // candidate returns the filesystem that the gate would adopt, and changes nothing.

@@ -23,8 +23,8 @@ import (
 // plans: Run gives every procedure the same order of checking, asking and acting.
 //
 // A new one is a file of this package, with a function that returns a Procedure.
-// It checks all that can fail, and changes nothing. It is called again under the
-// volume's lock, and once more after any interruption, when Situation has its intent.
+// It checks all that can fail, and changes nothing. It is called again after the
+// question, and once more after any interruption, when Situation has its intent.
 type Procedure func(context.Context, Situation) (*Plan, error)
 
 // Situation is what a procedure plans from.
@@ -98,6 +98,8 @@ type Dialog struct {
 	Wait time.Duration
 }
 
+var errChanged = errors.New("the volume is no longer as the plan found it, so nothing was changed; to see the new plan, run this again")
+
 // Run carries out a procedure, and then makes a pass, so that it needs no daemon.
 func (v *Volume) Run(ctx context.Context, procedure Procedure, dialog Dialog) error {
 	s := Situation{Volume: v, Dialog: dialog, Time: time.Now().UTC().Format("20060102T150405"), Journal: kmount.SkipJournal}
@@ -115,7 +117,7 @@ func (v *Volume) Run(ctx context.Context, procedure Procedure, dialog Dialog) er
 		if err != nil {
 			return err
 		} else if !slices.Equal(plan.Text, agreed.Text) {
-			return errors.New("the volume is no longer as the plan found it, so nothing was moved; to see the new plan, run this again")
+			return errChanged
 		}
 		begun = true
 		return v.carryOut(ctx, plan, rec)
@@ -140,11 +142,11 @@ func (s Situation) plan(ctx context.Context, procedure Procedure, rec *state.Hos
 // planOnceStopped waits for this member, unless kubelet would only start it again.
 func (s Situation) planOnceStopped(ctx context.Context, procedure Procedure) (*Plan, error) {
 	for deadline, said := time.Now().Add(s.Dialog.Wait), false; ; said = true {
-		rec, err := s.load()
-		if err != nil {
-			return nil, err
-		}
-		plan, err := s.plan(ctx, procedure, rec)
+		var plan *Plan
+		err := s.locked(ctx, func(rec *state.HostRecord) (err error) {
+			plan, err = s.plan(ctx, procedure, rec)
+			return err
+		})
 		running, waiting := errors.AsType[stillRunning](err)
 		if !waiting || s.Launcher.HowToStop() != "" || time.Now().After(deadline) {
 			return plan, err

@@ -2,6 +2,7 @@ package member
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/google/uuid"
@@ -97,10 +98,29 @@ func (v *Volume) SetPaused(ctx context.Context, paused bool) error {
 
 // Forget drops what the node knows of the volume's disk, and any unfinished move within that disk.
 func (v *Volume) Forget(ctx context.Context, confirm func(uuid.UUID) error) error {
-	if err := v.Node.Forget(ctx, v.Config.Name, confirm); err != nil {
+	var shown uuid.UUID
+	err := v.locked(ctx, func(*state.HostRecord) error {
+		return v.Node.Forget(ctx, v.Config.Name, func(old uuid.UUID) error {
+			shown = old
+			return errSeen
+		})
+	})
+	if errors.Is(err, errSeen) {
+		err = confirm(shown)
+	}
+	if err != nil {
 		return err
 	}
 	return v.locked(ctx, func(rec *state.HostRecord) error {
+		err := v.Node.Forget(ctx, v.Config.Name, func(old uuid.UUID) error {
+			if old != shown {
+				return errChanged
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
 		if intentOf(rec).sinks() {
 			rec.Moving, rec.MovingTo = "", ""
 		}

@@ -84,12 +84,12 @@ func (op *operation) checkStopped() error {
 	for _, path := range op.rec.Paths() {
 		// The search only names the holder. A dead filesystem allows none.
 		if members, _ := etcddir.Find(path); members.Running() != nil {
-			return inUse(members.Running().HeldBy(path))
+			return inUse("etcd is running: " + members.Running().HeldBy(path))
 		}
 	}
 	locked, err := etcddir.LockedOn(op.rec.Staging.Device)
 	if locked {
-		return inUse("etcd holds its member, in a container")
+		return inUse("etcd is running on it, in a container")
 	}
 	return err
 }
