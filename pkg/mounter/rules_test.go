@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 	"pgregory.net/rapid"
 
+	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/filesystem"
 	"github.com/mountgate/mountgate/internal/state"
@@ -60,6 +61,30 @@ func TestWhoseDisk(t *testing.T) {
 		}
 		if got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
+		}
+	}
+}
+
+func TestWhichDirectory(t *testing.T) {
+	in := func(path string) etcddir.Members { return etcddir.Members{{Path: path}} }
+	asking := func(subdir string) Volume { return Volume{Params: Params{Subdir: subdir}} }
+	const refused = ""
+	for name, c := range map[string]struct {
+		v    Volume
+		disk layoutFacts
+		want string
+	}{
+		"formatted just now":             {Volume{}, layoutFacts{fresh: true}, "data"},
+		"the disk's own choice":          {Volume{}, layoutFacts{stored: "x"}, "x"},
+		"another's, with a member":       {Volume{}, layoutFacts{members: in(".")}, "."},
+		"another's, with a nested one":   {Volume{}, layoutFacts{members: in("data")}, refused},
+		"a nested one, shown whole":      {asking("."), layoutFacts{members: in("data")}, "."},
+		"a typo":                         {asking("date"), layoutFacts{stored: "data", members: in("data")}, refused},
+		"another directory, none to see": {asking("x"), layoutFacts{stored: "data"}, "x"},
+		"a host volume's root":           {Volume{Layout: LayoutSubdir}, layoutFacts{members: in(".")}, refused},
+	} {
+		if got, refusal := decideSubdir(c.v, state.Disk{}, c.disk); got != c.want || (refusal != nil) != (c.want == refused) {
+			t.Errorf("%s: got %q and %v, want %q", name, got, refusal, c.want)
 		}
 	}
 }

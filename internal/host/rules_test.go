@@ -1,0 +1,43 @@
+package host
+
+import (
+	"testing"
+
+	"github.com/mountgate/mountgate/internal/member"
+)
+
+func TestDecideManifest(t *testing.T) {
+	var (
+		open      = member.Standing{Permit: member.MayStart}
+		shut      = member.Standing{Permit: member.MayNotStart}
+		mending   = member.Standing{Permit: member.MayNotStart, Running: true}
+		dead      = member.Standing{Permit: member.MustStop, Running: true}
+		ungated   = member.Standing{Permit: member.NotYetOurs}
+		twoCopies = member.Standing{Permit: member.NotYetOurs, Opened: true}
+		paused    = member.Standing{Permit: member.HandsOff}
+		unchecked = member.Standing{}
+	)
+	for name, c := range map[string]struct {
+		facts manifestFacts
+		want  manifestAction
+	}{
+		"a new file":                      {manifestFacts{entry: plain, volumes: standings{open}}, link},
+		"moved away by an operator":       {manifestFacts{volumes: standings{open}}, leave},
+		"withdrawn, and open again":       {manifestFacts{withdrawn: linked, volumes: standings{open}}, link},
+		"withdrawn, one of two open":      {manifestFacts{withdrawn: linked, volumes: standings{open, shut}}, leave},
+		"shut":                            {manifestFacts{entry: linked, volumes: standings{open, shut}}, withdraw},
+		"a mount lost under etcd":         {manifestFacts{entry: linked, volumes: standings{mending}}, leave},
+		"dead under etcd":                 {manifestFacts{entry: linked, volumes: standings{dead}}, withdraw},
+		"dead, beside a paused volume":    {manifestFacts{entry: linked, volumes: standings{dead, paused}}, leave},
+		"a check that failed":             {manifestFacts{entry: linked, volumes: standings{unchecked}}, leave},
+		"not adopted yet":                 {manifestFacts{entry: plain, volumes: standings{ungated}}, leave},
+		"held by an adopt that failed":    {manifestFacts{withdrawn: plain, volumes: standings{ungated}}, makePlain},
+		"a second copy on the root disk":  {manifestFacts{withdrawn: plain, volumes: standings{twoCopies}}, leave},
+		"a link that needs no disk":       {manifestFacts{entry: linked, elsewhere: true, volumes: standings{shut}}, makePlain},
+		"a plain file that needs no disk": {manifestFacts{entry: plain, elsewhere: true, volumes: standings{dead}}, leave},
+	} {
+		if got := decideManifest(c.facts); got != c.want {
+			t.Errorf("%s: got action %d, want %d", name, got, c.want)
+		}
+	}
+}
