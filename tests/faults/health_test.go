@@ -103,3 +103,19 @@ func TestCheck(t *testing.T) {
 	Equal(t, "writes in the histogram", counted, result.Writes)
 	Equal(t, "the exit code for a bad directory", Start(t, exec.Command(Binary(), "check", dir+"/none")).Wait(), 1)
 }
+
+func TestNestedWipeUnderARestartedEtcd(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "ext4")
+	dataDir := r.v.Up().Target + "/new.etcd"
+	Seed(t, dataDir, "kept")
+	Lacks(t, health(r.v), "DataWiped")
+	Must(t, os.RemoveAll(dataDir))
+	Seed(t, dataDir, "empty")
+	Contains(t, health(r.v), "DATA_LOSS DataWiped")
+	Contains(t, health(r.v.Down().Up()), "DATA_LOSS DataWiped")
+	_, err := r.node.CLI("adopt", r.v.ID, "--subdir", "typo")
+	Contains(t, fmt.Sprint(err), "refused")
+	r.node.MustCLI("adopt", r.v.ID)
+	Lacks(t, health(r.v), "DataWiped")
+}

@@ -3,7 +3,9 @@ package faults
 import (
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -256,4 +258,19 @@ func TestSubdirCannotLeaveTheVolume(t *testing.T) {
 		Code(r, r.v.Stage(), codes.Unavailable, "out/x")
 		Equal(r, "created outside", Names(r, outside), "")
 	})
+}
+
+func TestSearchThatFailsStoresNoChoice(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "ext4")
+	r.disk.Mkfs("ext4").With(func(root string) { WriteMember(t, root+"/data", "mine") })
+	r.v.Attributes["fsUUID"] = r.disk.UUID()
+	inode := strings.Fields(Run(t, "sh", "-c", `debugfs -R 'stat /data' "$0" 2>/dev/null`, r.disk.Path))[1]
+	// A wrong checksum makes the directory unreadable, and is easily put right.
+	Run(t, "debugfs", "-w", "-R", "sif <"+inode+"> checksum 1", r.disk.Path)
+	Code(t, r.v.Stage(), codes.Unavailable, "look for etcd's member")
+	_ = exec.Command("e2fsck", "-fy", r.disk.Path).Run() // it exits 1 for a repair
+	Refused(t, r.v.Stage(), mounter.DataElsewhere, "subdir: .")
+	r.v.Attributes["subdir"] = "."
+	Equal(t, "the member", MemberIn(r.v.Up().Target+"/data"), "mine")
 }

@@ -1,7 +1,9 @@
 package faults
 
 import (
+	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -107,4 +109,41 @@ func TestReleaseClearsSeals(t *testing.T) {
 	Must(t, os.RemoveAll(filepath.Dir(r.v.Target)))
 	r.node.Restart()
 	r.v.Up().ShowsOwnData()
+}
+
+func TestReleaseKeepsTheSealWhileAContainerHoldsOn(t *testing.T) {
+	eachFS(t, func(r rig) {
+		r.v.Up().Fill()
+		r.node.Kill()
+		refused := func(why string) {
+			r.Helper()
+			_, err := r.node.CLI("release", "--all-csi")
+			Contains(r, fmt.Sprint(err), "(InUse)", why)
+			Equal(r, "seals", len(SealedUnder(r.node.Dir)), 1)
+		}
+		own := Dir(r)
+		Run(r, "mount", "--bind", r.v.Target, own)
+		etcd := StartEtcd(r, own+"/data")
+		Unmount(r, r.v.Target)
+		refused("etcd holds its WAL")
+		etcd.Stop()
+		container := HoldIn(r, own)
+		Unmount(r, own)
+		refused("still held")
+		container.Kill()
+		r.node.MustCLI("release", "--all-csi")
+		Equal(r, "mounts and seals", len(MountsUnder(r.node.Dir))+len(SealedUnder(r.node.Dir)), 0)
+	})
+}
+
+func TestQuestionHoldsUpNoCall(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "ext4")
+	r.v.Up().Fill().Down()
+	for _, command := range []string{"adopt", "forget"} {
+		asking, answer := Ask(t, exec.Command(Binary(), command, r.v.ID, "--state-dir", r.node.StateDir))
+		r.v.Up().ShowsOwnData().Down()
+		answer("yes")
+		Equal(t, "the exit code of "+command, asking.Wait(), 0)
+	}
 }

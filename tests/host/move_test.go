@@ -9,10 +9,6 @@ import (
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
-func listing(t T, dir string) string {
-	return Run(t, "sh", "-c", `cd "$0" && find . -printf '%p %u:%g %m %y\n' | sort`, dir)
-}
-
 func TestDataOnTheRootDisk(t *testing.T) {
 	t.Parallel()
 	disk := NewDisk(t)
@@ -33,16 +29,16 @@ func TestDataOnTheRootDisk(t *testing.T) {
 
 	Must(t, os.Symlink("member", h.DataDir+"/link"))
 	Run(t, "chown", "-hR", "7:8", h.DataDir)
-	before := listing(t, h.DataDir)
+	before := Listing(t, h.DataDir)
 	h.Start()
 	Contains(t, h.Do("adopt", "etcd-main"), "copying: 100%", "comparing: 100%")
-	Equal(t, "the copy", listing(t, h.DataDir), before)
+	Equal(t, "the copy", Listing(t, h.DataDir), before)
 	Equal(t, "mounts", len(MountsUnder(h.DataDir)), 1)
 	h.UntilEntry("link to " + pod)
 	StartEtcd(t, h.DataDir).Expect(t, "k", "v")
 
 	originals, _ := filepath.Glob(h.DataDir + ".before-mountgate-*")
-	Equal(t, "the original", listing(t, originals[0]), before)
+	Equal(t, "the original", Listing(t, originals[0]), before)
 	Equal(t, "status names it", Warns(h.Status(), "OriginalKept"), true)
 	Must(t, os.RemoveAll(originals[0]))
 	Equal(t, "status still names it", Warns(h.Status(), "OriginalKept"), false)

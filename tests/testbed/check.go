@@ -173,11 +173,18 @@ func Names(t T, dir string) string {
 // that was not flushed.
 func Shutdown(t T, path string) {
 	t.Helper()
+	Must(t, TryShutdown(path))
+}
+
+// TryShutdown is Shutdown for a goroutine that may not end the test.
+func TryShutdown(path string) error {
 	const shutdown, noLogFlush = 0x8004587D, 2
 	f, err := os.Open(path)
-	Must(t, err)
+	if err != nil {
+		return err
+	}
 	defer f.Close()
-	Must(t, unix.IoctlSetPointerInt(int(f.Fd()), shutdown, noLogFlush))
+	return unix.IoctlSetPointerInt(int(f.Fd()), shutdown, noLogFlush)
 }
 
 // NestedDir returns a directory on a test's own mount. Its name lets the sweep
@@ -186,4 +193,10 @@ func NestedDir(t T, mountpoint string) string {
 	dir := filepath.Join(mountpoint, filepath.Base(os.Getenv(scratchEnv)))
 	Must(t, os.MkdirAll(dir, 0o755))
 	return dir
+}
+
+// Listing describes a tree: its names, owners, modes and types.
+func Listing(t T, dir string) string {
+	t.Helper()
+	return Run(t, "sh", "-c", `cd "$0" && find . -name lost+found -prune -o -printf '%p %U:%G %m %y\n' | sort`, dir)
 }

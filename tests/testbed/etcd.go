@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"os/exec"
 	"sync/atomic"
 	"time"
@@ -108,4 +109,36 @@ func (c EtcdClient) Expect(t T, key, want string) {
 	got, err := c.Get(key)
 	Must(t, err)
 	Equal(t, "etcd's key "+key, got, want)
+}
+
+// Seed leaves a stopped member in dataDir, whose key "key" has the value.
+func Seed(t T, dataDir, value string, args ...string) {
+	t.Helper()
+	etcd := StartEtcd(t, dataDir, args...)
+	Must(t, etcd.Put("key", value))
+	etcd.Stop()
+}
+
+// Serves ends the test unless an etcd on dataDir has what Seed wrote.
+func Serves(t T, dataDir, value string, args ...string) {
+	t.Helper()
+	etcd := StartEtcd(t, dataDir, args...)
+	etcd.Expect(t, "key", value)
+	etcd.Stop()
+}
+
+// WriteMember makes the files by which a member is found, for tests that start no etcd.
+func WriteMember(t T, dataDir, text string) {
+	t.Helper()
+	Write(t, dataDir+"/member/wal/0.wal", text)
+	Write(t, dataDir+"/member/snap/db", text)
+}
+
+// MemberIn returns what WriteMember wrote, or "" unless all of it is there.
+func MemberIn(dataDir string) string {
+	log, _ := os.ReadFile(dataDir + "/member/wal/0.wal")
+	if db, _ := os.ReadFile(dataDir + "/member/snap/db"); bytes.Equal(db, log) {
+		return string(log)
+	}
+	return ""
 }

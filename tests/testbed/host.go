@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -24,7 +25,12 @@ type Host struct {
 // nil. More lines of the config may follow.
 func NewHost(t T, disk *Disk, more ...string) *Host {
 	t.Helper()
-	dir := Dir(t)
+	return NewHostIn(t, Dir(t), disk, more...)
+}
+
+// NewHostIn is NewHost with dir as its root disk.
+func NewHostIn(t T, dir string, disk *Disk, more ...string) *Host {
+	t.Helper()
 	h := &Host{
 		T: t, Dir: dir, StateDir: dir + "/state", Config: dir + "/host.yaml", Device: dir + "/by-id/disk",
 		DataDir: dir + "/lib/etcd", Manifest: dir + "/kubernetes/manifests/etcd.yaml", Staging: dir + "/state-mnt/etcd-main",
@@ -93,8 +99,21 @@ func (h *Host) Reboot() {
 // Status is etcd-main's entry in mountgate status.
 func (h *Host) Status() mounter.Report { return Status(h.T, h.StateDir, "etcd-main") }
 
+// Says returns the text of mountgate status.
+func (h *Host) Says() string {
+	h.T.Helper()
+	out, err := CLI(h.StateDir, "status")
+	Must(h.T, err)
+	return out
+}
+
 // Pod is a manifest, shaped like kubeadm's, whose etcd keeps its data in the host's dataDir.
 func Pod(version, dataDir string) string {
+	return PodWith(version, dataDir, "--data-dir=/var/lib/etcd")
+}
+
+// PodWith is Pod with other flags. The container sees hostDir as /var/lib/etcd.
+func PodWith(version, hostDir string, flags ...string) string {
 	return fmt.Sprintf(`apiVersion: v1
 kind: Pod
 metadata:
@@ -103,10 +122,10 @@ spec:
   containers:
   - name: etcd
     image: etcd:%s
-    command: [etcd, --data-dir=/var/lib/etcd]
+    command: [etcd, %s]
     volumeMounts: [{name: etcd-data, mountPath: /var/lib/etcd}]
   volumes: [{name: etcd-data, hostPath: {path: %s, type: DirectoryOrCreate}}]
-`, version, dataDir)
+`, version, strings.Join(flags, ", "), hostDir)
 }
 
 // Put moves a manifest into place, as kubeadm does.
@@ -140,4 +159,11 @@ func Expect[V comparable](got, want V) error {
 		return fmt.Errorf("got %v, want %v", got, want)
 	}
 	return nil
+}
+
+// CanStart reports whether kubelet would start an etcd that can write to dataDir.
+func (h *Host) CanStart() bool {
+	_, err := os.ReadFile(h.Manifest)
+	at, _ := kmount.Look(h.DataDir)
+	return err == nil && !at.Sealed
 }
