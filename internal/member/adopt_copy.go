@@ -108,7 +108,7 @@ func (c *copyIn) checkDisk(ctx context.Context) (err error) {
 		// The journal or log, and the tables of inodes.
 		return c.checkRoom(c.disk.Size - min(c.disk.Size/3, 80<<20) - c.disk.Size/32)
 	}
-	_, err = peek(ctx, c.Device, c.disk.FSType, c.Journal, []string{asked}, func(root string, disk contents) error {
+	_, err = peek(ctx, c.Device, c.disk.FSType, c.journalOf(c.disk.FSUUID), []string{asked}, func(root string, disk contents) error {
 		if *subdir = cmp.Or(asked, disk.stored); *subdir == "" || *subdir == "." {
 			*subdir = defaultSubdir
 		}

@@ -33,7 +33,7 @@ func (s Situation) planAdoptDisk(ctx context.Context, a mounter.Adoption) (*Plan
 		return nil, err
 	}
 	l := s.surroundings(cmp.Or(a.Subdir, s.Request.Subdir))
-	if l.contents, err = peek(ctx, c.Device, c.FSType, s.Journal, []string{l.asked, filepath.Join(l.asked, l.etcdAt), l.belowMountpoint}, nil); err != nil {
+	if l.contents, err = peek(ctx, c.Device, c.FSType, s.journalOf(c.FSUUID), []string{l.asked, filepath.Join(l.asked, l.etcdAt), l.belowMountpoint}, nil); err != nil {
 		return nil, err
 	}
 	inService := c.FSUUID == c.Replaces && s.Phase != Released && l.stored != "" && l.stored != "."

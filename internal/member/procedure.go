@@ -35,10 +35,18 @@ type Situation struct {
 	// Unfinished is the intent of an interrupted run, or zero.
 	Unfinished Intent
 	// Time names what this run sets aside.
-	Time string
-	// Journal says how a disk may be looked into. Before the operator has agreed, nothing is written.
-	Journal kmount.Journal
-	Dialog  Dialog
+	Time   string
+	Dialog Dialog
+	agreed bool
+}
+
+// journalOf says how a filesystem may be looked into. After a crash only a replay
+// shows it whole, but nothing is written to another's before the operator has agreed.
+func (s Situation) journalOf(fsUUID uuid.UUID) kmount.Journal {
+	if s.agreed || fsUUID == s.Report.FSUUID || s.Request.Made(fsUUID) {
+		return kmount.ReplayJournal
+	}
+	return kmount.SkipJournal
 }
 
 // Plan is what a procedure will do. Every step can be repeated.
@@ -102,7 +110,7 @@ var errChanged = errors.New("the volume is no longer as the plan found it, so no
 
 // Run carries out a procedure, and then makes a pass, so that it needs no daemon.
 func (v *Volume) Run(ctx context.Context, procedure Procedure, dialog Dialog) error {
-	s := Situation{Volume: v, Dialog: dialog, Time: time.Now().UTC().Format("20060102T150405"), Journal: kmount.SkipJournal}
+	s := Situation{Volume: v, Dialog: dialog, Time: time.Now().UTC().Format("20060102T150405")}
 	agreed, err := s.planOnceStopped(ctx, procedure)
 	if err != nil {
 		return err
@@ -112,7 +120,7 @@ func (v *Volume) Run(ctx context.Context, procedure Procedure, dialog Dialog) er
 	}
 	begun := false
 	err = v.locked(ctx, func(rec *state.HostRecord) error {
-		s.Journal = kmount.ReplayJournal
+		s.agreed = true
 		plan, err := s.plan(ctx, procedure, rec)
 		if err != nil {
 			return err
