@@ -7,6 +7,7 @@ linters:
   enable:
     - bodyclose
     - copyloopvar
+    - depguard
     - durationcheck
     - errorlint
     - funlen
@@ -20,6 +21,39 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
+    # The floors of docs/map.md. Each lists what it may import of this module.
+    depguard:
+      rules:
+        ground:
+          files: ["**/internal/linux/**", "**/internal/etcddir/**", "**/internal/state/**", "**/internal/words/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on a higher floor}]
+          allow:
+            - github.com/mountgate/mountgate/internal/linux/
+        gate-and-etcd:
+          files: ["**/pkg/mounter/**", "**/internal/etcd/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
+          allow:
+            - github.com/mountgate/mountgate/internal/linux/
+            - github.com/mountgate/mountgate/internal/etcddir
+            - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/words
+        member:
+          files: ["**/internal/member/**", "**/internal/metrics/**", "**/internal/status/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
+          allow:
+            - github.com/mountgate/mountgate/internal/linux/
+            - github.com/mountgate/mountgate/internal/etcd
+            - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/words
+            - github.com/mountgate/mountgate/pkg/mounter
+        front-ends:
+          files: ["**/internal/host/**", "**/internal/pod/**", "**/internal/driver/**", "**/internal/kube/**", "!$test"]
+          deny:
+            - {pkg: github.com/mountgate/mountgate/pkg/driver, desc: one front end does not call another}
+            - {pkg: github.com/mountgate/mountgate/internal/host, desc: one front end does not call another}
     errcheck:
       # Whatever must reach the disk is flushed, and checked, before it is closed.
       exclude-functions:

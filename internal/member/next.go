@@ -174,7 +174,8 @@ func (f Facts) permitWhileHeld() Permit {
 // A leftover mount of an adopted disk is another matter: the data may have moved on it.
 func (f Facts) notYetOurs() bool {
 	onOwnDisk := f.UngatedOn == OwnDisk || f.Leftover != ""
-	return len(f.Ungated) > 0 && !(onOwnDisk && f.adopted())
+	oursAlready := onOwnDisk && f.adopted()
+	return len(f.Ungated) > 0 && !oursAlready
 }
 
 func (f Facts) adopted() bool { return f.Report.FSUUID != uuid.Nil }

@@ -128,7 +128,7 @@ func (v *Volume) requestFor(f Facts) mounter.Volume {
 func inheritLabel(f Facts) error {
 	shown := filepath.Join(f.Report.Staging, f.Report.Subdir)
 	if entries, err := os.ReadDir(shown); f.Report.Usage == nil || len(entries) > 0 || err != nil {
-		return nil //nolint:nilerr // Publish reports what is wrong with it.
+		return nil // Publish reports what is wrong with it
 	}
 	bare, err := kmount.OpenBare(f.DataDir)
 	if err != nil || bare.File == nil {

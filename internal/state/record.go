@@ -10,7 +10,7 @@ import (
 	"github.com/google/uuid"
 )
 
-// SubdirXattr, on a volume's root, names the directory that targets show. It is
+// SubdirXattr on a volume's root names the directory that targets show. It is
 // on the disk, so that the choice follows a clone.
 const SubdirXattr = "trusted.mountgate.subdir"
 

@@ -29,7 +29,7 @@ func (g *Gate) Examine(ctx context.Context, v Volume) (Finding, error) {
 	v.Attach = nil
 	return hang.Await(ctx, func() (Finding, error) {
 		d, err := g.load(ctx, v.ID).examine(v)
-		name(v.ID, err)
+		_ = name(v.ID, err)
 		return d, err
 	})
 }
