@@ -2,6 +2,8 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 LDFLAGS := -s -w -X github.com/mountgate/mountgate/internal/version.stamped=$(VERSION)
 BINARY  ?= bin/mountgate
 IMAGE   ?= localhost/mountgate:dev
+# What this commit offered and wrote must keep working.
+RELEASE := 90da17a
 ARCHES  ?= amd64 arm64
 TOOLS   := $(CURDIR)/bin/tools
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
@@ -22,16 +24,16 @@ build: ## Build bin/mountgate
 demo: packages build $(TOOLS)/etcd ## Watch the gate keep a real etcd off the wrong disk
 	@go run -exec '$(AS_ROOT)' ./tests/demo
 
-test: packages build $(addprefix $(TOOLS)/,etcd etcdctl etcdutl) ## Run the tests, on loop devices in private namespaces
+test: packages build $(addprefix $(TOOLS)/,etcd etcdctl etcdutl mountgate-release) ## Run the tests, on loop devices in private namespaces
 	$(GO_TEST) -timeout 30m ./...
 
-race: packages $(addprefix $(TOOLS)/,etcd etcdctl etcdutl) ## Run the tests with the race detector, in the binary too
+race: packages $(addprefix $(TOOLS)/,etcd etcdctl etcdutl mountgate-release) ## Run the tests with the race detector, in the binary too
 	@tests/tools/packages.sh gcc libc6-dev
 	CGO_ENABLED=1 go build -race -o bin/mountgate-race ./cmd/mountgate
 	CGO_ENABLED=1 go test -race -count=1 -exec '$(AS_ROOT)-race "GORACE=halt_on_error=1 atexit_sleep_ms=0"' $(or $(ARGS),./...)
 
-soak: packages build $(TOOLS)/etcd ## Run the model test and the power cuts for long, with a new seed
-	$(GO_TEST) -timeout 0 -v ./tests/proof -run 'Model|PowerCuts' -rapid.seed=0 -rapid.checks=300 -rapid.steps=80 -cuts=100 $(ARGS)
+soak: packages build $(TOOLS)/etcd ## Run the model tests and the power cuts for long, with a new seed
+	$(GO_TEST) -timeout 0 -v ./tests/proof -run 'Model|PowerCuts' -rapid.seed=0 -rapid.checks=300 -rapid.steps=80 -cuts=100 -move-cuts=100 $(ARGS)
 
 FUZZTIME ?= 1m
 fuzz: ## Fuzz each parser for $(FUZZTIME)
@@ -50,10 +52,11 @@ vmtest: packages build $(TOOLS)/etcd $(TOOLS)/kernel ## Boot Debian's kernel, ud
 	@tests/tools/packages.sh qemu-system-x86 systemd udev kmod cpio
 	$(GO_TEST) -tags vm -timeout 30m -v ./tests/vm $(ARGS)
 
-lint: $(addprefix $(TOOLS)/,golangci-lint k8s debian) ## Check the code, the scripts, the chart and the alerts
+lint: $(addprefix $(TOOLS)/,golangci-lint apidiff release k8s debian) ## Check the code, its API, the scripts, the chart and the alerts
 	@tests/tools/packages.sh shellcheck
 	go vet -tags e2e,vm ./...
 	$(TOOLS)/golangci-lint run
+	tests/promises/api.sh $(TOOLS)/apidiff $(TOOLS)/release
 	shellcheck .ci/run $(shell git ls-files '*.sh')
 	$(TOOLS)/k8s/bin/helm lint --strict --quiet deploy/chart
 	$(RENDER) | diff -u deploy/manifests/mountgate.yaml - || { echo 'The manifests are stale; run: make manifests'; exit 1; }
@@ -85,12 +88,21 @@ $(TOOLS)/$(1): tests/tools/$(2)/go.mod
 endef
 $(eval $(call tool,etcd,etcd,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,golangci-lint,lint,github.com/golangci/golangci-lint/v2/cmd/golangci-lint))
+$(eval $(call tool,apidiff,apidiff,golang.org/x/exp/cmd/apidiff))
 $(eval $(call tool,etcdctl,etcd,go.etcd.io/etcd/etcdctl/v3))
 $(eval $(call tool,etcdutl,etcd,go.etcd.io/etcd/etcdutl/v3))
 $(eval $(call tool,etcd-next,etcd-next,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,csi-provisioner,provisioner,github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner))
 $(eval $(call tool,csi-resizer,resizer,github.com/kubernetes-csi/external-resizer/v2/cmd/csi-resizer))
 $(eval $(call tool,csi-registrar,registrar,github.com/kubernetes-csi/node-driver-registrar/cmd/csi-node-driver-registrar))
+
+$(TOOLS)/release:
+	mkdir -p $@.tmp
+	git archive -o $@.tar $(RELEASE)
+	tar -xf $@.tar -C $@.tmp && rm $@.tar && mv $@.tmp $@
+
+$(TOOLS)/mountgate-release: | $(TOOLS)/release
+	$(MAKE) -C $(TOOLS)/release build VERSION=$(RELEASE) BINARY=$@
 
 $(TOOLS)/k8s:
 	@command -v micromamba >/dev/null || { echo 'Install micromamba: Kubernetes and Helm come from conda-forge.'; exit 1; }
