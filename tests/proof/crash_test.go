@@ -6,10 +6,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"os"
 	"os/exec"
-	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -176,12 +173,21 @@ func expand(t *testing.T, n *Node) (func() error, func()) {
 }
 
 // dieIn runs a command under the trap, and then again without it.
-func dieIn(t *testing.T, trap *Trap, step int, command func() *exec.Cmd, between func()) {
+func dieIn(t *testing.T, trap *Trap, step int, command func() *exec.Cmd) {
+	t.Helper()
+	runTrapped(t, trap, step, command())
+	retry(t, command)
+}
+
+func runTrapped(t T, trap *Trap, step int, cmd *exec.Cmd) (ok bool) {
 	t.Helper()
 	trap.Arm(step)
-	trap.Start(t, command()).Wait()
-	trap.Sprung()
-	between()
+	defer trap.Sprung()
+	return trap.Start(t, cmd).Wait() == 0
+}
+
+func retry(t *testing.T, command func() *exec.Cmd) {
+	t.Helper()
 	Eventually(t, "the retry", func() error {
 		if out, err := command().CombinedOutput(); err != nil {
 			return fmt.Errorf("%w: %s", err, out)
@@ -196,90 +202,10 @@ func TestAdoptDiesAtEveryStep(t *testing.T) {
 		n := StartNode(t)
 		v := n.Volume("a", "", smallDisk(t).Mkfs("ext4").With(func(root string) { Write(t, root+"/whose", "a") }))
 		Contains(t, fmt.Sprint(v.Stage()), "WrongDisk")
-		dieIn(t, trap, step, func() *exec.Cmd { return exec.Command(Binary(), "adopt", "a", "--state-dir", n.StateDir) }, func() {})
+		dieIn(t, trap, step, func() *exec.Cmd { return exec.Command(Binary(), "adopt", "a", "--state-dir", n.StateDir) })
 		v.Up().ShowsOwnData().Down()
 		noStrayFiles(t, n.StateDir)
 	})
 }
 
-func smallDisk(t *testing.T) *Disk { return NewDiskOfSize(t, 16<<20) }
-
-const wal, db = "/member/wal/0.wal", "/member/snap/db"
-
-func writeMember(t *testing.T, dir string) {
-	Write(t, dir+wal, "log")
-	Write(t, dir+db, "keys")
-}
-
-// hostScenario checks after the death, and after a reboot, that kubelet could
-// start etcd only on all of its data, and that the retry gives the wanted manifest.
-func hostScenario(command string, scene func(t *testing.T) (h *Host, want string)) func(*testing.T, *Trap, int) {
-	return func(t *testing.T, trap *Trap, step int) {
-		h, want := scene(t)
-		whole := func() { Equal(t, "the data", Read(t, h.DataDir+wal)+Read(t, h.DataDir+db), "logkeys") }
-		safe := func() {
-			if entry := h.Entry(); entry != "absent" && entry != "dangling" && len(SealedUnder(h.DataDir)) == 0 {
-				whole()
-			}
-		}
-		dieIn(t, trap, step, func() *exec.Cmd { return h.Command(strings.Fields(command)...) }, func() {
-			safe()
-			if !strings.HasPrefix(command, "host") {
-				before := h.Entry()
-				h.Try(append(strings.Fields(command), "--dry-run")...)
-				Equal(t, "the manifest after a dry run", h.Entry(), before)
-			}
-			if step%2 == 0 && !strings.HasPrefix(command, "release") { // which needs an open gate to begin
-				h.Reboot()
-				safe()
-			}
-		})
-		for range 2 {
-			Equal(t, "the manifest", h.Entry(), want)
-			whole()
-			h.Reboot()
-			h.Do("host", "--once")
-		}
-		noStrayFiles(t, h.StateDir, filepath.Dir(h.Manifest), h.StateDir+"-mnt")
-	}
-}
-
-func gated(t *testing.T) *Host {
-	h := NewHost(t, smallDisk(t))
-	h.Put(Pod("v1", h.DataDir))
-	h.Do("host", "--once")
-	writeMember(t, h.DataDir)
-	return h
-}
-
-func TestHostDiesAtEveryStep(t *testing.T) {
-	t.Parallel()
-	atEveryStep(t, "take-in-a-manifest", hostScenario("host --once", func(t *testing.T) (*Host, string) {
-		h := gated(t)
-		h.Put(Pod("v2", h.DataDir))
-		return h, "link to " + Pod("v2", h.DataDir)
-	}))
-	atEveryStep(t, "boot-with-a-new-manifest", hostScenario("host --once", func(t *testing.T) (*Host, string) {
-		h := gated(t)
-		h.Reboot()
-		h.Put(Pod("v2", h.DataDir))
-		return h, "link to " + Pod("v2", h.DataDir)
-	}))
-	atEveryStep(t, "adopt-from-the-root-disk", hostScenario("adopt etcd-main", func(t *testing.T) (*Host, string) {
-		h := NewHost(t, smallDisk(t))
-		writeMember(t, h.DataDir)
-		h.Put(Pod("v1", h.DataDir))
-		return h, "link to " + Pod("v1", h.DataDir)
-	}))
-	atEveryStep(t, "adopt-a-disk", hostScenario("adopt etcd-main", func(t *testing.T) (*Host, string) {
-		h := NewHost(t, smallDisk(t).Mkfs("ext4").With(func(root string) { writeMember(t, root) }))
-		h.Put(Pod("v1", h.DataDir))
-		h.Fails("host --once", "WrongDisk")
-		return h, "link to " + Pod("v1", h.DataDir)
-	}))
-	atEveryStep(t, "release", hostScenario("release etcd-main", func(t *testing.T) (*Host, string) {
-		h := gated(t)
-		Must(t, os.Remove(h.Manifest))
-		return h, "file of " + Pod("v1", h.DataDir)
-	}))
-}
+func smallDisk(t T) *Disk { return NewDiskOfSize(t, 16<<20) }

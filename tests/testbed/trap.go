@@ -26,18 +26,25 @@ var harmless = []uint32{
 	unix.SYS_READ, unix.SYS_PREAD64, unix.SYS_WRITE, unix.SYS_LSEEK, unix.SYS_CLOSE, unix.SYS_FCNTL, unix.SYS_FLOCK, unix.SYS_FADVISE64,
 	unix.SYS_NEWFSTATAT, unix.SYS_FSTAT, unix.SYS_STATX, unix.SYS_STATFS, unix.SYS_FSTATFS, unix.SYS_GETDENTS64, unix.SYS_READLINKAT,
 	unix.SYS_FACCESSAT, unix.SYS_FACCESSAT2, unix.SYS_FGETXATTR, unix.SYS_OPENAT2, unix.SYS_OPEN_TREE, unix.SYS_FSOPEN,
+	unix.SYS_GETXATTR, unix.SYS_LGETXATTR, unix.SYS_LISTXATTR, unix.SYS_LLISTXATTR, unix.SYS_GETEUID, unix.SYS_GETGID, unix.SYS_GETEGID,
 	unix.SYS_SENDMSG, unix.SYS_ACCEPT4, unix.SYS_GETSOCKNAME, unix.SYS_SETSOCKOPT,
 }
 
 // Trap kills a process just before its nth step. It works from outside, through
 // seccomp, so the binary under test is the released one and has no failpoints.
 type Trap struct {
+	// Instead, if set, runs before that step, and the process then goes on.
+	Instead func()
+
 	left atomic.Int64
 	at   atomic.Pointer[string]
 }
 
 // Arm starts the count.
 func (t *Trap) Arm(n int) { t.left.Store(int64(n)) }
+
+// Left is what remains of the count.
+func (t *Trap) Left() int { return int(t.left.Load()) }
 
 // Sprung names the step before which the process was killed, or is "".
 func (t *Trap) Sprung() string {
@@ -120,8 +127,11 @@ func (t *Trap) watch(listener, pid int) {
 		}
 		if n.isStep(pid) && t.left.Add(-1) == 0 {
 			t.at.Store(new(fmt.Sprint("system call ", n.call)))
-			_, _ = unix.Kill(pid, unix.SIGKILL), unix.Kill(int(n.thread), unix.SIGKILL)
-			return // whatever else it tries now fails
+			if t.Instead == nil {
+				_, _ = unix.Kill(pid, unix.SIGKILL), unix.Kill(int(n.thread), unix.SIGKILL)
+				return // whatever else it tries now fails
+			}
+			t.Instead()
 		}
 		v := verdict{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
 		_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(listener), unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&v)))
