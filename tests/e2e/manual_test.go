@@ -6,29 +6,17 @@ import (
 	"errors"
 	"os"
 	"os/exec"
-	"regexp"
 	"strings"
 
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
-var shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
-
-// commandsOf returns the shell commands of one section of the manual.
-func (c cluster) commandsOf(page, heading string) (script string) {
-	_, section, _ := strings.Cut(Read(c, Root()+"/docs/"+page), "\n## "+heading+"\n")
-	section, _, _ = strings.Cut(section, "\n## ")
-	for _, block := range shellBlock.FindAllStringSubmatch(section, -1) {
-		script += block[1]
-	}
-	Equal(c, "the section "+heading+" has commands", script != "", true)
-	return script
-}
-
-// follow runs a section of the manual as it is written.
-func (c cluster) follow(page, heading string) {
+// follow runs sections of the manual as they are written.
+func (c cluster) follow(page string, headings ...string) {
 	c.Helper()
-	c.shell(c.commandsOf(page, heading))
+	for _, heading := range headings {
+		c.shell(CommandsOf(c, page, heading))
+	}
 }
 
 func (c cluster) shell(script string) {

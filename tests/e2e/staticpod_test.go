@@ -30,7 +30,12 @@ func staticPod(c cluster) {
 	debs, _ := filepath.Glob(Root() + "/dist/mountgate_*_" + runtime.GOARCH + ".deb")
 	c.Setenv("DEB", debs[0])
 	c.Setenv("DISK", diskLink)
-	c.Setenv("SNAPSHOT", c.dir+"/snapshot.db")
+	for name, value := range map[string]string{
+		"DATA": dataDir, "DIR": dataDir, "MANIFEST": manifest, "UNIT": "kubelet", "SNAPSHOT": c.dir + "/snapshot.db",
+		"NAME": NodeID, "PEER_URL": "https://" + nodeIP + ":2380", "CLUSTER": NodeID + "=https://" + nodeIP + ":2380", "TOKEN": "restored",
+	} {
+		c.Setenv(name, value)
+	}
 	c.start("containerd", "kubelet")
 	c.run("control", withoutAPI(withoutTheGate))
 	disk := NewDiskOfSize(c, 1<<30)
@@ -123,7 +128,7 @@ func moveIn(c cluster) {
 	Write(c, "/etc/systemd/system/etcd.service", "[Service]\nExecStart=/bin/true\n")
 	Run(c, "cp", "/usr/share/mountgate/etcd-gate.conf", "/etc/systemd/system/etcd.service.d/")
 	Equal(c, "systemd-analyze", Run(c, "systemd-analyze", "verify", "mountgate.service", "etcd.service"), "")
-	c.follow("host.md", "A node whose etcd is on the root disk")
+	c.follow("host.md", "1. Stop a static pod", "2. Adopt from the root disk", "3. Start a static pod")
 	Equal(c, "all keys", c.etcdctl("get", "", "--prefix"), before)
 	c.untilLinked()
 	Equal(c, "etcd runs on the volume", Status(c, stateDir, "etcd-main").Member.Running, true)
@@ -188,7 +193,7 @@ func kubeadmUpgrade(c cluster) {
 func restoreSnapshot(c cluster) {
 	c.etcdctl("snapshot", "save", os.Getenv("SNAPSHOT"))
 	c.etcdctl("put", "key", "spoilt")
-	c.follow("runbooks.md", "Restore a snapshot")
+	c.follow("runbooks.md", "1. Stop every member", "2. Restore each", "3. Start each")
 	c.hasKey("kept")
 }
 
@@ -209,7 +214,7 @@ func replaceDisk(c cluster, replacement *Disk) {
 	Link(c, replacement.Path, diskLink)
 	Shutdown(c, dataDir)
 	c.until("etcd to be stopped", func() error { return Expect(etcdPids(), "[]") })
-	c.follow("runbooks.md", "Replace a disk")
+	c.follow("runbooks.md", "1. Hold etcd down", "2. Accept the new disk", "1. Stop every member", "2. Restore each", "3. Start each", "4. Start etcd")
 	c.hasKey("kept")
 	Equal(c, "the filesystem", Status(c, stateDir, "etcd-main").FSUUID.String(), replacement.UUID())
 }
@@ -220,14 +225,14 @@ func release(c cluster) {
 	Equal(c, "sealed with the package removed", fmt.Sprint(SealedUnder(dataDir)), "["+dataDir+"]")
 
 	// The manual's other way out works on the seal.
-	c.shell("mount $DISK /mnt\n" + c.commandsOf("without-mountgate.md", "Run on the root disk") + "umount /mnt")
+	c.shell("mount $DISK /mnt\n" + CommandsOf(c, "without-mountgate.md", "Run on the root disk") + "umount /mnt")
 	Contains(c, Names(c, dataDir), "member")
 	Must(c, os.RemoveAll(dataDir))
 
 	c.follow("host.md", "Install")
 	c.start("containerd", "kubelet", "mountgate")
 	c.hasKey("kept")
-	c.follow("runbooks.md", "Take the gate away")
+	c.follow("runbooks.md", "From a static pod")
 	c.powerOff()
 	c.start("containerd", "kubelet")
 	c.hasKey("kept")

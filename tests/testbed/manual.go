@@ -1,0 +1,27 @@
+package testbed
+
+import (
+	"regexp"
+	"strings"
+)
+
+var (
+	heading    = regexp.MustCompile(`(?m)^##+ `)
+	shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
+)
+
+// CommandsOf returns the shell commands that the manual has under a heading, up to the next one.
+func CommandsOf(t T, page, title string) (script string) {
+	t.Helper()
+	for _, section := range heading.Split(Read(t, Root()+"/docs/"+page), -1) {
+		if strings.HasPrefix(section, title+"\n") {
+			for _, block := range shellBlock.FindAllStringSubmatch(section, -1) {
+				script += block[1]
+			}
+		}
+	}
+	if script == "" {
+		t.Fatalf("%s has no commands under %q", page, title)
+	}
+	return script
+}
