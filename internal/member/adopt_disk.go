@@ -38,7 +38,8 @@ func (s Situation) planAdoptDisk(ctx context.Context, a mounter.Adoption) (*Plan
 	}
 	inService := c.FSUUID == c.Replaces && s.Phase != Released && l.stored != "" && l.stored != "."
 	shown := cmp.Or(l.asked, l.stored)
-	if !inService || shown != l.stored && !s.Verified {
+	unchanged := shown == l.stored || s.Verified && shown == s.Report.Subdir
+	if !inService || !unchanged {
 		var refusal *mounter.Refusal
 		if shown, refusal = decideShown(l); refusal != nil {
 			return nil, refusal

@@ -26,13 +26,16 @@ type release struct {
 	Situation
 	// copied is whole whenever it exists. With the intent on record, its absence means that it is in place.
 	copied string
+	// request is for the directory that etcd has seen, which a changed config may no longer name.
+	request mounter.Volume
 }
 
 // Release takes the gate away. The data goes back to dataDir's own disk, where
 // it needs nobody to mount it after a reboot.
 func Release() Procedure {
 	return func(ctx context.Context, s Situation) (*Plan, error) {
-		r := release{Situation: s, copied: s.DataDir + ".mountgate-release"}
+		r := release{Situation: s, copied: s.DataDir + ".mountgate-release", request: s.Request}
+		r.request.Subdir = cmp.Or(s.Report.Subdir, s.Request.Subdir)
 		plan := &Plan{
 			Intent: Intent{Command: releaseCommand}, Releases: true,
 			Steps: []Action{r.unpublish, r.putInPlace, r.retireDisk, s.Launcher.HandBack},
@@ -99,7 +102,7 @@ func (r release) copy(ctx context.Context) error {
 	if err := os.RemoveAll(r.copied); err != nil { // from a run that never got to its intent
 		return err
 	}
-	return r.withRoot(ctx, r.Request, func(root *kmount.Dir, staged mounter.Report) error {
+	return r.withRoot(ctx, r.request, func(root *kmount.Dir, staged mounter.Report) error {
 		return treecopy.Mirror(ctx, filepath.Join(root.Pinned(), staged.Subdir), r.copied, r.Dialog.Progress)
 	})
 }
@@ -115,13 +118,13 @@ func (r release) inPlace() (bool, error) {
 // ifReachable runs work on the disk's copy. A disk that has failed since the
 // data left it must not keep etcd down.
 func (r release) ifReachable(ctx context.Context, work func(data string) error) (reached bool, _ error) {
-	if err := r.stage(ctx, r.Request); err != nil {
+	if err := r.stage(ctx, r.request); err != nil {
 		if _, refused := errors.AsType[*mounter.Refusal](err); refused && !mounter.RefusedFor(err, mounter.InProgress) {
 			return false, nil
 		}
 		return false, err
 	}
-	return true, r.withRoot(ctx, r.Request, func(root *kmount.Dir, staged mounter.Report) error {
+	return true, r.withRoot(ctx, r.request, func(root *kmount.Dir, staged mounter.Report) error {
 		return work(filepath.Join(root.Pinned(), staged.Subdir))
 	})
 }
@@ -178,7 +181,7 @@ func (r release) retireDisk(ctx context.Context) error {
 		r.Dialog.Say(r.Device + " is out of reach, so its old copy has not been set aside. Erase the disk before you use it again.")
 	}
 	// etcd does not need the disk any more, so nothing that holds it is a reason to fail.
-	if err := r.Gate.Unstage(ctx, r.Name, r.Request.Staging); err != nil {
+	if err := r.Gate.Unstage(ctx, r.Name, r.request.Staging); err != nil {
 		r.Dialog.Say("The old disk is still in use, so do not detach it yet: " + err.Error())
 	}
 	return nil

@@ -222,3 +222,14 @@ func TestSwappedDisks(t *testing.T) {
 		Contains(t, a.Do("adopt", "etcd-main", "--fs-uuid", rigs[1].disk.UUID(), "--dry-run"), "holds member "+other, "not this node's, which is member "+own)
 	})
 }
+
+func TestReleaseCopiesWhatEtcdSaw(t *testing.T) {
+	r := oneFS(t)
+	WriteMember(t, r.DataDir+"/default", "mine")
+	r.Put(PodWith("v1", r.DataDir, "--data-dir=/var/lib/etcd/default"))
+	r.Do("host", "--once")
+	r.Configure("    subdir: data/default")
+	r.Fails("adopt etcd-main --dry-run", "DataElsewhere")
+	r.Do("release", "etcd-main")
+	Equal(t, "the member", MemberIn(r.DataDir+"/default"), "mine")
+}
