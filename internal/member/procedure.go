@@ -72,7 +72,7 @@ type Action func(context.Context) error
 // Intent is what an unfinished procedure has on record.
 type Intent struct {
 	Command string // the one that finishes it
-	// The data is on its way to this directory of this filesystem.
+	// The data is on its way to this directory of this filesystem. With no FSUUID, only Command is recorded.
 	FSUUID uuid.UUID
 	Subdir string
 	// Original is where the source of a copy is set aside.
