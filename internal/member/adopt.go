@@ -106,15 +106,24 @@ func acceptance(id string, c mounter.Candidate) []string {
 // whoseMember compares the member on a disk with the one that this node has had.
 func whoseMember(known *sighting, found *etcddir.Member) []string {
 	switch {
-	case found == nil && known != nil:
-		return []string{fmt.Sprintf("DANGER: the disk holds no member, and this node had %s. etcd will start EMPTY.", nameOf(known.MemberID, known.ClusterID))}
+	case known != nil && (found == nil || !known.hasIDsOf(*found)):
+		return []string{"DANGER: " + doubtAbout(known, found) + "."}
 	case found == nil:
 		return []string{"The disk holds no member, so etcd will start empty."}
-	case known != nil && !known.hasIDsOf(*found):
-		return []string{fmt.Sprintf("DANGER: the disk holds %s. That is not this node's, which is %s.",
-			nameOf(found.MemberID, found.ClusterID), nameOf(known.MemberID, known.ClusterID))}
 	}
 	return []string{fmt.Sprintf("It holds %s.", nameOf(found.MemberID, found.ClusterID))}
+}
+
+// doubtAbout says why what a disk holds may not be the known member.
+func doubtAbout(known *sighting, found *etcddir.Member) string {
+	had := nameOf(known.MemberID, known.ClusterID)
+	switch {
+	case found == nil:
+		return fmt.Sprintf("the disk holds no member, and this node had %s. etcd will start EMPTY", had)
+	case known.MemberID == "":
+		return fmt.Sprintf("the disk holds %s, and nothing shows that it is the one that this node had", nameOf(found.MemberID, found.ClusterID))
+	}
+	return fmt.Sprintf("the disk holds %s. That is not this node's, which is %s", nameOf(found.MemberID, found.ClusterID), had)
 }
 
 // nameSubdir records which directory is shown, on the node and on the disk.

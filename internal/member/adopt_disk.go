@@ -48,8 +48,9 @@ func (s Situation) planAdoptDisk(ctx context.Context, a mounter.Adoption) (*Plan
 	found := l.memberUnder(shown)
 	losesMember := known != nil && (found == nil || !known.hasIDsOf(*found)) && !inService
 	plan := &Plan{Text: append(acceptance(s.Name, c), whoseMember(known, found)...)}
-	if losesMember && a.FSUUID == uuid.Nil {
-		return nil, s.refusal(mounter.WrongDisk, strings.TrimSuffix(strings.TrimPrefix(plan.Text[len(plan.Text)-1], "DANGER: "), "."),
+	cannotTell := known != nil && known.MemberID == "" && c.Replaces != uuid.Nil && c.Replaces != c.FSUUID
+	if (losesMember || cannotTell) && a.FSUUID == uuid.Nil {
+		return nil, s.refusal(mounter.WrongDisk, doubtAbout(known, found),
 			untouched+"Attach this node's own disk. To take this one all the same, name it: "+words.Command(adoptCommand, s.Name, "--fs-uuid", c.FSUUID.String()))
 	}
 	if found != nil {

@@ -99,6 +99,9 @@ func (g *Gate) withCandidate(ctx context.Context, a Adoption, work func(*operati
 			v.FSUUID = d.facts.super.UUID
 		}
 		if _, refusal := decideDisk(v, state.Disk{}, d.facts); refusal != nil {
+			if refusal.Reason == DiskBlank {
+				refusal.Expected = "a filesystem to adopt"
+			}
 			return refusal
 		}
 		sb := d.facts.super
