@@ -14,7 +14,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -26,13 +25,13 @@ func TestMain(m *testing.M) { MainWithCgroups(m.Run) }
 const (
 	nodeIP    = "10.88.0.1"
 	stateDir  = "/var/lib/mountgate"
-	etcdImage = "gcr.io/etcd-development/etcd:v3.6.17"
 	nextImage = "gcr.io/etcd-development/etcd:v3.6.18"
 )
 
 // cluster is one machine that is both the control plane and its only node.
 type cluster struct {
 	*testing.T
+	kube Kubectl
 	*daemons
 }
 
@@ -45,12 +44,12 @@ type daemons struct {
 
 func (c cluster) run(name string, test func(c cluster)) {
 	if !c.Failed() {
-		c.Run(name, func(t *testing.T) { test(cluster{t, c.daemons}) })
+		c.Run(name, func(t *testing.T) { test(cluster{t, Kubectl{T: t}, c.daemons}) })
 	}
 }
 
 func newCluster(t *testing.T) cluster {
-	c := cluster{t, &daemons{owner: t, dir: Dir(t), running: map[string]*Process{}, logs: map[string][]*Process{}}}
+	c := cluster{t, Kubectl{T: t}, &daemons{owner: t, dir: Dir(t), running: map[string]*Process{}, logs: map[string][]*Process{}}}
 	Run(t, "sh", "-e", "testdata/machine.sh", c.dir, Root())
 	Must(t, unix.Sethostname([]byte(NodeID)))
 	t.Setenv("KUBECONFIG", "/etc/kubernetes/super-admin.conf")
@@ -65,10 +64,10 @@ func newCluster(t *testing.T) cluster {
 	c.start("controller-manager", "scheduler", "kubelet", "dns")
 	t.Cleanup(c.keepLogs)
 	c.until("the node", func() error {
-		_, err := c.try("label", "node", NodeID, "--overwrite", "node-role.kubernetes.io/control-plane=")
+		_, err := c.kube.Try("label", "node", NodeID, "--overwrite", "node-role.kubernetes.io/control-plane=")
 		return err
 	})
-	c.kubectl("taint", "node", NodeID, "node-role.kubernetes.io/control-plane:NoSchedule")
+	c.kube.Do("taint", "node", NodeID, "node-role.kubernetes.io/control-plane:NoSchedule")
 	return c
 }
 
@@ -124,30 +123,15 @@ func (c cluster) stop(names ...string) {
 
 func (c cluster) waitForAPI() {
 	c.until("the API server", func() error {
-		_, err := c.try("get", "--raw", "/readyz")
+		_, err := c.kube.Try("get", "--raw", "/readyz")
 		return err
 	})
 }
 
-// importImages builds each image under the name that the manifests use.
 func (c cluster) importImages() {
-	manifests := Read(c, Root()+"/deploy/manifests/mountgate.yaml")
-	named := func(part string) string {
-		for word := range strings.FieldsSeq(manifests) {
-			if strings.Contains(word, "/"+part+":") {
-				return word
-			}
-		}
-		return ""
-	}
 	c.until("containerd", func() error { return exec.Command("ctr", "version").Run() })
-	Run(c, "ctr", "-n", "k8s.io", "images", "import", Root()+"/dist/image.tar")
-	for name, program := range map[string]string{
-		named("csi-provisioner"): "csi-provisioner", named("csi-resizer"): "csi-resizer", named("csi-node-driver-registrar"): "csi-registrar",
-		etcdImage: "etcd", nextImage: "etcd-next=etcd", "localhost/pause:1": "pause",
-	} {
-		Run(c, Root()+"/deploy/image/assemble.sh", c.dir+"/image.tar", name, program)
-		Run(c, "ctr", "-n", "k8s.io", "images", "import", c.dir+"/image.tar")
+	for _, archive := range append(ChartImages(c), Image(c, nextImage, "etcd-next=etcd"), Image(c, PauseImage, "pause")) {
+		Run(c, "ctr", "-n", "k8s.io", "images", "import", archive)
 	}
 }
 
@@ -162,7 +146,7 @@ func (c cluster) keepLogs() {
 			Write(c, fmt.Sprintf("%s/%s.%d.log", dir, name, i), p.Log())
 		}
 	}
-	objects, _ := c.try("describe", "pods,pvc,pv,volumeattachments,nodes", "-A")
+	objects, _ := c.kube.Try("describe", "pods,pvc,pv,volumeattachments,nodes", "-A")
 	Write(c, dir+"/objects.txt", objects)
 	_ = exec.Command("cp", "-r", "--no-preserve=mode", "/var/log/pods", dir).Run()
 	c.Logf("The logs are in %s", dir)
@@ -170,16 +154,8 @@ func (c cluster) keepLogs() {
 
 func (c cluster) until(what string, check func() error) {
 	c.Helper()
-	Within(c, patience, what, check)
+	Within(c, Patience, what, check)
 }
-
-// patience guards against a hang, and outlasts kubelet's longest backoff.
-var patience = func() time.Duration {
-	if d, err := time.ParseDuration(os.Getenv("E2E_PATIENCE")); err == nil {
-		return d
-	}
-	return 4 * time.Minute
-}()
 
 // processes returns the pids whose command line starts with prefix. The pid
 // namespace is ours, so each is one that this cluster started.

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
@@ -44,28 +43,28 @@ const (
 )
 
 func install(c cluster) {
-	c.kubectl("apply", "-k", Root()+"/deploy/manifests")
-	c.rollout(daemonSet)
+	c.kube.Do("apply", "-k", Root()+"/deploy/manifests")
+	c.kube.Rollout(daemonSet)
 }
 
 func formCluster(c cluster) {
-	c.apply(strings.Replace(Read(c, Root()+"/deploy/examples/etcd-statefulset.yaml"), "8Gi", "400Mi", 1))
-	c.rollout("statefulset/etcd")
-	c.rollout("statefulset/etcd") // also when nothing is rolling
-	Equal(c, "claims", c.get("pvc", "{.items[*].status.phase}"), "Bound Bound Bound")
-	Contains(c, c.get("volumeattachments", "{.items[*].status.attachmentMetadata.devicePath}"), stateDir+"/pool/dev/"+c.volumeOf("data-etcd-0"))
-	Equal(c, "attachments' finalizers", c.get("volumeattachments", "{.items[*].metadata.finalizers}"), "")
-	Must(c, c.etcd("etcd-0").Put("first", "kept"))
+	c.kube.Apply(strings.Replace(Read(c, Root()+"/deploy/examples/etcd-statefulset.yaml"), "8Gi", "400Mi", 1))
+	c.kube.Rollout("statefulset/etcd")
+	c.kube.Rollout("statefulset/etcd") // also when nothing is rolling
+	Equal(c, "claims", c.kube.Get("pvc", "{.items[*].status.phase}"), "Bound Bound Bound")
+	Contains(c, c.kube.Get("volumeattachments", "{.items[*].status.attachmentMetadata.devicePath}"), stateDir+"/pool/dev/"+c.volumeOf("data-etcd-0"))
+	Equal(c, "attachments' finalizers", c.kube.Get("volumeattachments", "{.items[*].metadata.finalizers}"), "")
+	Must(c, c.kube.EtcdOf("etcd-0").Put("first", "kept"))
 	c.untilServes("etcd-2", "first", "kept")
-	Contains(c, c.kubectl("exec", "-n", "kube-system", "daemonset/mountgate", "--", "mountgate", "status"), ": open", "running; member")
+	Contains(c, c.kube.Do("exec", "-n", "kube-system", "daemonset/mountgate", "--", "mountgate", "status"), ": open", "running; member")
 	c.Logf("the driver has %.1f MiB resident", Metric(c, nodeIP+":9809", "process_resident_memory_bytes")/(1<<20))
 	Contains(c, Scrape(c, nodeIP+":9809"), `mountgate_calls_total{code="OK",method="ControllerPublishVolume"}`, "mountgate_probe_duration_seconds_count")
 }
 
 func admissionPolicy(c cluster) {
-	c.apply(`{apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, metadata: {name: elsewhere},
+	c.kube.Apply(`{apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, metadata: {name: elsewhere},
   spec: {attacher: csi.mountgate.io, nodeName: node-b, source: {persistentVolumeName: none}}}`)
-	token := c.kubectl("create", "token", "-n", "kube-system", "mountgate", "--bound-object-kind=Pod", "--bound-object-name="+c.driverPod())
+	token := c.kube.Do("create", "token", "-n", "kube-system", "mountgate", "--bound-object-kind=Pod", "--bound-object-name="+c.driverPod())
 	plugin, err := kube.New(&rest.Config{Host: "https://" + nodeIP, BearerToken: token, TLSClientConfig: rest.TLSClientConfig{CAFile: "/etc/kubernetes/pki/ca.crt"}})
 	Must(c, err)
 	report := func(name string) error {
@@ -76,51 +75,35 @@ func admissionPolicy(c cluster) {
 		`{metadata: {name: root}, spec: {accessModes: [ReadWriteOnce], capacity: {storage: 1}, hostPath: {path: /}}}`,
 	)).Do(c.Context()).Error()), "only its own driver's volumes")
 	Contains(c, fmt.Sprint(report("elsewhere")), "only on its own node's attachments")
-	Must(c, report(c.get("volumeattachments", "{.items[0].metadata.name}")))
-	Equal(c, "another node's attachment", c.get("volumeattachment/elsewhere", "{.status}"), `{"attached":false}`)
-	c.remove("volumeattachment/elsewhere")
+	Must(c, report(c.kube.Get("volumeattachments", "{.items[0].metadata.name}")))
+	Equal(c, "another node's attachment", c.kube.Get("volumeattachment/elsewhere", "{.status}"), `{"attached":false}`)
+	c.kube.Remove("volumeattachment/elsewhere")
 }
 
 func rollingUpgrades(c cluster) {
-	stop, done := make(chan struct{}), make(chan []string, 1)
-	go func() {
-		var acknowledged []string
-		client := c.etcd("etcd-0")
-		for i := 0; ; i++ {
-			select {
-			case <-stop:
-				done <- acknowledged
-				return
-			case <-time.After(20 * time.Millisecond):
-			}
-			if key := fmt.Sprint("write-", i); client.Put(key, "x") == nil {
-				acknowledged = append(acknowledged, key)
-			} else {
-				client = c.etcd(fmt.Sprint("etcd-", i%3))
-			}
+	client, tries := c.kube.EtcdOf("etcd-0"), 0
+	writer := StartWriter(c, func(key string) error {
+		err := client.Put(key, "x")
+		if err != nil {
+			tries++
+			client = c.kube.EtcdOf(fmt.Sprint("etcd-", tries%3))
 		}
-	}()
-	func() {
-		defer close(stop)
-		c.kubectl("set", "image", "statefulset/etcd", "etcd="+nextImage)
-		c.rollout("statefulset/etcd")
-		before := c.get(members, containers)
-		c.kubectl("rollout", "restart", "-n", "kube-system", "daemonset/mountgate")
-		c.rollout(daemonSet)
-		c.untilRepublished()
-		Equal(c, "etcd's containers after the driver's restart", c.get(members, containers), before)
-	}()
-	acknowledged := <-done
-	Contains(c, c.kubectl("exec", "etcd-0", "--", "etcd", "--version"), "3.6.18")
-	for i := range 3 {
-		keys, err := c.etcd(fmt.Sprint("etcd-", i)).Keys()
-		Must(c, err)
-		for _, key := range acknowledged {
-			Equal(c, "has "+key, keys[key], true)
-		}
+		return err
+	})
+	c.kube.Do("set", "image", "statefulset/etcd", "etcd="+nextImage)
+	c.kube.Rollout("statefulset/etcd")
+	before := c.kube.Get(members, containers)
+	c.kube.Do("rollout", "restart", "-n", "kube-system", "daemonset/mountgate")
+	c.kube.Rollout(daemonSet)
+	c.untilRepublished()
+	Equal(c, "etcd's containers after the driver's restart", c.kube.Get(members, containers), before)
+	writer.Stop()
+	Contains(c, c.kube.Do("exec", "etcd-0", "--", "etcd", "--version"), "3.6.18")
+	for _, pod := range []string{"etcd-0", "etcd-1", "etcd-2"} {
+		writer.FindAllIn(c, pod, c.kube.EtcdOf(pod).Keys)
 	}
-	Equal(c, "enough writes were acknowledged", len(acknowledged) > 50, true)
-	c.Logf("%d writes were acknowledged, and every member has them all", len(acknowledged))
+	Equal(c, "enough writes were acknowledged", len(writer.Acknowledged()) > 50, true)
+	c.Logf("%d writes were acknowledged, and every member has them all", len(writer.Acknowledged()))
 }
 
 // untilRepublished waits until kubelet has repeated its calls under the running pods.
@@ -132,13 +115,13 @@ func (c cluster) untilRepublished() {
 
 func kubeletRestart(c cluster) {
 	const stages = `mountgate_calls_total{code="OK",method="NodeStageVolume"}`
-	before, staged := c.get(members, containers), Metric(c, nodeIP+":9809", stages)
+	before, staged := c.kube.Get(members, containers), Metric(c, nodeIP+":9809", stages)
 	c.stop("kubelet")
 	c.start("kubelet")
 	c.until("stage to repeat", func() error { return Expect(Metric(c, nodeIP+":9809", stages) >= staged+3, true) })
 	c.untilRepublished()
-	c.rollout("statefulset/etcd")
-	Equal(c, "etcd's containers", c.get(members, containers), before)
+	c.kube.Rollout("statefulset/etcd")
+	Equal(c, "etcd's containers", c.kube.Get(members, containers), before)
 	Equal(c, "mounts", len(volumeMounts()), 6)
 }
 
@@ -177,7 +160,7 @@ func lostMounts(c cluster) {
 
 	// A pod can be deleted while its target is gone.
 	Unmount(c, target.Targets[0])
-	c.remove("pod/etcd-1")
+	c.kube.Remove("pod/etcd-1")
 	c.untilServes("etcd-1", "first", "kept")
 	c.untilNothingIsOrphaned()
 }
@@ -188,7 +171,7 @@ func (c cluster) untilNothingIsOrphaned() {
 	c.until("nothing to be orphaned", func() error {
 		targets, _ := filepath.Glob("/var/lib/kubelet/pods/*/volumes/kubernetes.io~csi/*")
 		stagings, _ := filepath.Glob("/var/lib/kubelet/plugins/kubernetes.io/csi/*/*")
-		attachments := strings.Fields(c.get("volumeattachments", "{.items[*].metadata.name}"))
+		attachments := strings.Fields(c.kube.Get("volumeattachments", "{.items[*].metadata.name}"))
 		const counts = "%d targets, %d stagings, %d mounts, %d attachments, %d loop devices"
 		return Expect(fmt.Sprintf(counts, len(targets), len(stagings), len(volumeMounts()), len(attachments), len(c.poolLoops())),
 			fmt.Sprintf(counts, volumes, volumes, 2*volumes, volumes, volumes))
@@ -197,26 +180,26 @@ func (c cluster) untilNothingIsOrphaned() {
 
 func reboot(c cluster) {
 	c.powerOff()
-	c.kubectl("delete", "pod/etcd-2", "--wait=false")
+	c.kube.Do("delete", "pod/etcd-2", "--wait=false")
 	c.start("containerd", "kubelet")
 	for i := range 3 {
 		c.untilServes(fmt.Sprint("etcd-", i), "first", "kept")
 	}
-	c.rollout("statefulset/etcd")
+	c.kube.Rollout("statefulset/etcd")
 	c.untilNothingIsOrphaned()
 }
 
 func wrongDisk(c cluster) {
 	disk, link := NewDisk(c).Mkfs("ext4"), "/var/lib/mountgate/by-id-example"
 	disk.Untouched(func() {
-		c.apply(strings.NewReplacer("/dev/disk/by-id/nvme-example", link).Replace(Read(c, Root()+"/deploy/examples/static-pv.yaml")))
+		c.kube.Apply(strings.NewReplacer("/dev/disk/by-id/nvme-example", link).Replace(Read(c, Root()+"/deploy/examples/static-pv.yaml")))
 		c.soloEtcd("wrong", claim("", "1Gi"))
-		c.untilDescribed("volumeattachments", "no device is there")
+		c.kube.UntilDescribed("volumeattachments", "no device is there")
 		Link(c, disk.Path, link)
-		c.untilDescribed("pod/wrong", "FailedMount", "refused (WrongDisk)", "mountgate adopt etcd-disk-0 --fs-uuid")
-		Equal(c, "the pod's phase", c.get("pod/wrong", "{.status.phase}"), "Pending")
-		uid := c.get("pod/wrong", "{.metadata.uid}")
-		c.remove("pod/wrong", "pvc/wrong", "pv/etcd-disk-0")
+		c.kube.UntilDescribed("pod/wrong", "FailedMount", "refused (WrongDisk)", "mountgate adopt etcd-disk-0 --fs-uuid")
+		Equal(c, "the pod's phase", c.kube.Get("pod/wrong", "{.status.phase}"), "Pending")
+		uid := c.kube.Get("pod/wrong", "{.metadata.uid}")
+		c.kube.Remove("pod/wrong", "pvc/wrong", "pv/etcd-disk-0")
 		c.untilNothingIsOrphaned()
 		Equal(c, "the record", Status(c, stateDir, "etcd-disk-0").ID, "")
 
@@ -232,27 +215,27 @@ func wrongDisk(c cluster) {
 }
 
 func poolSizes(c cluster) {
-	c.apply(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: scratch}, provisioner: csi.mountgate.io,
+	c.kube.Apply(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: scratch}, provisioner: csi.mountgate.io,
   volumeBindingMode: WaitForFirstConsumer, allowVolumeExpansion: true, reclaimPolicy: Delete, parameters: {fsType: xfs}}`)
 	c.soloEtcd("huge", claim("scratch", "100Ti"))
 	c.soloEtcd("grows", claim("scratch", "400Mi"))
-	c.untilDescribed("pod/huge", "did not have enough free storage")
-	Equal(c, "the huge claim", c.get("pvc/huge", "{.status.phase}"), "Pending")
+	c.kube.UntilDescribed("pod/huge", "did not have enough free storage")
+	Equal(c, "the huge claim", c.kube.Get("pvc/huge", "{.status.phase}"), "Pending")
 
 	c.untilServes("grows", "key", "")
-	Must(c, c.etcd("grows").Put("key", "kept"))
+	Must(c, c.kube.EtcdOf("grows").Put("key", "kept"))
 	id := c.volumeOf("grows")
 	before := Status(c, stateDir, id).Usage.TotalBytes
-	c.kubectl("patch", "pvc/grows", "-p", `{"spec":{"resources":{"requests":{"storage":"600Mi"}}}}`)
-	c.untilIs("pvc/grows", "{.status.capacity.storage}", "600Mi")
+	c.kube.Do("patch", "pvc/grows", "-p", `{"spec":{"resources":{"requests":{"storage":"600Mi"}}}}`)
+	c.kube.UntilIs("pvc/grows", "{.status.capacity.storage}", "600Mi")
 	Equal(c, "MiB gained", (Status(c, stateDir, id).Usage.TotalBytes-before)>>20, 200)
-	Equal(c, "etcd's restarts", c.get("pod/grows", "{.status.containerStatuses[0].restartCount}"), "0")
-	c.etcd("grows").Expect(c, "key", "kept")
+	Equal(c, "etcd's restarts", c.kube.Get("pod/grows", "{.status.containerStatuses[0].restartCount}"), "0")
+	c.kube.EtcdOf("grows").Expect(c, "key", "kept")
 
-	c.remove("pod/grows", "pod/huge", "pvc/grows", "pvc/huge")
+	c.kube.Remove("pod/grows", "pod/huge", "pvc/grows", "pvc/huge")
 	c.until("its space to be freed", func() error { return Expect(strings.Contains(Names(c, stateDir+"/pool"), id), false) })
 	c.untilNothingIsOrphaned()
-	logs := c.kubectl("logs", "-n", "kube-system", c.driverPod(), "--all-containers")
+	logs := c.kube.Do("logs", "-n", "kube-system", c.driverPod(), "--all-containers")
 	Equal(c, "RBAC denies something", strings.Contains(logs, "forbidden"), false)
 }
 
@@ -264,20 +247,20 @@ func diskPool(c cluster) {
 	Link(c, used.Path, stateDir+"/by-id/listed-used")
 	Link(c, unlisted.Path, stateDir+"/by-id/unlisted")
 	before := used.Sum() + unlisted.Sum()
-	c.remove("storageclass/mountgate-ssd")
+	c.kube.Remove("storageclass/mountgate-ssd")
 	Run(c, "helm", "install", "mountgate", Root()+"/deploy/chart", "-n", "kube-system", "--take-ownership", "--server-side=false",
 		"--set", "disks={"+stateDir+"/by-id/listed-*}", "--set", "storageClasses.mountgate-ssd.reclaimPolicy=Delete")
-	c.rollout(daemonSet)
+	c.kube.Rollout(daemonSet)
 	for _, name := range []string{"first", "next"} {
 		c.soloEtcd(name, claim("mountgate-ssd", "100Mi"))
 		c.untilServes(name, "key", "")
-		Must(c, c.etcd(name).Put("key", secret))
-		Equal(c, "the claim's size", c.get("pvc/"+name, "{.status.capacity.storage}"), "320Mi")
+		Must(c, c.kube.EtcdOf(name).Put("key", secret))
+		Equal(c, "the claim's size", c.kube.Get("pvc/"+name, "{.status.capacity.storage}"), "320Mi")
 		Equal(c, "the secret is on the disk", free.Holds(secret), true)
-		Contains(c, c.kubectl("exec", "-n", "kube-system", c.driverPod(), "--", "mountgate", "disks"), "it holds volume "+c.volumeOf(name), "did not make")
-		pv := c.get("pvc/"+name, "{.spec.volumeName}")
-		c.remove("pod/"+name, "pvc/"+name)
-		c.untilIs("pv/"+pv, "{.metadata.name}", "")
+		Contains(c, c.kube.Do("exec", "-n", "kube-system", c.driverPod(), "--", "mountgate", "disks"), "it holds volume "+c.volumeOf(name), "did not make")
+		pv := c.kube.Get("pvc/"+name, "{.spec.volumeName}")
+		c.kube.Remove("pod/"+name, "pvc/"+name)
+		c.kube.UntilIs("pv/"+pv, "{.metadata.name}", "")
 		Equal(c, "the secret is on the disk", free.Holds(secret), false)
 	}
 	Equal(c, "the other disks", used.Sum()+unlisted.Sum(), before)
@@ -289,7 +272,7 @@ func uninstall(c cluster) {
 	Equal(c, "sealed directories", len(SealedUnder("/var/lib/kubelet")), 3)
 	Run(c, Binary(), "release", "--all-csi")
 	Equal(c, "sealed directories after release", len(SealedUnder("/var/lib/kubelet")), 0)
-	c.kubectl("delete", "-k", Root()+"/deploy/manifests", "--wait=false")
+	c.kube.Do("delete", "-k", Root()+"/deploy/manifests", "--wait=false")
 	images, _ := filepath.Glob(stateDir + "/pool/*.img")
 	Equal(c, "volumes kept", len(images), 3)
 }

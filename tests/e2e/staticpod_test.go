@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"strings"
 
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -24,11 +23,10 @@ const (
 // staticPod takes the manifest that kubeadm writes through a node's whole life.
 func staticPod(c cluster) {
 	c.stop("controller-manager", "scheduler", "dns")
-	c.kubectl("delete", "pods", "--all", "-A", "--force")
+	c.kube.Do("delete", "pods", "--all", "-A", "--force")
 	c.powerOff()
 	Must(c, os.RemoveAll("/var/lib/kubelet/pods"))
-	debs, _ := filepath.Glob(Root() + "/dist/mountgate_*_" + runtime.GOARCH + ".deb")
-	c.Setenv("DEB", debs[0])
+	c.Setenv("DEB", DebIn(c, Root()))
 	c.Setenv("DISK", diskLink)
 	for name, value := range map[string]string{
 		"DATA": dataDir, "DIR": dataDir, "MANIFEST": manifest, "UNIT": "kubelet", "SNAPSHOT": c.dir + "/snapshot.db",
@@ -257,13 +255,13 @@ func certsAndReadiness(c cluster) {
 	Run(c, "cp", "--remove-destination", Root()+"/deploy/host/etcd-pod.yaml", manifest)
 	c.until("the init container", func() error { return Expect(len(processes("mountgate certs")), 1) })
 	for _, kind := range []string{"peer", "server"} {
-		c.kubectl("create", "secret", "tls", "-n", "kube-system", kind+"-"+NodeID, "--cert", etcdPKI+kind+".crt", "--key", etcdPKI+kind+".key")
+		c.kube.Do("create", "secret", "tls", "-n", "kube-system", kind+"-"+NodeID, "--cert", etcdPKI+kind+".crt", "--key", etcdPKI+kind+".key")
 	}
 	c.hasKey("new")
 	Equal(c, "the key", Read(c, "/etc/kubernetes/etcd-certs/system:etcd-peer:node-a.key"), Read(c, etcdPKI+"peer.key"))
 	ready := func(want string) {
 		c.Helper()
-		c.untilIs("-n kube-system pod/etcd-"+NodeID, `{.spec.initContainers[0].name} {.status.conditions[?(@.type=="Ready")].status}`, "peer-certs "+want)
+		c.kube.UntilIs("-n kube-system pod/etcd-"+NodeID, `{.spec.initContainers[0].name} {.status.conditions[?(@.type=="Ready")].status}`, "peer-certs "+want)
 	}
 	ready("True")
 
@@ -282,7 +280,7 @@ func certsAndReadiness(c cluster) {
 	Shutdown(c, dataDir)
 	ready("False")
 	c.until("the probe's own words", func() error {
-		return Expect(strings.Contains(c.get("-n kube-system events", "{.items[*].message}"), "/var/lib/etcd cannot be written"), true)
+		return Expect(strings.Contains(c.kube.Get("-n kube-system events", "{.items[*].message}"), "/var/lib/etcd cannot be written"), true)
 	})
 
 	// After a full outage, the pair on the host is enough.

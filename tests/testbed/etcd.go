@@ -55,7 +55,11 @@ func ServeEtcd(t T, cmd *exec.Cmd, url string) *Etcd {
 }
 
 // EtcdClient speaks to etcd's JSON gateway.
-type EtcdClient struct{ URL string }
+type EtcdClient struct {
+	URL string
+	// Transport, if set, has the certificates.
+	Transport http.RoundTripper
+}
 
 type keyValue struct {
 	Key      []byte `json:"key"`
@@ -65,7 +69,7 @@ type keyValue struct {
 
 func (c EtcdClient) call(method string, request keyValue) ([]keyValue, error) {
 	body, _ := json.Marshal(request)
-	response, err := (&http.Client{Timeout: 5 * time.Second}).Post(c.URL+"/v3/kv/"+method, "application/json", bytes.NewReader(body))
+	response, err := (&http.Client{Timeout: 5 * time.Second, Transport: c.Transport}).Post(c.URL+"/v3/kv/"+method, "application/json", bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}

@@ -1,0 +1,58 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"fmt"
+
+	. "github.com/mountgate/mountgate/tests/testbed"
+)
+
+// untilServes waits until the pod's etcd has the key.
+func (c cluster) untilServes(pod, key, want string) {
+	c.Helper()
+	c.until(pod+" to serve "+key, func() error {
+		got, err := c.kube.EtcdOf(pod).Get(key)
+		if err == nil {
+			Equal(c, pod+"'s key "+key, got, want)
+		}
+		return err
+	})
+}
+
+// soloEtcd starts a single member on a new claim of the same name.
+func (c cluster) soloEtcd(name, claimSpec string) {
+	c.Helper()
+	c.kube.Apply(fmt.Sprintf(`
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: %[1]s}
+spec: {accessModes: [ReadWriteOncePod], %[2]s}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: %[1]s}
+spec:
+  enableServiceLinks: false
+  tolerations: [{operator: Exists}]
+  volumes: [{name: data, persistentVolumeClaim: {claimName: %[1]s}}]
+  containers:
+    - name: etcd
+      image: %[3]s
+      args: [--name=%[1]s, --data-dir=/data, "--listen-client-urls=http://0.0.0.0:2379", "--advertise-client-urls=http://127.0.0.1:2379"]
+      volumeMounts: [{name: data, mountPath: /data}]
+`, name, claimSpec, EtcdImage))
+}
+
+func claim(class, size string) string {
+	return fmt.Sprintf("storageClassName: %q, resources: {requests: {storage: %s}}", class, size)
+}
+
+// volumeOf returns the id of the volume that a claim is bound to.
+func (c cluster) volumeOf(claim string) string {
+	return c.kube.Get("pv/"+c.kube.Get("pvc/"+claim, "{.spec.volumeName}"), "{.spec.csi.volumeHandle}")
+}
+
+func (c cluster) driverPod() string {
+	return c.kube.Get("-n kube-system pods -l app.kubernetes.io/name=mountgate", "{.items[0].metadata.name}")
+}
