@@ -72,7 +72,12 @@ func (s Situation) planAdoptDisk(ctx context.Context, a mounter.Adoption) (*Plan
 		plan.Steps = []Action{func(ctx context.Context) error { return s.Gate.Adopt(ctx, a) }, remember, s.sealDataDir}
 		return plan, nil
 	}
-	sink := s.planSink(Intent{Command: adoptCommand, FSUUID: c.FSUUID, Subdir: unusedName(l.names)})
+	into := unusedName(l.names)
+	// An adopt that has accepted the disk and left no intent was interrupted in its own move into data/.
+	if c.FSUUID == c.Replaces && s.Request.FSUUID == uuid.Nil && l.stored == "" && len(l.members.Under(defaultSubdir)) == 0 {
+		into = defaultSubdir
+	}
+	sink := s.planSink(Intent{Command: adoptCommand, FSUUID: c.FSUUID, Subdir: into})
 	plan.Text = append(plan.Text, fmt.Sprintf("All that lies at the disk's root will be moved into %s/, which is shown at %s.", sink.Intent.Subdir, s.DataDir))
 	sink.Text, sink.Prepare = plan.Text, []Action{s.sealDataDir}
 	return sink, nil
