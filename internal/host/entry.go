@@ -181,6 +181,8 @@ func renameToVacant(from, path string) error {
 func removeScratch(path string) {
 	removeIfThere(beside(path, "new"))
 	removeIfThere(beside(path, "old"))
+	// Earlier releases wrote to the path itself.
+	_ = durable.Sweep(path, filepath.Dir(path))
 }
 
 func removeIfThere(path string) {

@@ -17,7 +17,7 @@ import (
 // scratch, which must be on the same mount. The caller must be the only writer
 // of path, because temporary files that a killed writer left are removed.
 func WriteFile(path, scratch string, data []byte, mode fs.FileMode) error {
-	if err := sweep(scratch, "."+filepath.Base(path)); err != nil {
+	if err := Sweep(path, scratch); err != nil {
 		return err
 	}
 	err := renameio.WriteFile(path, data, mode, renameio.WithTempDir(scratch), renameio.WithStaticPermissions(mode))
@@ -29,7 +29,7 @@ func WriteFile(path, scratch string, data []byte, mode fs.FileMode) error {
 
 // Symlink points path at target, replacing whatever is there.
 func Symlink(target, path string) error {
-	if err := sweep(filepath.Dir(path), "."+filepath.Base(path)); err != nil {
+	if err := Sweep(path, filepath.Dir(path)); err != nil {
 		return err
 	}
 	if err := renameio.Symlink(target, path); err != nil {
@@ -38,8 +38,9 @@ func Symlink(target, path string) error {
 	return SyncDir(filepath.Dir(path))
 }
 
-// sweep removes renameio's temporary entries: prefix, then digits.
-func sweep(dir, prefix string) error {
+// Sweep removes the temporary entries that a killed writer of path left in dir.
+func Sweep(path, dir string) error {
+	prefix := "." + filepath.Base(path) // renameio adds digits
 	entries, err := os.ReadDir(dir)
 	for _, e := range entries {
 		if rest, ok := strings.CutPrefix(e.Name(), prefix); ok && rest != "" && strings.Trim(rest, "0123456789") == "" {
