@@ -74,9 +74,10 @@ func TestResetAndInitIsNoWipe(t *testing.T) {
 func TestReplacedMemberEndsTheWarning(t *testing.T) {
 	r := oneFS(t)
 	peer := func() string { return fmt.Sprint("http://127.0.0.1:", Port()) }
-	leaderURL, url := peer(), peer()
+	leaderURL := peer()
 	leader := StartEtcd(t, Dir(t), "--name=a", "--listen-peer-urls="+leaderURL, "--initial-advertise-peer-urls="+leaderURL, "--initial-cluster=a="+leaderURL, "--strict-reconfig-check=false")
 	join := func() (*Process, string) {
+		url := peer() // within one second, the same URL would give the removed member's id
 		added := Run(t, "etcdctl", "--endpoints", leader.URL, "member", "add", "b", "--learner", "--peer-urls", url)
 		cmd, _ := EtcdCommand(r.DataDir, "--name=b", "--listen-peer-urls="+url, "--initial-advertise-peer-urls="+url,
 			"--initial-cluster=a="+leaderURL+",b="+url, "--initial-cluster-state=existing")
