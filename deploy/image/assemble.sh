@@ -22,8 +22,8 @@ entry=$(basename "${1#*=}")
 for program; do
 	source=$(command -v "${program%=*}") || { echo "$0: ${program%=*} is not installed" >&2; exit 1; }
 	install "$source" "$root/usr/local/bin/$(basename "${program#*=}")"
-	# ldd fails on a static program, which needs nothing.
-	{ ldd "$source" 2>/dev/null || true; } | awk '{ for (i = 1; i <= NF; i++) if ($i ~ /^\//) print $i }' |
+	# ldd fails on a static program, and omits the loader of one that needs no library.
+	{ ldd "$source" 2>/dev/null || true; ldd /bin/sh | grep /ld-; } | awk '{ for (i = 1; i <= NF; i++) if ($i ~ /^\//) print $i }' |
 		while read -r library; do install -D "$library" "$root$library"; done
 done
 
