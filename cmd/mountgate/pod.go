@@ -43,8 +43,8 @@ func readyCommand() *cobra.Command {
 		Example: "  mountgate ready\n  mountgate ready --endpoint https://127.0.0.1:2379 --cacert ca.crt --cert client.crt --key client.key",
 		Args:    cobra.NoArgs,
 	}
-	cmd.Flags().StringArrayVar(&p.DataDirs, "data-dir", []string{"/var/lib/etcd"}, "etcd's data directory; repeat it for a WAL directory")
-	cmd.Flags().StringArrayVar(&p.Endpoints, "endpoint", []string{"http://127.0.0.1:2381"}, "etcd's metrics or client URL; repeat it to ask both")
+	cmd.Flags().StringArrayVar(&p.DataDirs, "data-dir", nil, "etcd's data directory; repeat it for a WAL directory (default: that of process 1, or /var/lib/etcd)")
+	cmd.Flags().StringArrayVar(&p.Endpoints, "endpoint", nil, "etcd's metrics or client URL; repeat it to ask both (default: the metrics URL of process 1, or http://127.0.0.1:2381)")
 	cmd.Flags().StringVar(&p.CACert, "cacert", "", "the CA of etcd's certificate")
 	cmd.Flags().StringVar(&p.Cert, "cert", "", "a client certificate; ${NAME} is taken from the environment, here and in --key")
 	cmd.Flags().StringVar(&p.Key, "key", "", "its key")
@@ -52,6 +52,13 @@ func readyCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := context.WithTimeout(cmd.Context(), *timeout)
 		defer stop()
+		usual := ready.Usual()
+		if p.DataDirs == nil {
+			p.DataDirs = usual.DataDirs
+		}
+		if p.Endpoints == nil {
+			p.Endpoints = usual.Endpoints
+		}
 		// kubelet does not expand downward-API variables in a probe, and there is no shell.
 		p.Cert, p.Key = os.ExpandEnv(p.Cert), os.ExpandEnv(p.Key)
 		return finish(p.Check(ctx), "ready")

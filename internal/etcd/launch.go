@@ -63,6 +63,7 @@ type options struct {
 	WALDir              string     `json:"wal-dir"`
 	PeerURLs            string     `json:"initial-advertise-peer-urls"`
 	ClientURLs          string     `json:"advertise-client-urls"`
+	MetricsURLs         string     `json:"listen-metrics-urls"`
 	InitialCluster      string     `json:"initial-cluster"`
 	InitialClusterState string     `json:"initial-cluster-state"`
 	Client              tlsOptions `json:"client-transport-security"`
@@ -101,7 +102,7 @@ func (l launch) options() (o options, _ error) {
 	}
 	o = options{
 		Name: l.option("name"), DataDir: l.option("data-dir"), WALDir: l.option("wal-dir"),
-		PeerURLs: l.option("initial-advertise-peer-urls"), ClientURLs: l.option("advertise-client-urls"),
+		PeerURLs: l.option("initial-advertise-peer-urls"), ClientURLs: l.option("advertise-client-urls"), MetricsURLs: l.option("listen-metrics-urls"),
 		InitialCluster: l.option("initial-cluster"), InitialClusterState: l.option("initial-cluster-state"),
 		Client: tls(""), Peer: tls("peer-"),
 	}
@@ -135,7 +136,7 @@ func (l launch) settings() (Settings, error) {
 	urls := func(list string) []string { return strings.Fields(strings.ReplaceAll(list, ",", " ")) }
 	s := Settings{
 		Source: l.source, Name: name, DataDir: l.path(dataDir), WALDir: l.path(o.WALDir),
-		PeerURLs: urls(o.PeerURLs), ClientURLs: urls(o.ClientURLs),
+		PeerURLs: urls(o.PeerURLs), ClientURLs: urls(o.ClientURLs), MetricsURLs: urls(o.MetricsURLs),
 		InitialCluster: o.InitialCluster, InitialClusterState: cmp.Or(o.InitialClusterState, "new"),
 		ClientTLS: tls(o.Client), PeerTLS: tls(o.Peer),
 	}

@@ -25,6 +25,7 @@ type Settings struct {
 	WALDir              Path     `json:"walDir,omitzero"`
 	PeerURLs            []string `json:"peerURLs,omitempty"`
 	ClientURLs          []string `json:"clientURLs,omitempty"`
+	MetricsURLs         []string `json:"metricsURLs,omitempty"`
 	InitialCluster      string   `json:"initialCluster,omitempty"`
 	InitialClusterState string   `json:"initialClusterState,omitempty"`
 	ClientTLS           TLS      `json:"clientTLS,omitzero"`

@@ -106,3 +106,14 @@ func TestReady(t *testing.T) {
 	h.Reboot()
 	Contains(t, probe(h.DataDir, old.URL), "not mounted there")
 }
+
+// kubeadm serves etcd's metrics on [::1] under IPv6, and mounts a custom data directory at its own path.
+func TestReadyFollowsItsEtcd(t *testing.T) {
+	t.Parallel()
+	h := NewHost(t, NewDisk(t))
+	h.Do("host", "--once")
+	cmd, url := EtcdCommand(h.DataDir, "--listen-metrics-urls", fmt.Sprint("http://[::1]:", Port()))
+	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID}
+	etcd := ServeEtcd(t, cmd, url)
+	Equal(t, "the probe", Run(t, "nsenter", "--pid", "--target", fmt.Sprint(etcd.Pid), "unshare", "--mount-proc", Binary(), "ready"), "ready")
+}

@@ -3,17 +3,20 @@
 package ready
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 	"k8s.io/client-go/transport"
 
+	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
@@ -22,6 +25,13 @@ type Probe struct {
 	DataDirs          []string
 	Endpoints         []string
 	CACert, Cert, Key string
+}
+
+// Usual returns the probe of the etcd that is its container's first process, or else of kubeadm's usual one.
+func Usual() Probe {
+	s, _ := etcd.FromProcess(1)
+	plain := slices.DeleteFunc(s.MetricsURLs, func(url string) bool { return !strings.HasPrefix(url, "http://") })
+	return Probe{DataDirs: []string{cmp.Or(s.DataDir.Host, "/var/lib/etcd")}, Endpoints: append(plain, "http://127.0.0.1:2381")[:1]}
 }
 
 // Check returns nil if each directory is on a live disk of its own and etcd is ready.
