@@ -110,6 +110,8 @@ func (m *manifest) link() error {
 	if err := m.remember(content, false); err != nil {
 		klog.ErrorS(err, "Cannot record that the manifest is back", "manifest", m.path)
 	}
+	m.noteProbe()
+	m.fillBackups(root.Pinned())
 	return nil
 }
 

@@ -151,8 +151,9 @@ func (m *manifest) sync() error {
 	if m.rec.Withdrawn {
 		f.withdrawn = cmp.Or(m.parked.kind, linked)
 	}
-	if !m.says.allOpen() {
+	if !m.says.allOpen() || m.rec.Withdrawn {
 		settings, err := m.podSettings(m.path, m.content())
+		f.reset = m.entry.kind == absent && m.parked.kind == absent && wasReset(settings)
 		f.elsewhere = err == nil && !slices.ContainsFunc(settings.Dirs(), m.gates)
 	}
 	switch decideManifest(f) {
@@ -162,6 +163,8 @@ func (m *manifest) sync() error {
 		return m.withdraw()
 	case makePlain:
 		return m.makePlain()
+	case giveUp:
+		return m.remember(m.content(), false)
 	}
 	// The operator's own file supersedes the one that we withdrew.
 	if m.entry.kind == plain && m.rec.Withdrawn {

@@ -22,6 +22,7 @@ const (
 	WALOnMount    mounter.Reason = "WALOnMount"
 	StrayManifest mounter.Reason = "StrayManifest"
 	NoManifest    mounter.Reason = "NoManifest"
+	ProbeDropped  mounter.Reason = "ProbeDropped"
 )
 
 // Reports verifies every volume now, and repairs nothing.
@@ -58,12 +59,13 @@ func (h *Host) complete(v Volume, r mounter.Report) mounter.Report {
 		}
 		switch {
 		case m.entry.kind == absent && !m.rec.Withdrawn:
-			warn(NoManifest, "kubelet runs no etcd, because "+v.Manifest+" is not there", m.howToGetOne(v))
+			warn(NoManifest, "kubelet runs no etcd, because "+v.Manifest+" is not there", m.howToGetOne(v, wasReset(settings), len(r.Members) > 0))
 			return r
 		case err != nil && r.State == mounter.StateOpen:
 			warn(EtcdUnknown, "it cannot be seen whether etcd keeps its data in "+v.DataDir+": "+err.Error(),
 				"Check that it does; a plain --data-dir in etcd's command, or in a config file on a hostPath, ends this warning")
 		}
+		r.Warnings = append(r.Warnings, m.probeDropped(v)...)
 	}
 	for _, dir := range settings.Dirs() {
 		if !h.gates(dir) {
@@ -91,8 +93,13 @@ func (m *manifest) check() []mounter.Check {
 	return []mounter.Check{check}
 }
 
-func (m *manifest) howToGetOne(v Volume) string {
-	if _, err := os.Lstat(movedAway(m.path)); err == nil || m.rec.File != "" {
+func (m *manifest) howToGetOne(v Volume, reset, hasMember bool) string {
+	switch _, err := os.Lstat(movedAway(m.path)); {
+	case reset && hasMember:
+		return "kubeadm reset could not reach the disk, which still holds the old member. To erase that, run kubeadm reset again, before init or join"
+	case reset:
+		return "Run kubeadm init or join, once the gate is open"
+	case err == nil || m.rec.File != "":
 		return "Move it back to start etcd"
 	}
 	return "Run kubeadm init or join; one that the disk may hold in " + filepath.Join(v.staging(m.stateDir), member.ManifestsDir) + " is not this node's, and is not linked"

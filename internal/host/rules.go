@@ -24,6 +24,7 @@ const (
 	link                     // keep the manifest on the volume, and link to it
 	withdraw                 // record that we do it, then take the entry away
 	makePlain                // put a plain copy in its place
+	giveUp                   // what we withdrew stays away
 )
 
 // manifestFacts is what is known of a manifest, and of the volumes that name it.
@@ -33,7 +34,9 @@ type manifestFacts struct {
 	withdrawn entryKind
 	// elsewhere means that its etcd keeps all its data outside the gate.
 	elsewhere bool
-	volumes   standings
+	// reset means that kubeadm reset has deleted what we withdrew.
+	reset   bool
+	volumes standings
 }
 
 type standings []member.Standing
@@ -61,6 +64,8 @@ func decideManifest(f manifestFacts) manifestAction {
 		return leave
 	case f.volumes.anySays(member.HandsOff):
 		return leave
+	case f.reset:
+		return giveUp
 	case f.volumes.allOpen():
 		return link
 	case !f.volumes.anySays(member.MayNotStart, member.MustStop, member.NotYetOurs):

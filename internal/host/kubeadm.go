@@ -1,0 +1,73 @@
+package host
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/words"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// What kubeadm's upgrade and reset do to a manifest, and what we make of it.
+
+// wasReset reports whether the CA that etcd is given is gone, as kubeadm reset leaves it. That etcd could not start.
+func wasReset(s etcd.Settings) bool {
+	_, err := os.Stat(s.PeerTLS.CA.Host)
+	return s.PeerTLS.CA.Host != "" && errors.Is(err, fs.ErrNotExist)
+}
+
+// fillBackups makes real files of kubeadm's backups. It moves the manifest there, which is only our link onto the volume at root.
+func (m *manifest) fillBackups(root string) {
+	tmp := filepath.Join(filepath.Dir(filepath.Dir(m.path)), "tmp")
+	dirs, _ := fs.Glob(os.DirFS(tmp), "kubeadm-backup-manifests-*")
+	for _, dir := range dirs {
+		path := filepath.Join(tmp, dir, filepath.Base(m.path))
+		if backup, _ := readEntry(path, false); backup.kind == linked {
+			content, err := os.ReadFile(filepath.Join(root, member.ManifestsDir, filepath.Base(backup.target)))
+			if err == nil {
+				err = durable.WriteFile(path, filepath.Dir(path), content, 0o600)
+			}
+			if err != nil {
+				klog.V(1).ErrorS(err, "kubeadm's backup stays a link", "backup", path)
+			}
+		}
+	}
+}
+
+// probeCommand is in every manifest that has the readiness probe of the shipped patch.
+const probeCommand = "/mountgate/mountgate"
+
+// probedPath names a file that says, by being there, that a volume's manifest has had the probe.
+func (h *Host) probedPath(v Volume) string {
+	return filepath.Join(state.HostDir(h.stateDir), v.Name+".probed")
+}
+
+func (m *manifest) noteProbe() {
+	if bytes.Contains(m.rec.Content, []byte(probeCommand)) {
+		if err := writeIfChanged(m.probedPath(m.volumes[0]), nil); err != nil {
+			klog.V(1).ErrorS(err, "Cannot note that the manifest has the readiness probe")
+		}
+	}
+}
+
+// probeDropped warns if the manifest has had the probe, and has it no more.
+func (m *manifest) probeDropped(v Volume) []mounter.Warning {
+	content := m.content()
+	if _, err := os.Stat(m.probedPath(v)); err != nil || content == nil || bytes.Contains(content, []byte(probeCommand)) {
+		return nil
+	}
+	return []mounter.Warning{{
+		Reason: ProbeDropped, Found: m.path + " has lost mountgate's readiness probe, as in a kubeadm upgrade without --patches",
+		Next: "To put it back, which restarts etcd, run: kubeadm upgrade node phase control-plane --patches /usr/share/mountgate/kubeadm-patches" +
+			"; or, to do without it: rm " + words.Quote(m.probedPath(v)),
+	}}
+}
