@@ -7,6 +7,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -21,7 +22,16 @@ func (s node) NodeStageVolume(ctx context.Context, r *csi.NodeStageVolumeRequest
 	if err != nil {
 		return nil, err
 	}
-	return &csi.NodeStageVolumeResponse{}, s.gate.Stage(ctx, v)
+	if err := s.gate.Stage(ctx, v); err != nil {
+		return nil, err
+	}
+	// A cloud restores a snapshot into a larger disk, and no NodeExpand follows. A small filesystem still serves etcd.
+	if s.cloud != nil && !v.ReadOnly {
+		if _, err := s.gate.Expand(ctx, v.ID, v.Staging, 0, nil); err != nil {
+			klog.ErrorS(err, "Cannot grow the filesystem to its disk's size", "volume", v.ID)
+		}
+	}
+	return &csi.NodeStageVolumeResponse{}, nil
 }
 
 func (s node) NodePublishVolume(ctx context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
@@ -75,6 +85,9 @@ func (s node) NodeExpandVolume(ctx context.Context, r *csi.NodeExpandVolumeReque
 
 func (s node) NodeGetInfo(ctx context.Context, _ *csi.NodeGetInfoRequest) (*csi.NodeGetInfoResponse, error) {
 	id, segments, err := s.whereAmI(ctx)
+	if err == nil { // kubelet is registering us
+		go s.untaint(context.WithoutCancel(ctx))
+	}
 	return &csi.NodeGetInfoResponse{NodeId: id, AccessibleTopology: &csi.Topology{Segments: segments}}, err
 }
 

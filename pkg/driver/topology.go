@@ -10,10 +10,13 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 )
 
 // nodeSegment is the label that pins a pool's volume to this node.
@@ -43,28 +46,51 @@ func (d *Driver) isHere(topologies ...*csi.Topology) bool {
 // whereAmI returns the node's id and topology. Only a cloud's may need the Node
 // object, and only kubelet's registration waits for it.
 func (d *Driver) whereAmI(ctx context.Context) (id string, segments map[string]string, err error) {
-	id, segments = d.config.NodeID, map[string]string{}
-	maps.Copy(segments, d.config.Topology)
 	if d.cloud == nil {
+		segments = map[string]string{}
+		maps.Copy(segments, d.config.Topology)
 		maps.Copy(segments, d.topology().GetSegments())
-		return id, segments, nil
+		return d.config.NodeID, segments, nil
 	}
-	_, hasZone := segments[d.cloud.TopologyKey]
-	if id != "" && (hasZone || d.config.NodeName == "") {
-		return id, segments, nil
+	id = d.config.NodeID
+	zone, known := d.config.Topology[d.cloud.TopologyKey]
+	if id != "" && !known && d.config.NodeName == "" {
+		return id, d.config.Topology, nil
 	}
-	if d.kube == nil {
-		return "", nil, errors.New("there is no cluster to read the Node from; give --kubeconfig, or --node-id and --topology")
+	if id == "" || !known {
+		if d.kube == nil {
+			return "", nil, errors.New("there is no cluster to read the Node from; give --kubeconfig, or --node-id and --topology")
+		}
+		var node corev1.Node
+		if err := d.kube.Core.Get().Resource("nodes").Name(d.config.NodeName).Do(ctx).Into(&node); err != nil {
+			return "", nil, err
+		}
+		if id = cmp.Or(id, d.cloud.NodeID(&node)); id == "" {
+			return "", nil, fmt.Errorf("node %s has no providerID yet; wait for the cloud's controller manager, or give --node-id", node.Name)
+		}
+		if !known {
+			zone, known = d.cloud.Zone(&node)
+		}
 	}
-	var node corev1.Node
-	if err := d.kube.Core.Get().Resource("nodes").Name(d.config.NodeName).Do(ctx).Into(&node); err != nil {
-		return "", nil, err
+	// kubelet would keep an empty one as a label, and reject the right one for ever.
+	if !known {
+		return "", nil, fmt.Errorf("node %s has no zone yet; wait for the cloud's controller manager, or give --topology %s=ZONE", d.config.NodeName, d.cloud.TopologyKey)
 	}
-	if id = cmp.Or(id, d.cloud.NodeID(&node)); id == "" {
-		return "", nil, fmt.Errorf("node %s has no providerID yet; wait for the cloud's controller manager, or give --node-id", node.Name)
-	}
-	if !hasZone {
-		segments[d.cloud.TopologyKey] = d.cloud.Zone(&node)
-	}
+	segments = d.cloud.Topology(zone)
+	maps.Copy(segments, d.config.Topology)
 	return id, segments, nil
+}
+
+// untaint lets pods onto a node that waits for its cloud's plugin. It keeps trying for some minutes.
+func (d *Driver) untaint(ctx context.Context) {
+	if d.cloud == nil || d.cloud.Taint == "" || d.kube == nil || d.config.NodeName == "" {
+		return
+	}
+	_ = wait.ExponentialBackoffWithContext(ctx, wait.Backoff{Duration: time.Second, Factor: 2, Steps: 10}, func(ctx context.Context) (bool, error) {
+		err := d.cloud.Untaint(ctx, d.kube.Core, d.config.NodeName)
+		if err != nil {
+			klog.ErrorS(err, "Cannot remove the node's taint", "taint", d.cloud.Taint)
+		}
+		return err == nil, nil
+	})
 }

@@ -31,6 +31,7 @@ func TestCluster(t *testing.T) {
 	c.run("wrong-disk", wrongDisk)
 	c.run("pool", poolSizes)
 	c.run("disk-pool", diskPool)
+	c.run("cloud", cloudPlugin)
 	c.run("uninstall", uninstall)
 	c.run("static-pod", staticPod)
 }
@@ -61,12 +62,18 @@ func formCluster(c cluster) {
 	Contains(c, Scrape(c, nodeIP+":9809"), `mountgate_calls_total{code="OK",method="ControllerPublishVolume"}`, "mountgate_probe_duration_seconds_count")
 }
 
+// asPlugin returns a client with the credentials of a release's pod.
+func (c cluster) asPlugin(release, pod string) *kube.Client {
+	token := c.kube.Do("create", "token", "-n", "kube-system", release, "--bound-object-kind=Pod", "--bound-object-name="+pod)
+	plugin, err := kube.New(&rest.Config{Host: "https://" + nodeIP, BearerToken: token, TLSClientConfig: rest.TLSClientConfig{CAFile: "/etc/kubernetes/pki/ca.crt"}})
+	Must(c, err)
+	return plugin
+}
+
 func admissionPolicy(c cluster) {
 	c.kube.Apply(`{apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, metadata: {name: elsewhere},
   spec: {attacher: csi.mountgate.io, nodeName: node-b, source: {persistentVolumeName: none}}}`)
-	token := c.kube.Do("create", "token", "-n", "kube-system", "mountgate", "--bound-object-kind=Pod", "--bound-object-name="+c.driverPod())
-	plugin, err := kube.New(&rest.Config{Host: "https://" + nodeIP, BearerToken: token, TLSClientConfig: rest.TLSClientConfig{CAFile: "/etc/kubernetes/pki/ca.crt"}})
-	Must(c, err)
+	plugin := c.asPlugin("mountgate", c.driverPod())
 	report := func(name string) error {
 		return plugin.Storage.Patch(types.MergePatchType).Resource("volumeattachments").Name(name).SubResource("status").
 			Body([]byte(`{"status":{"attached":true}}`)).Do(c.Context()).Error()

@@ -93,14 +93,3 @@ func TestDiskPoolLife(t *testing.T) {
 		Equal(r, "free", capacity(node, fromDisks), 2*DiskSize)
 	})
 }
-
-func TestCloudName(t *testing.T) {
-	t.Parallel()
-	disk := NewDisk(t)
-	disk.Poke(8192, []byte("an encrypted disk's noise"))
-	v := StartNode(t, "--mode", "node", "--driver-name", "csi.hetzner.cloud", "--default-format", "Unrecognized").Volume("42", "", disk)
-	Equal(t, "a new volume shows its root", Names(t, v.Up().Target), "lost+found")
-	// Another volume's disk at a path that the cloud has reused.
-	v.Down().ID = "43"
-	disk.Untouched(func() { Code(t, v.Stage(), codes.Unavailable, "WrongDisk") })
-}

@@ -3,8 +3,6 @@ package faults
 import (
 	"context"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -118,21 +116,4 @@ func TestAPIServerDown(t *testing.T) {
 	t.Parallel()
 	node := StartNode(t, "--kubeconfig", Kubeconfig(t, fmt.Sprint("http://127.0.0.1:", Port())))
 	node.MustCreate("a", "").Up().Fill().ShowsOwnData().Down()
-}
-
-func TestCloudNodeInfo(t *testing.T) {
-	t.Parallel()
-	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		_, _ = fmt.Fprint(w, `{"metadata": {"labels": {"topology.kubernetes.io/zone": "z1"}}, "spec": {"providerID": "aws:///z1/i-0abc"}}`)
-	}))
-	defer api.Close()
-	info := func(args ...string) string {
-		node := StartNode(t, append(args, "--mode", "node", "--driver-name", "ebs.csi.aws.com")...)
-		response, err := node.NodeGetInfo(context.Background(), &csi.NodeGetInfoRequest{})
-		Must(t, err)
-		return fmt.Sprint(response.GetNodeId(), " ", response.GetAccessibleTopology().GetSegments())
-	}
-	Equal(t, "from the Node", info("--node-id", "", "--node-name", NodeID, "--kubeconfig", Kubeconfig(t, api.URL)), "i-0abc map[topology.ebs.csi.aws.com/zone:z1]")
-	Equal(t, "from flags", info("--node-id", "i-1", "--topology", "topology.ebs.csi.aws.com/zone=z2"), "i-1 map[topology.ebs.csi.aws.com/zone:z2]")
 }

@@ -3,6 +3,11 @@ app.kubernetes.io/name: mountgate
 app.kubernetes.io/instance: {{ .Release.Name }}
 {{- end }}
 
+{{/* Not empty for a cloud whose plugin removes its DRIVER/agent-not-ready taint. */}}
+{{- define "mountgate.untaints" -}}
+{{- if has .Values.driverName (list "ebs.csi.aws.com" "disk.csi.azure.com") }}yes{{ end }}
+{{- end }}
+
 {{/* The sidecars are root only because the socket is root's. */}}
 {{- define "mountgate.sidecar" -}}
 securityContext:

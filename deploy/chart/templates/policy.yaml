@@ -1,4 +1,4 @@
-{{- if eq .Values.mode "all" }}
+{{- if or (eq .Values.mode "all") (include "mountgate.untaints" .) }}
 # RBAC cannot tell one node's plugin from another's. Its token can.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -11,6 +11,7 @@ spec:
     resourceRules:
       - {apiGroups: [storage.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [volumeattachments/status]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [persistentvolumes]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
   matchConditions:
     - name: is-the-plugin
       expression: request.userInfo.username == "system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}"
@@ -28,6 +29,14 @@ spec:
         request.resource.resource != "persistentvolumes" ||
         has(variables.spec.csi) && variables.spec.csi.driver == "{{ .Values.driverName }}"
       message: a mountgate plugin may change only its own driver's volumes
+    - expression: >-
+        request.resource.resource != "nodes" ||
+        request.name == variables.node &&
+        object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations &&
+        dyn(object).spec.?unschedulable == variables.spec.?unschedulable &&
+        dyn(object).spec.?taints.orValue([]).filter(t, t.key != "{{ .Values.driverName }}/agent-not-ready") ==
+        variables.spec.?taints.orValue([]).filter(t, t.key != "{{ .Values.driverName }}/agent-not-ready")
+      message: a mountgate plugin may change only its own taint of its own node
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

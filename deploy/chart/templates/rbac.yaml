@@ -12,8 +12,8 @@ metadata:
   labels: {{- include "mountgate.labels" . | nindent 4 }}
 rules:
   {{- if eq .Values.mode "node" }}
-  # A cloud's node id and zone.
-  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  # A cloud's node id and zone, and its taint.
+  - {apiGroups: [""], resources: [nodes], verbs: [get{{ if include "mountgate.untaints" . }}, patch{{ end }}]}
   {{- else }}
   # The attacher.
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}

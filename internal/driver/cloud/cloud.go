@@ -19,7 +19,11 @@ type Cloud struct {
 	// Disk takes a volume id that is known to hold no NUL, and the publish context.
 	Disk        func(id string, context map[string]string) Disk
 	TopologyKey string
-	zoneLabel   string
+	// Taint, if set, keeps pods off a node until its plugin removes it.
+	Taint     string
+	zoneLabel string
+	// standardZone and standardOS say whether the cloud's own plugin reports those keys too.
+	standardZone, standardOS bool
 	// nodeID takes the node's name, and the parts of its providerID after the scheme.
 	nodeID func(name string, provider []string) string
 }
@@ -31,6 +35,7 @@ func last(_ string, provider []string) string { return provider[len(provider)-1]
 var clouds = map[string]Cloud{
 	"ebs.csi.aws.com": {
 		TopologyKey: "topology.ebs.csi.aws.com/zone", zoneLabel: corev1.LabelTopologyZone, nodeID: last,
+		Taint: "ebs.csi.aws.com/agent-not-ready", standardZone: true, standardOS: true,
 		Disk: func(id string, context map[string]string) Disk {
 			serial := strings.ReplaceAll(id, "-", "")
 			return Disk{append(named(serial, "nvme-Amazon_Elastic_Block_Store_"), given(context["devicePath"])...), []string{serial}}
@@ -54,6 +59,7 @@ var clouds = map[string]Cloud{
 	},
 	"disk.csi.azure.com": {
 		TopologyKey: "topology.disk.csi.azure.com/zone", zoneLabel: corev1.LabelTopologyZone,
+		Taint: "disk.csi.azure.com/agent-not-ready", standardZone: true,
 		nodeID: func(name string, _ []string) string { return name },
 		Disk: func(_ string, context map[string]string) Disk {
 			lun, err := strconv.ParseUint(context["LUN"], 10, 16)
@@ -112,16 +118,28 @@ func (c *Cloud) NodeID(node *corev1.Node) string {
 	return c.nodeID(node.Name, strings.Split(rest, "/"))
 }
 
-// Zone returns the node's value for TopologyKey. A label that the cloud's own
-// plugin left counts most: kubelet rejects a driver that contradicts one.
-func (c *Cloud) Zone(node *corev1.Node) string {
+// Zone returns the node's value for TopologyKey, if the cloud has told it. A label
+// that the cloud's own plugin left counts most: kubelet rejects a driver that contradicts one.
+func (c *Cloud) Zone(node *corev1.Node) (zone string, known bool) {
 	if zone, ok := node.Labels[c.TopologyKey]; ok {
-		return zone
+		return zone, true
 	}
-	zone := node.Labels[c.zoneLabel]
+	zone = node.Labels[c.zoneLabel]
 	// Outside a zone, Azure labels a node with the number of its fault domain.
 	if _, err := strconv.Atoi(zone); err == nil && strings.Contains(c.TopologyKey, "azure") {
-		return ""
+		return "", true
 	}
-	return zone
+	return zone, zone != ""
+}
+
+// Topology returns what the cloud's own plugin reports in a zone.
+func (c *Cloud) Topology(zone string) map[string]string {
+	segments := map[string]string{c.TopologyKey: zone}
+	if c.standardZone && zone != "" {
+		segments[corev1.LabelTopologyZone] = zone
+	}
+	if c.standardOS {
+		segments[corev1.LabelOSStable] = "linux"
+	}
+	return segments
 }

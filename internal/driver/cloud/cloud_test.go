@@ -43,8 +43,12 @@ func TestNodes(t *testing.T) {
 		var node corev1.Node
 		node.Name, node.Spec.ProviderID = "node-a", c.provider
 		node.Labels = map[string]string{corev1.LabelTopologyZone: c.zone, corev1.LabelTopologyRegion: "region"}
-		if got := ByDriver(c.driver).NodeID(&node) + " " + ByDriver(c.driver).Zone(&node); got != c.want {
-			t.Errorf("%s: got %q, want %q", c.driver, got, c.want)
+		zone, known := ByDriver(c.driver).Zone(&node)
+		if got := ByDriver(c.driver).NodeID(&node) + " " + zone; got != c.want || !known {
+			t.Errorf("%s: got %q (known: %v), want %q", c.driver, got, known, c.want)
+		}
+		if _, known := ByDriver(c.driver).Zone(&corev1.Node{}); known {
+			t.Errorf("%s: a node with no labels has a zone", c.driver)
 		}
 	}
 }
