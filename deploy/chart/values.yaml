@@ -17,7 +17,8 @@ driverName: csi.mountgate.io
 mode: all
 # For volumes with no "format" of their own. New encrypted cloud disks may need "unrecognized".
 defaultFormat: blank
-# Exactly as kubelet's --root-dir spells it.
+# Exactly as kubelet's --root-dir spells it. On k0s it is /var/lib/k0s/kubelet,
+# and on MicroK8s /var/snap/microk8s/common/var/lib/kubelet.
 kubeletDir: /var/lib/kubelet
 # Holds the records and the file pool. It may not lie under kubeletDir.
 stateDir: /var/lib/mountgate
@@ -31,6 +32,7 @@ topology: {}
 metricsPort: 9809
 logLevel: 0
 
+# With no value, this label means a control-plane node of any distribution. Set it to null for every node.
 nodeSelector:
   node-role.kubernetes.io/control-plane: ""
 # A volume must be served on a node that is tainted, cordoned or not ready.

@@ -40,8 +40,12 @@ spec:
       automountServiceAccountToken: false
       # The Service's variables would read as etcd's own flags.
       enableServiceLinks: false
-      nodeSelector:
-        node-role.kubernetes.io/control-plane: ""
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
+              - matchExpressions: [{key: node.kubernetes.io/microk8s-controlplane, operator: Exists}]
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
       topologySpreadConstraints:
@@ -69,6 +73,9 @@ spec:
             - --advertise-client-urls=http://$(POD).$(DOMAIN):2379
             - --initial-advertise-peer-urls=http://$(POD).$(DOMAIN):2380
             - --initial-cluster=etcd-0=http://etcd-0.$(DOMAIN):2380,etcd-1=http://etcd-1.$(DOMAIN):2380,etcd-2=http://etcd-2.$(DOMAIN):2380
+          # It is made once the cluster has formed, and then tells an empty member to join.
+          envFrom:
+            - configMapRef: {name: etcd-formed, optional: true}
           env:
             - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}

@@ -35,7 +35,7 @@ metadata:
     app.kubernetes.io/instance: mountgate
 provisioner: csi.mountgate.io
 volumeBindingMode: WaitForFirstConsumer
-allowVolumeExpansion: true
+allowVolumeExpansion: false
 reclaimPolicy: Retain
 parameters:
   fsType: ext4
@@ -134,8 +134,13 @@ spec:
       priorityClassName: system-node-critical
       # etcd may come before the pod network.
       hostNetwork: true
-      nodeSelector:
-        node-role.kubernetes.io/control-plane: ""
+      # kubeadm gives that label no value; k3s, RKE2 and k0s give it "true"; MicroK8s has its own.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
+              - matchExpressions: [{key: node.kubernetes.io/microk8s-controlplane, operator: Exists}]
       tolerations:
         - operator: Exists
       containers:
@@ -291,6 +296,7 @@ spec:
     resourceRules:
       - {apiGroups: [storage.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [volumeattachments/status]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [persistentvolumes]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
   matchConditions:
     - name: is-the-plugin
       expression: request.userInfo.username == "system:serviceaccount:kube-system:mountgate"
@@ -308,6 +314,14 @@ spec:
         request.resource.resource != "persistentvolumes" ||
         has(variables.spec.csi) && variables.spec.csi.driver == "csi.mountgate.io"
       message: a mountgate plugin may change only its own driver's volumes
+    - expression: >-
+        request.resource.resource != "nodes" ||
+        request.name == variables.node &&
+        object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations &&
+        dyn(object).spec.?unschedulable == variables.spec.?unschedulable &&
+        dyn(object).spec.?taints.orValue([]).filter(t, t.key != "csi.mountgate.io/agent-not-ready") ==
+        variables.spec.?taints.orValue([]).filter(t, t.key != "csi.mountgate.io/agent-not-ready")
+      message: a mountgate plugin may change only its own taint of its own node
 ---
 # Source: mountgate/templates/policy.yaml
 apiVersion: admissionregistration.k8s.io/v1

@@ -18,7 +18,21 @@ spec:
       priorityClassName: system-node-critical
       # etcd may come before the pod network.
       hostNetwork: true
-      nodeSelector: {{- toYaml $v.nodeSelector | nindent 8 }}
+      {{- $selector := default dict $v.nodeSelector }}
+      {{- $role := "node-role.kubernetes.io/control-plane" }}
+      {{- if and (hasKey $selector $role) (not (get $selector $role)) }}
+      {{- $selector = omit $selector $role }}
+      # kubeadm gives that label no value; k3s, RKE2 and k0s give it "true"; MicroK8s has its own.
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: {{ $role }}, operator: Exists}]
+              - matchExpressions: [{key: node.kubernetes.io/microk8s-controlplane, operator: Exists}]
+      {{- end }}
+      {{- with $selector }}
+      nodeSelector: {{- toYaml . | nindent 8 }}
+      {{- end }}
       tolerations: {{- toYaml $v.tolerations | nindent 8 }}
       {{- with $v.imagePullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 8 }}

@@ -16,6 +16,18 @@ spec:
   volumeLifecycleModes: [Persistent]
 {{- range $name, $class := .Values.storageClasses }}
 {{- if $class }}
+{{- $parameters := default dict $class.parameters }}
+{{- $policy := default "Retain" $class.reclaimPolicy }}
+{{- /* Kubernetes would reject the change, after Helm has made the others. */}}
+{{- with lookup "storage.k8s.io/v1" "StorageClass" "" $name }}
+{{- if or (ne (toJson (default dict .parameters)) (toJson $parameters)) (ne .reclaimPolicy $policy) (ne .provisioner $.Values.driverName) }}
+{{- fail (printf "The parameters, reclaim policy and driver of StorageClass %s cannot be edited, so nothing was changed. Its volumes do not need it: delete it, and run this again: kubectl delete storageclass %s" $name $name) }}
+{{- end }}
+{{- end }}
+{{- $growable := true }}
+{{- range $key, $value := $parameters }}
+{{- if and (eq (lower $key) "pool") (eq (lower (trim $value)) "disks") }}{{ $growable = false }}{{ end }}
+{{- end }}
 ---
 apiVersion: storage.k8s.io/v1
 kind: StorageClass
@@ -24,9 +36,9 @@ metadata:
   labels: {{- include "mountgate.labels" $ | nindent 4 }}
 provisioner: {{ $.Values.driverName }}
 volumeBindingMode: WaitForFirstConsumer
-allowVolumeExpansion: true
-reclaimPolicy: {{ default "Retain" $class.reclaimPolicy }}
-{{- with $class.parameters }}
+allowVolumeExpansion: {{ $growable }}
+reclaimPolicy: {{ $policy }}
+{{- with $parameters }}
 parameters: {{- toYaml . | nindent 2 }}
 {{- end }}
 {{- with $class.mountOptions }}
