@@ -22,7 +22,7 @@ func MinSize(fsType string) int64 {
 }
 
 // ext4Features is a closed list, so that a newer mke2fs adds nothing that
-// Linux 5.15 cannot mount.
+// Linux 5.12 cannot mount.
 const ext4Features = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,extent,64bit,flex_bg," +
 	"sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum"
 

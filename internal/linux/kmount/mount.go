@@ -26,7 +26,7 @@ func CheckKernel() error {
 		{"mount_setattr", unix.MountSetattr(-1, "", ^uint(0), &unix.MountAttr{})},
 	} {
 		if errors.Is(call.err, unix.ENOSYS) {
-			return fmt.Errorf("this kernel lacks the system call %s; mountgate needs Linux 5.15 or later", call.name)
+			return fmt.Errorf("this kernel lacks the system call %s; mountgate needs Linux 5.12 or later", call.name)
 		}
 		if errors.Is(call.err, unix.EPERM) {
 			return fmt.Errorf("the system call %s is not permitted; run mountgate as root, or in a privileged container", call.name)
