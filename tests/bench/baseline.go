@@ -11,7 +11,7 @@ import (
 	utilexec "k8s.io/utils/exec"
 )
 
-// baseline is the least that an ordinary node plugin does. It verifies nothing.
+// baseline is what an ordinary node plugin does: it runs blkid, fsck and mount, and asks nothing of whose disk it is.
 type baseline struct {
 	csi.UnimplementedNodeServer
 	*mountutils.SafeFormatAndMount

@@ -73,6 +73,10 @@ func race(t testbed.T) {
 			}
 			fmt.Printf("%-4s %-10s stage %5.2f ms, publish %5.2f ms, both %5.2f ms: %.1f times the baseline's speed\n", fs, r.name, stage, publish, total, baseline/total)
 		}
+		for range *rounds {
+			runners[1].lap(t)
+		}
+		fmt.Printf("     mountgate with no other plugin between its rounds: %.2f ms\n", runners[1].total())
 		fmt.Println("     mountgate ran a child process:", procStat(t, ours.Pid, childrensFaults) != before)
 	}
 }

@@ -33,7 +33,8 @@ func TestSanity(t *testing.T) {
 		config.TestVolumeParameters = map[string]string{"fsType": fs}
 		config.TestVolumeSize, config.TestVolumeExpandSize = testbed.DiskSize, 2*testbed.DiskSize
 		if fs == "ext4" {
-			// Growing a mounted ext4 needs CAP_SYS_RESOURCE, which sandboxes drop.
+			// Growing a mounted ext4 needs CAP_SYS_RESOURCE, which sandboxes drop. make vmtest grows one.
+			fmt.Println("csi-sanity on ext4: its expansion asks for the size that the volume has, and grows nothing")
 			config.TestVolumeExpandSize = config.TestVolumeSize
 		}
 		ginkgo.Describe(fs, func() { t.Cleanup(sanity.GinkgoTest(&config).Finalize) })
