@@ -198,7 +198,7 @@ func restoreSnapshot(c cluster) {
 func withoutMountgate(c cluster) {
 	c.powerOff()
 	c.start("containerd", "kubelet")
-	c.follow("without-mountgate.md", "Start etcd")
+	c.follow("without-mountgate.md", "Start a static pod")
 	c.hasKey("kept")
 	before := etcdPids()
 	c.follow("without-mountgate.md", "Go back")

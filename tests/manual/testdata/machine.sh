@@ -1,5 +1,5 @@
 #!/bin/sh
-# Gives the test a root disk of its own, with stand-ins for systemctl and dpkg.
+# Gives the test a root disk of its own, with stand-ins for systemctl, crictl and dpkg.
 #
 #   machine.sh SCRATCH CHECKOUT BINARY
 set -eu
@@ -19,6 +19,7 @@ mkdir -p /etc/kubernetes/manifests /etc/systemd/system
 : >/etc/fstab
 
 install testdata/systemctl.sh /usr/local/bin/systemctl
+ln -sf /bin/true /usr/local/bin/crictl
 cat >/usr/local/bin/dpkg <<EOF
 #!/bin/sh
 ln -sf "$binary" /usr/bin/mountgate
