@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 20m
-  build-tags: [e2e, vm]
+  build-tags: [e2e, ha, vm]
 linters:
   default: standard
   enable:

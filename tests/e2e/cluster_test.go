@@ -50,7 +50,7 @@ func (c cluster) run(name string, test func(c cluster)) {
 
 func newCluster(t *testing.T) cluster {
 	c := cluster{t, Kubectl{T: t}, &daemons{owner: t, dir: Dir(t), running: map[string]*Process{}, logs: map[string][]*Process{}}}
-	Run(t, "sh", "-e", "testdata/machine.sh", c.dir, Root())
+	Run(t, "sh", "-e", "testdata/machine.sh", c.dir, Root(), KubeletSysctls)
 	Must(t, unix.Sethostname([]byte(NodeID)))
 	t.Setenv("KUBECONFIG", "/etc/kubernetes/super-admin.conf")
 	t.Setenv("PATH", "/usr/local/sbin:"+os.Getenv("PATH"))

@@ -30,9 +30,9 @@ func hierarchyDir(controllers string) string {
 	return filepath.Join(cgroupRoot, strings.TrimPrefix(controllers, "name="))
 }
 
-// makeCgroups makes a child of our own cgroup in each hierarchy. Under v2 a
+// MakeCgroups makes a child of our own cgroup in each hierarchy. Under v2 a
 // cgroup that has processes cannot hand down controllers, so it goes at the top.
-func makeCgroups(name string) (dirs []string, err error) {
+func MakeCgroups(name string) (dirs []string, err error) {
 	for controllers, own := range hierarchies() {
 		dirs = append(dirs, filepath.Join(hierarchyDir(controllers), own, name))
 	}
@@ -50,13 +50,14 @@ func makeCgroups(name string) (dirs []string, err error) {
 	return dirs, err
 }
 
-// inCgroups wraps a command line. A cgroup namespace is rooted where its maker is, so it joins first.
-func inCgroups(dirs, argv []string) []string {
+// InCgroups wraps a command line. A cgroup namespace is rooted where its maker is, so it joins first.
+func InCgroups(dirs, argv []string) []string {
 	const script = `until [ "$1" = -- ]; do echo $$ >"$1/cgroup.procs" || exit; shift; done; exec unshare --cgroup --ipc "$@"`
 	return slices.Concat([]string{"sh", "-c", script, "sh"}, dirs, []string{"--"}, argv)
 }
 
-func removeCgroups(dirs []string) (err error) {
+// RemoveCgroups removes what MakeCgroups made, with all below it.
+func RemoveCgroups(dirs []string) (err error) {
 	for range 100 {
 		var all []string
 		for _, dir := range dirs {
@@ -79,24 +80,36 @@ func removeCgroups(dirs []string) (err error) {
 	return err
 }
 
-func mountCgroups() error {
-	err := unix.Mount("sysfs", "/sys", "sysfs", 0, "")
+// MountCgroups mounts the hierarchies of this cgroup namespace below root, and reports whether they are v2's.
+func MountCgroups(root string) (unified bool, err error) {
+	top := filepath.Join(root, cgroupRoot)
 	if len(hierarchies()) == 0 {
-		err = errors.Join(err, unix.Mount("cgroup2", cgroupRoot, "cgroup2", 0, ""), os.Mkdir(cgroupRoot+"/init", 0o755),
-			os.WriteFile(cgroupRoot+"/init/cgroup.procs", []byte("1"), 0))
-		controllers, _ := os.ReadFile(cgroupRoot + "/cgroup.controllers")
-		for _, c := range strings.Fields(string(controllers)) {
-			err = errors.Join(err, os.WriteFile(cgroupRoot+"/cgroup.subtree_control", []byte("+"+c), 0))
-		}
-		return err
+		return true, unix.Mount("cgroup2", top, "cgroup2", 0, "")
 	}
-	err = errors.Join(err, unix.Mount("tmpfs", cgroupRoot, "tmpfs", 0, ""))
+	err = unix.Mount("tmpfs", top, "tmpfs", 0, "")
 	for controllers := range hierarchies() {
-		options := controllers
+		dir, options := filepath.Join(root, hierarchyDir(controllers)), controllers
 		if strings.HasPrefix(controllers, "name=") {
 			options = "none," + controllers
 		}
-		err = errors.Join(err, os.Mkdir(hierarchyDir(controllers), 0o755), unix.Mount("cgroup", hierarchyDir(controllers), "cgroup", 0, options))
+		err = errors.Join(err, os.Mkdir(dir, 0o755), unix.Mount("cgroup", dir, "cgroup", 0, options))
+	}
+	return false, err
+}
+
+// enterCgroups mounts the sandbox's own cgroups. Under v2 it moves aside, so that they can hand down controllers.
+func enterCgroups() error {
+	if err := unix.Mount("sysfs", "/sys", "sysfs", 0, ""); err != nil {
+		return err
+	}
+	unified, err := MountCgroups("/")
+	if !unified {
+		return err
+	}
+	err = errors.Join(err, os.Mkdir(cgroupRoot+"/init", 0o755), os.WriteFile(cgroupRoot+"/init/cgroup.procs", []byte("1"), 0))
+	controllers, _ := os.ReadFile(cgroupRoot + "/cgroup.controllers")
+	for _, c := range strings.Fields(string(controllers)) {
+		err = errors.Join(err, os.WriteFile(cgroupRoot+"/cgroup.subtree_control", []byte("+"+c), 0))
 	}
 	return err
 }

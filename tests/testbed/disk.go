@@ -81,6 +81,34 @@ func detach(node string) {
 	}
 }
 
+// detachNested detaches the loop devices whose files lie on a device's filesystem, if something holds that.
+func detachNested(device string) {
+	if (&Disk{Path: device}).Free() {
+		return
+	}
+	number := blockdev.NumberAt(device)
+	for _, node := range LoopsOf("/") {
+		f, err := os.Open(node)
+		if err != nil {
+			continue
+		}
+		// While it is open, the number cannot pass to another's file.
+		if info, err := unix.IoctlLoopGetStatus64(int(f.Fd())); err == nil && info.Device == number {
+			_ = unix.IoctlSetInt(int(f.Fd()), unix.LOOP_CLR_FD, 0)
+		}
+		_ = f.Close()
+	}
+}
+
+// UntilFree waits for a disk that is mounted no more to be let go of, also by loop devices of its files.
+func (d *Disk) UntilFree() {
+	d.t.Helper()
+	Eventually(d.t, d.Path+" to be free", func() error {
+		detachNested(d.Path)
+		return Expect(d.Free(), true)
+	})
+}
+
 // Mkfs formats the disk as someone else would, and returns it.
 func (d *Disk) Mkfs(fsType string) *Disk {
 	d.t.Helper()

@@ -42,7 +42,7 @@ func NewFaultyDisk(t T) *FaultyDisk {
 	Must(t, os.Mkdir(mountpoint, 0o755))
 	d := &FaultyDisk{control: filepath.Join(dir, "fault")}
 	// In a process of its own, the server cannot deadlock with the test that uses it.
-	Start(t, helper("fuse", file, mountpoint, name, d.control))
+	Start(t, Helper("fuse", file, mountpoint, name, d.control))
 	Eventually(t, "the FUSE server", func() error { return syscall.Access(filepath.Join(mountpoint, name), 0) })
 	d.Disk = DiskOf(t, filepath.Join(mountpoint, name))
 	d.File = file
@@ -57,7 +57,7 @@ func (d *FaultyDisk) Set(fault Fault) {
 }
 
 func init() {
-	helpers["fuse"] = func(args []string) error {
+	Helpers["fuse"] = func(args []string) error {
 		f, err := os.OpenFile(args[0], os.O_RDWR, 0)
 		if err != nil {
 			return err

@@ -11,7 +11,7 @@ import (
 // mounted, and has no other mount of any test.
 func HoldIn(t T, dir string) *Process {
 	t.Helper()
-	p := Start(t, helper("hold", dir))
+	p := Start(t, Helper("hold", dir))
 	Eventually(t, "the holder", func() error {
 		if p.Log() != "holding\n" {
 			return fmt.Errorf("it printed %q", p.Log())
@@ -23,7 +23,7 @@ func HoldIn(t T, dir string) *Process {
 
 func init() {
 	// A detached copy of one mount is all that a container's namespace adds.
-	helpers["hold"] = func(args []string) error {
+	Helpers["hold"] = func(args []string) error {
 		if _, err := unix.OpenTree(unix.AT_FDCWD, args[0], unix.OPEN_TREE_CLONE); err != nil {
 			return err
 		}

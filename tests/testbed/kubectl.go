@@ -16,6 +16,10 @@ var Patience = func() time.Duration {
 	return 4 * time.Minute
 }()
 
+// KubeletSysctls are what kubelet would write. They are the whole kernel's, so it is given plain files.
+const KubeletSysctls = `vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1
+	kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000`
+
 // Kubectl drives the cluster that KUBECONFIG names. An object is kubectl's own words for one, such as "-n a pod/b".
 type Kubectl struct{ T T }
 

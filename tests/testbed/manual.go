@@ -7,7 +7,7 @@ import (
 
 var (
 	heading    = regexp.MustCompile(`(?m)^##+ `)
-	shellBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
+	shellBlock = regexp.MustCompile("(?s)```(?:sh|text)\n(.*?)```")
 )
 
 // CommandsOf returns the shell commands that the manual has under a heading, up to the next one.

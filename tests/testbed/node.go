@@ -137,6 +137,12 @@ func Status(t T, stateDir, id string) mounter.Report {
 	t.Helper()
 	out, err := CLI(stateDir, "status", "-o", "json")
 	Must(t, err)
+	return ReportIn(t, out, id)
+}
+
+// ReportIn is Status for the output of mountgate status -o json.
+func ReportIn(t T, out, id string) mounter.Report {
+	t.Helper()
 	var doc struct{ Volumes, HostVolumes []mounter.Report }
 	Must(t, json.Unmarshal([]byte(out), &doc))
 	for _, r := range append(doc.Volumes, doc.HostVolumes...) {

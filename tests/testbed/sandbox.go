@@ -28,8 +28,8 @@ const (
 	helperEnv  = "MOUNTGATE_TEST_HELPER"
 )
 
-// helpers are programs that a test starts by running its own binary again.
-var helpers = map[string]func(args []string) error{}
+// Helpers are programs that a test starts by running its own binary again.
+var Helpers = map[string]func(args []string) error{}
 
 // Main runs run in new mount, network and pid namespaces, and exits with its
 // result. Whatever it leaves, even by a panic, is removed from outside.
@@ -42,10 +42,10 @@ func sandbox(run func() int, cgroups bool) {
 	var err error
 	switch {
 	case os.Getenv(helperEnv) != "":
-		err = helpers[os.Getenv(helperEnv)](os.Args[1:])
+		err = Helpers[os.Getenv(helperEnv)](os.Args[1:])
 	case os.Getenv(scratchEnv) != "":
 		if err = enter(); err == nil && cgroups {
-			err = mountCgroups()
+			err = enterCgroups()
 		}
 		if err == nil {
 			os.Exit(run())
@@ -62,7 +62,8 @@ func sandbox(run func() int, cgroups bool) {
 	os.Exit(0)
 }
 
-func helper(name string, args ...string) *exec.Cmd {
+// Helper returns the command that runs one of the Helpers.
+func Helper(name string, args ...string) *exec.Cmd {
 	self, _ := os.Executable()
 	cmd := exec.Command(self, args...)
 	cmd.Env = append(os.Environ(), helperEnv+"="+name)
@@ -103,16 +104,16 @@ func supervise(cgroups bool) (err error) {
 	argv := append([]string{self}, os.Args[1:]...)
 	if cgroups {
 		var dirs []string
-		dirs, err = makeCgroups(filepath.Base(scratch))
-		defer func() { err = errors.Join(err, removeCgroups(dirs)) }()
+		dirs, err = MakeCgroups(filepath.Base(scratch))
+		defer func() { err = errors.Join(err, RemoveCgroups(dirs)) }()
 		if err != nil {
 			return err
 		}
-		argv = inCgroups(dirs, argv)
+		argv = InCgroups(dirs, argv)
 	}
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Env = append(os.Environ(), scratchEnv+"="+scratch, binaryEnv+"="+binary, "PATH="+toolPath()+os.Getenv("PATH")+":/usr/sbin:/sbin")
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWPID | unix.CLONE_NEWUTS, Pdeathsig: syscall.SIGKILL}
 	return errors.Join(os.Chmod(scratch, 0o755), cmd.Run())
 }
@@ -146,6 +147,7 @@ func detachLoops(part string) error {
 			return nil
 		}
 		for _, node := range nodes {
+			detachNested(node)
 			detach(node)
 		}
 		time.Sleep(10 * time.Millisecond)

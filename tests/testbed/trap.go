@@ -61,7 +61,7 @@ func (t *Trap) Start(test T, cmd *exec.Cmd) *Process {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	Must(test, err)
 	defer unix.Close(pair[0])
-	wrapped := helper("trap", append([]string{cmd.Path}, cmd.Args[1:]...)...)
+	wrapped := Helper("trap", append([]string{cmd.Path}, cmd.Args[1:]...)...)
 	wrapped.ExtraFiles = []*os.File{os.NewFile(uintptr(pair[1]), "trap")}
 	p := Start(test, wrapped)
 	Must(test, wrapped.ExtraFiles[0].Close())
@@ -79,7 +79,7 @@ func (t *Trap) Start(test T, cmd *exec.Cmd) *Process {
 }
 
 func init() {
-	helpers["trap"] = func(args []string) error {
+	Helpers["trap"] = func(args []string) error {
 		runtime.LockOSThread()
 		filter := []unix.SockFilter{{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS}}
 		for _, call := range harmless {

@@ -60,10 +60,16 @@ func (w *Writer) FindAllIn(t T, server string, list func() (map[string]bool, err
 // TryFindAllIn is FindAllIn for a server that may not answer, whose error it returns.
 func (w *Writer) TryFindAllIn(t T, server string, list func() (map[string]bool, error)) error {
 	t.Helper()
-	acknowledged := w.Acknowledged()
-	keys, err := list()
-	if total, lost := len(acknowledged), slices.DeleteFunc(acknowledged, func(key string) bool { return keys[key] }); err == nil && len(lost) > 0 {
-		t.Fatalf("%s lacks %d of %d acknowledged writes, such as %s", server, len(lost), total, lost[0])
+	lost, err := w.MissingFrom(list)
+	if err == nil && len(lost) > 0 {
+		t.Fatalf("%s lacks %d acknowledged writes, such as %s", server, len(lost), lost[0])
 	}
 	return err
+}
+
+// MissingFrom returns the keys that were acknowledged before the call, and that list does not have.
+func (w *Writer) MissingFrom(list func() (map[string]bool, error)) ([]string, error) {
+	acknowledged := w.Acknowledged()
+	keys, err := list()
+	return slices.DeleteFunc(acknowledged, func(key string) bool { return keys[key] }), err
 }

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Unpacks Debian packages into a directory, which installs nothing and starts no
-# service. A|B takes the first that this release of Debian has.
+# service, and keeps them there. A|B takes the first that this release of Debian has.
 #
 #   unpack.sh DIR PACKAGE...
 set -eu
@@ -18,6 +18,7 @@ for package; do
 done
 for deb in "$work"/*.deb; do
 	dpkg -x "$deb" "$work/root"
+	mv "$deb" "$work/root"
 done
 rm -rf "$dir"
 mkdir -p "$(dirname "$dir")"

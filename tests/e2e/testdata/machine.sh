@@ -1,9 +1,9 @@
 #!/bin/sh
 # Turns the test's namespaces into a machine of their own.
 #
-#   machine.sh SCRATCH CHECKOUT
+#   machine.sh SCRATCH CHECKOUT SYSCTLS
 set -eu
-scratch=$1 checkout=$2
+scratch=$1 checkout=$2 sysctls=$3
 
 overlay() {
 	layer=$(mktemp -d -p "$scratch")
@@ -25,9 +25,7 @@ mkdir -p /etc/kubernetes/manifests /run/cni-conf
 cp testdata/cni.conflist /run/cni-conf
 ln -s "$checkout/bin/tools/debian/usr/lib/cni" /run/cni-bin
 
-# kubelet would write these, and they are the whole machine's.
-for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
-	kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+for setting in $sysctls; do
 	file=$(mktemp -p /run)
 	echo "${setting#*=}" >"$file"
 	mount --bind "$file" "/proc/sys/${setting%=*}"
