@@ -13,7 +13,7 @@ GO_TEST := go test -count=1 -exec '$(AS_ROOT)'
 
 export CGO_ENABLED := 0
 
-.PHONY: help build demo test e2e vmtest race soak fuzz bench lint manifests image dist clean packages
+.PHONY: help build demo test e2e e2e-ha playground vmtest race soak fuzz bench lint manifests image dist clean packages node-parts
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -43,10 +43,18 @@ bench: packages build ## Measure speed and memory; ARGS='-run race -socket PATH'
 	@tests/tools/packages.sh fio
 	@go run -exec '$(AS_ROOT)' ./tests/bench $(ARGS)
 
-e2e: packages image $(addprefix $(TOOLS)/,pause etcd etcd-next etcdctl etcdutl csi-provisioner csi-resizer csi-registrar k8s debian) ## Install on a real kubelet, in private namespaces
-	@tests/tools/packages.sh libseccomp2 iptables systemd
-	@$(MAKE) --no-print-directory dist ARCHES=$(shell go env GOARCH) >/dev/null
+e2e: node-parts $(TOOLS)/etcd-next ## Install on a real kubelet, in private namespaces
 	$(GO_TEST) -tags e2e -timeout 30m -v ./tests/e2e $(ARGS)
+
+e2e-ha: node-parts $(addprefix $(TOOLS)/,k8s-previous etcd-3.5 etcd-debs release/dist) ## Run the manual on three kubeadm machines; ARGS='-run NAME' runs one scenario
+	$(GO_TEST) -tags ha -timeout 2h -v ./tests/ha $(ARGS)
+
+playground: node-parts ## Bring those three machines up, to try a disaster by hand
+	@go run -exec '$(AS_ROOT)' ./tests/playground
+
+node-parts: packages image $(addprefix $(TOOLS)/,pause etcd etcdctl etcdutl crictl csi-provisioner csi-resizer csi-registrar k8s debian)
+	@tests/tools/packages.sh libseccomp2 iptables systemd procps
+	@$(MAKE) --no-print-directory dist ARCHES=$(shell go env GOARCH) >/dev/null
 
 vmtest: packages build $(TOOLS)/etcd $(TOOLS)/kernel ## Boot Debian's kernel, udev and systemd under QEMU, and plug disks
 	@tests/tools/packages.sh qemu-system-x86 systemd udev kmod cpio
@@ -54,7 +62,7 @@ vmtest: packages build $(TOOLS)/etcd $(TOOLS)/kernel ## Boot Debian's kernel, ud
 
 lint: $(addprefix $(TOOLS)/,golangci-lint apidiff release k8s debian) ## Check the code, its API, the scripts, the chart and the alerts
 	@tests/tools/packages.sh shellcheck
-	go vet -tags e2e,vm ./...
+	go vet -tags e2e,ha,vm ./...
 	$(TOOLS)/golangci-lint run
 	tests/promises/api.sh $(TOOLS)/apidiff $(TOOLS)/release
 	shellcheck .ci/run $(shell git ls-files '*.sh')
@@ -92,6 +100,8 @@ $(eval $(call tool,apidiff,apidiff,golang.org/x/exp/cmd/apidiff))
 $(eval $(call tool,etcdctl,etcd,go.etcd.io/etcd/etcdctl/v3))
 $(eval $(call tool,etcdutl,etcd,go.etcd.io/etcd/etcdutl/v3))
 $(eval $(call tool,etcd-next,etcd-next,go.etcd.io/etcd/server/v3))
+$(eval $(call tool,etcd-3.5,etcd-3.5,go.etcd.io/etcd/server/v3))
+$(eval $(call tool,crictl,crictl,sigs.k8s.io/cri-tools/cmd/crictl))
 $(eval $(call tool,csi-provisioner,provisioner,github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner))
 $(eval $(call tool,csi-resizer,resizer,github.com/kubernetes-csi/external-resizer/v2/cmd/csi-resizer))
 $(eval $(call tool,csi-registrar,registrar,github.com/kubernetes-csi/node-driver-registrar/cmd/csi-node-driver-registrar))
@@ -104,10 +114,23 @@ $(TOOLS)/release:
 $(TOOLS)/mountgate-release: | $(TOOLS)/release
 	$(MAKE) -C $(TOOLS)/release build VERSION=$(RELEASE) BINARY=$@
 
-$(TOOLS)/k8s:
+$(TOOLS)/release/dist: | $(TOOLS)/release
+	$(MAKE) -C $(TOOLS)/release dist VERSION=$(RELEASE) ARCHES=$(shell go env GOARCH) >/dev/null
+
+# $(call kubernetes,VERSION,MORE)
+define kubernetes
 	@command -v micromamba >/dev/null || { echo 'Install micromamba: Kubernetes and Helm come from conda-forge.'; exit 1; }
-	micromamba create -qy -p $@ -c conda-forge kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 \
-		kubernetes-helm=4.2.0 coredns=1.8.4 >/dev/null
+	micromamba create -qy -p $@ -c conda-forge kubernetes-server=$(1) kubernetes-node=$(1) kubernetes-client=$(1) $(2) >/dev/null
+endef
+
+$(TOOLS)/k8s:
+	$(call kubernetes,1.34.3,kubernetes-helm=4.2.0 coredns=1.8.4)
+
+$(TOOLS)/k8s-previous:
+	$(call kubernetes,1.33.4)
+
+$(TOOLS)/etcd-debs:
+	tests/tools/unpack.sh $@ etcd-server pipexec
 
 $(TOOLS)/debian:
 	tests/tools/unpack.sh $@ containerd runc containernetworking-plugins 'promtool|prometheus'

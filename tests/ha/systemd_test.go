@@ -1,0 +1,94 @@
+//go:build ha
+
+package ha
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/mountgate/mountgate/pkg/mounter"
+	"github.com/mountgate/mountgate/tests/lab"
+	. "github.com/mountgate/mountgate/tests/testbed"
+)
+
+func plainEtcd(m *lab.Machine) EtcdClient { return EtcdClient{URL: "http://" + m.IP + ":2379"} }
+
+// installDebiansEtcd sets a member up, and does not start it.
+func installDebiansEtcd(m *lab.Machine) {
+	var members []string
+	for _, other := range m.Machines {
+		members = append(members, other.Name+"=http://"+other.IP+":2380")
+	}
+	m.Run("systemctl mask etcd && dpkg -i /opt/tools/etcd-debs/*.deb && systemctl unmask etcd && systemctl enable etcd")
+	m.Write("/etc/default/etcd", fmt.Sprintf(`ETCD_NAME=%s
+ETCD_LISTEN_PEER_URLS=http://%[2]s:2380
+ETCD_INITIAL_ADVERTISE_PEER_URLS=http://%[2]s:2380
+ETCD_LISTEN_CLIENT_URLS=http://%[2]s:2379
+ETCD_ADVERTISE_CLIENT_URLS=http://%[2]s:2379
+ETCD_INITIAL_CLUSTER=%s
+`, m.Name, m.IP, strings.Join(members, ",")))
+	m.Set("DEB="+m.Offer(DebIn(m, Root())), "DISK="+lab.DiskPath, "DATA="+lab.DataDir, "MANIFEST=", "UNIT=etcd")
+	m.Follow("host.md", "Install")
+}
+
+func TestDebiansEtcd(t *testing.T) {
+	l := newLab(t)
+	first, second, third := l.Machines[0], l.Machines[1], l.Machines[2]
+	tries := 0
+	writer := StartWriter(t, func(key string) error {
+		tries++
+		return plainEtcd(l.Machines[tries%3]).Put(key, "x")
+	})
+	serve := func(machines ...*lab.Machine) {
+		t.Helper()
+		writer.UntilMore(t)
+		for _, m := range machines {
+			writer.FindAllIn(t, m.Name, plainEtcd(m).Keys)
+		}
+	}
+
+	// One member begins on the root disk, one on a disk in fstab, and one behind the gate.
+	for _, m := range l.Machines {
+		installDebiansEtcd(m)
+	}
+	second.MountByFstab()
+	second.Run(`chown etcd: "$DATA"`)
+	first.Run("systemctl start --no-block etcd")
+	second.Run("systemctl start etcd")
+	third.Run(`echo "    owner: $(id -u etcd):$(id -g etcd)" >>/etc/mountgate/host.yaml`)
+	third.Follow("host.md", "1. Stop a systemd etcd", "3. Start a systemd etcd")
+	serve(l.Machines...)
+	for m, adopt := range map[*lab.Machine]string{first: "2. Adopt from the root disk", second: "2. Adopt a disk that etcd has already"} {
+		l.Downtime("adopt of a systemd etcd", plainEtcd(m), func() { m.Follow("host.md", "1. Stop a systemd etcd", adopt, "3. Start a systemd etcd") })
+	}
+	serve(l.Machines...)
+	allOpen(l)
+
+	lab.PowerCut(l.Machines...)
+	disk := first.Unplug()
+	for _, m := range l.Machines {
+		m.Boot()
+	}
+	serve(second, third)
+	first.UntilRefused(mounter.DeviceMissing)
+	Equal(t, "its unit", first.Run("systemctl show --value -p SubState etcd"), "start-pre")
+	first.Plug(disk)
+	serve(first)
+
+	second.Shutdown()
+	disk = second.Unplug()
+	second.Boot()
+	second.Run("systemctl stop etcd mountgate")
+	second.Plug(disk)
+	second.Follow("without-mountgate.md", "Start a systemd etcd")
+	serve(second)
+	second.Follow("without-mountgate.md", "Go back")
+	allOpen(l)
+
+	l.Downtime("release of a systemd etcd", plainEtcd(third), func() { third.Follow("runbooks.md", "From a systemd etcd") })
+	third.PowerCut()
+	third.Unplug()
+	third.Boot()
+	serve(l.Machines...)
+}

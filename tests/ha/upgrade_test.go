@@ -1,0 +1,90 @@
+//go:build ha
+
+package ha
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/tests/lab"
+	. "github.com/mountgate/mountgate/tests/testbed"
+)
+
+func etcdVersion(m *lab.Machine) string { return m.Run("/proc/" + m.EtcdPid() + "/exe --version") }
+
+func TestKubeadmUpgrade(t *testing.T) {
+	c := lab.NewCluster(newLab(t), lab.Options{Version: lab.Previous})
+	first, second, third := c.Machines[0], c.Machines[1], c.Machines[2]
+	for _, m := range c.Machines {
+		m.Use(lab.Current, "kubeadm")
+		c.LoadImages(m, lab.Current)
+	}
+	verify(c)
+	failedUpgrade(c, first)
+	verify(c)
+
+	const patches = " --patches " + lab.Patches
+	upgrade := func(m *lab.Machine, command string) {
+		c.Downtime("kubeadm upgrade", c.Etcd(m), func() {
+			m.Run("kubeadm upgrade " + command + " --ignore-preflight-errors SystemVerification,CreateJob")
+		})
+		m.Use(lab.Current, "kubelet")
+		m.Run("systemctl restart kubelet")
+		Contains(c, etcdVersion(m), "etcd Version: 3.6")
+		c.Serves(m)
+	}
+	before := first.Run(`cat "$MANIFEST"`)
+	upgrade(first, "apply --yes "+lab.Current.Name+patches)
+	Equal(c, "kubeadm's backup", first.Run("find /etc/kubernetes/tmp -name etcd.yaml -type f | sort | tail -1 | xargs cat"), before)
+	upgrade(second, "node"+patches)
+
+	upgrade(third, "node")
+	third.UntilWarned(host.ProbeDropped)
+	third.Run("kubeadm upgrade node phase control-plane" + patches)
+	verify(c)
+	c.Kube().UntilIs("-n kube-system pods -l component=etcd", `{.items[*].status.conditions[?(@.type=="Ready")].status} {.items[*].spec.containers[0].readinessProbe.exec.command[1]}`,
+		"True True True ready ready ready")
+}
+
+// failedUpgrade gives kubeadm an etcd image that exits at once.
+func failedUpgrade(c *lab.Cluster, m *lab.Machine) {
+	image := c.ImagesOf(lab.Current)["etcd"]
+	m.Import(Image(c, image, "/bin/false=etcd"))
+	m.Write("/root/upgrade.yaml", fmt.Sprintf(`
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: UpgradeConfiguration
+apply: {kubernetesVersion: %s, forceUpgrade: true, patches: {directory: %s}, ignorePreflightErrors: [SystemVerification, CreateJob]}
+timeouts: {upgradeManifests: 30s}
+`, lab.Current.Name, lab.Patches))
+	before := m.Run(`cat "$MANIFEST"`)
+	c.Downtime("a kubeadm upgrade that rolls back", c.Etcd(m), func() {
+		out, _ := m.Try("kubeadm upgrade apply --config /root/upgrade.yaml")
+		Contains(c, out, "rolled the state back")
+	})
+	Equal(c, "the manifest", m.Run(`cat "$MANIFEST"`), before)
+	Contains(c, etcdVersion(m), "etcd Version: 3.5")
+	c.LoadImages(m, lab.Current)
+}
+
+func TestPackageUpgrade(t *testing.T) {
+	c := lab.NewCluster(newLab(t), lab.Options{Deb: DebIn(t, Root()+"/bin/tools/release")})
+	c.Verify()
+	c.Deb = DebIn(t, Root())
+	for _, m := range c.Machines {
+		const daemon = "systemctl show --value -p MainPID mountgate"
+		etcd, release := m.EtcdPid(), m.Run(daemon)
+		m.Set("DEB=" + c.Offer(c.Deb))
+		c.Downtime("upgrading mountgate", c.Etcd(m), func() {
+			m.Follow("runbooks.md", "Upgrade mountgate")
+			c.Writer.UntilMore(c)
+		})
+		Equal(c, "the daemon is a new one", m.Run(daemon) != release, true)
+		Equal(c, "its version", m.Run("/proc/$("+daemon+")/exe --version"), Run(c, Binary(), "--version"))
+		Equal(c, "etcd's process", m.EtcdPid(), etcd)
+	}
+	verify(c)
+	c.Machines[0].PowerCut()
+	c.Machines[0].Boot()
+	verify(c)
+}

@@ -1,0 +1,117 @@
+// Command playground brings up three gated kubeadm machines, and does to them what it is told.
+package main
+
+import (
+	"bufio"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/mountgate/mountgate/tests/lab"
+	"github.com/mountgate/mountgate/tests/testbed"
+)
+
+const help = `
+A client keeps writing ConfigMaps. NODE is node1, node2 or node3.
+
+  shell NODE       a root shell, with kubectl, etcdctl, crictl and the manual's variables
+  cut NODE         cut the power
+  boot NODE        turn it on
+  unplug NODE      pull etcd's disk, and put it on the shelf
+  plug NODE DISK   put in the disk of a NODE from the shelf, or a "blank" one
+  isolate NODE     pull the network cable
+  connect NODE     put it back
+  check            look for every acknowledged write on each API server
+  quit             remove everything
+`
+
+func main() {
+	testbed.MainWithCgroups(func() int {
+		testbed.Script(play)
+		return 0
+	})
+}
+
+type playground struct {
+	*lab.Cluster
+	shelf map[string]*testbed.Disk
+}
+
+func play(t testbed.T) {
+	fmt.Println("Running kubeadm on three machines. This takes a few minutes.")
+	l := lab.New(t)
+	t.Cleanup(l.Close)
+	p := playground{lab.NewCluster(l, lab.Options{}), map[string]*testbed.Disk{}}
+	p.Verify()
+	for _, m := range p.Machines {
+		p.UseEtcdctl(m, m)
+	}
+	fmt.Print(help, "\n> ")
+	for lines := bufio.NewScanner(os.Stdin); lines.Scan() && strings.TrimSpace(lines.Text()) != "quit"; fmt.Print("> ") {
+		if words := append(strings.Fields(lines.Text()), "", "", ""); words[0] != "" {
+			fmt.Println(p.do(words[0], words[1], words[2]))
+		}
+	}
+}
+
+// do carries out a command, and says what came of it.
+func (p playground) do(verb, node, disk string) string {
+	i := slices.IndexFunc(p.Machines, func(m *lab.Machine) bool { return m.Name == node })
+	if verb == "check" {
+		return p.check()
+	} else if i < 0 {
+		return help
+	}
+	m := p.Machines[i]
+	switch {
+	case verb == "unplug" && m.Disk == nil:
+		return node + " has no disk."
+	case verb == "unplug":
+		for name := node; m.Disk != nil; name += "+" {
+			if p.shelf[name] == nil {
+				p.shelf[name] = m.Unplug()
+				fmt.Println("It is on the shelf as", name+".")
+			}
+		}
+	case verb == "plug" && m.Disk != nil:
+		return node + " has a disk; unplug that first."
+	case verb == "plug" && disk == "blank":
+		m.Plug(p.NewDisk())
+	case verb == "plug" && p.shelf[disk] == nil:
+		return fmt.Sprintf("The shelf has no disk %q.", disk)
+	case verb == "plug":
+		m.Plug(p.shelf[disk])
+		delete(p.shelf, disk)
+	case verb == "cut":
+		m.PowerCut()
+	case verb == "boot" && m.On():
+		return node + " is on."
+	case verb == "boot":
+		m.PowerCut() // it may have shut itself down
+		m.Boot()
+	case !m.On():
+		return node + " is off."
+	case verb == "isolate" || verb == "connect":
+		m.Connect(verb == "connect")
+	case verb == "shell":
+		// On a terminal of the machine's own, so that job control and Ctrl-C stay inside.
+		shell := m.Command("script", "--quiet", "--command", "bash --login", "/dev/null")
+		shell.Stdin, shell.Stdout, shell.Stderr = os.Stdin, os.Stdout, os.Stderr
+		_ = shell.Run() // its last command's exit code
+	default:
+		return help
+	}
+	return "Done."
+}
+
+func (p playground) check() (report string) {
+	for _, m := range p.Machines {
+		if lost, err := p.Writer.MissingFrom(p.Objects(m)); err != nil {
+			report += fmt.Sprintf("%s does not answer: %v\n", m.Name, err)
+		} else {
+			report += fmt.Sprintf("%s lacks %d acknowledged writes\n", m.Name, len(lost))
+		}
+	}
+	return report + fmt.Sprint(len(p.Writer.Acknowledged()), " were acknowledged.")
+}
