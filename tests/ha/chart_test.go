@@ -54,7 +54,13 @@ func TestChart(t *testing.T) {
 		pod := k.Get("pods -l app=etcd --field-selector spec.nodeName="+first.Name, "{.items[0].metadata.name}")
 		other := k.Get("pods -l app=etcd --field-selector spec.nodeName="+second.Name, "{.items[0].metadata.name}")
 		volume := k.Get("pvc/data-"+pod, "{.spec.volumeName}")
-		Run(t, "env", "POD="+pod, "ETCDCTL_ENDPOINTS="+k.EtcdOf(other).URL, "bash", "-c", CommandsOf(t, "install.md", "Replacing a member of the example"))
+		c.Until("the replacement", func() error {
+			replace := CommandsOf(t, "install.md", "Replacing a member of the example")
+			if out, err := exec.Command("env", "POD="+pod, "ETCDCTL_ENDPOINTS="+k.EtcdOf(other).URL, "bash", "-c", replace).CombinedOutput(); err != nil {
+				return fmt.Errorf("%w: %s", err, out)
+			}
+			return nil
+		})
 		whole()
 		Equal(t, "it has a new volume", k.Get("pvc/data-"+pod, "{.spec.volumeName}") != volume, true)
 

@@ -15,13 +15,13 @@ func TestCertsRenew(t *testing.T) {
 	onCluster(t, func(c *lab.Cluster, first, second, _ *lab.Machine) {
 		const serial = "cat /etc/kubernetes/pki/etcd/peer.crt"
 		cert, pid := first.Run(serial), first.EtcdPid()
-		c.Downtime("renewing the certificates", c.Etcd(first), func() { first.Follow("runbooks.md", "Renew etcd's certificates") })
+		c.Downtime("renewing the certificates", c.Etcd(first), func() { first.Follow("runbooks.md", "Renew the certificates") })
 		Equal(c, "a new certificate and a new etcd", first.Run(serial) != cert && first.EtcdPid() != pid, true)
 		c.Serves(first)
 
-		// Kubernetes' own manual moves the manifest away and back.
+		// Kubernetes' own manual moves the manifest away for 20 s.
 		c.Downtime("moving the manifest under a running kubelet", c.Etcd(second), func() {
-			second.Run(`kubeadm certs renew all && mv "$MANIFEST" /root`)
+			second.Run(`kubeadm certs renew all && mv "$MANIFEST" /root && sleep 20`)
 			c.Until("etcd to stop", func() error { return Expect(second.EtcdPid(), "") })
 			second.Run(`mv /root/etcd.yaml "$MANIFEST"`)
 		})

@@ -11,6 +11,9 @@ import (
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
+// notHere are kubeadm's checks of a kernel, a worker and a CoreDNS, which the machines do not have.
+const notHere = "SystemVerification,CreateJob,CoreDNSUnsupportedPlugins,CoreDNSMigration"
+
 func etcdVersion(m *lab.Machine) string { return m.Run("/proc/" + m.EtcdPid() + "/exe --version") }
 
 func TestKubeadmUpgrade(t *testing.T) {
@@ -27,7 +30,7 @@ func TestKubeadmUpgrade(t *testing.T) {
 	const patches = " --patches " + lab.Patches
 	upgrade := func(m *lab.Machine, command string) {
 		c.Downtime("kubeadm upgrade", c.Etcd(m), func() {
-			m.Run("kubeadm upgrade " + command + " --ignore-preflight-errors SystemVerification,CreateJob")
+			m.Run("kubeadm upgrade " + command + " --ignore-preflight-errors " + notHere)
 		})
 		m.Use(lab.Current, "kubelet")
 		m.Run("systemctl restart kubelet")
@@ -54,9 +57,9 @@ func failedUpgrade(c *lab.Cluster, m *lab.Machine) {
 	m.Write("/root/upgrade.yaml", fmt.Sprintf(`
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: UpgradeConfiguration
-apply: {kubernetesVersion: %s, forceUpgrade: true, patches: {directory: %s}, ignorePreflightErrors: [SystemVerification, CreateJob]}
+apply: {kubernetesVersion: %s, forceUpgrade: true, patches: {directory: %s}, ignorePreflightErrors: [%s]}
 timeouts: {upgradeManifests: 30s}
-`, lab.Current.Name, lab.Patches))
+`, lab.Current.Name, lab.Patches, notHere))
 	before := m.Run(`cat "$MANIFEST"`)
 	c.Downtime("a kubeadm upgrade that rolls back", c.Etcd(m), func() {
 		out, _ := m.Try("kubeadm upgrade apply --config /root/upgrade.yaml")
