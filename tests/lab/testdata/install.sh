@@ -8,12 +8,14 @@ here=$(dirname "$0")
 umask 022
 cp -r "$here/etc" "$root"
 cp "$here/../../e2e/testdata/containerd.toml" "$root/etc"
-sed "s|10.88.0.0/16|$subnet|; s|\"host-local\",|& \"dataDir\": \"/run/cni-addresses\",|" "$here/../../e2e/testdata/cni.conflist" >"$root/etc/cni.conflist"
+sed "s|10.88.0.0/16|$subnet|" "$here/../../e2e/testdata/cni.conflist" >"$root/etc/cni.conflist"
 
 cd "$root"
 mkdir -p root mnt var/lib var/cache etc/kubernetes/manifests etc/systemd/system/multi-user.target.wants .layers/local/bin
 mkdir -m 1777 tmp var/tmp
 ln -s ../run var/run
+# CNI flushes nothing, and cannot read what a power cut leaves of its files.
+ln -s /run/cni-state var/lib/cni
 for dir in bin sbin lib lib64; do
 	ln -s "usr/$dir" "$dir"
 done
