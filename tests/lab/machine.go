@@ -131,7 +131,7 @@ func PowerCut(machines ...*Machine) {
 		_ = exec.Command("ip", "link", "set", m.Name, "down").Run() // a failed boot has none
 	}
 	for _, m := range machines {
-		m.shutDown(m.Disk, m.root)
+		m.shutDown(m.root, m.Disk)
 		m.init.Kill()
 	}
 	for _, m := range machines {
