@@ -60,6 +60,7 @@ linters:
         - (*os.File).Close
         - (*os.Root).Close
         - (io.Closer).Close
+        - (net.Conn).Close
         - golang.org/x/sys/unix.Close
     funlen:
       lines: 70
@@ -72,7 +73,7 @@ linters:
   exclusions:
     rules:
       - linters: [revive]
-        path: _test\.go
+        path: _test\.go|tests/lab/
         text: dot-imports
 formatters:
   enable:

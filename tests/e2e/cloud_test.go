@@ -16,7 +16,7 @@ func cloudPlugin(c cluster) {
 	const node, taint, pods = "node/" + NodeID, "ebs.csi.aws.com/agent-not-ready", "-n kube-system pods -l app.kubernetes.io/instance=cloud"
 	const taints, zone = "{.spec.taints[*].key}", `{.metadata.labels.topology\.ebs\.csi\.aws\.com/zone}`
 	before := c.kube.Get(node, taints)
-	c.kube.Do("taint", node, taint+":NoSchedule")
+	c.kube.Do("taint", "node", NodeID, taint+":NoSchedule")
 	c.kube.Do("patch", node, "-p", `{"spec": {"providerID": "aws:///z1/i-0abc"}}`)
 	Run(c, "helm", "install", "cloud", Root()+"/deploy/chart", "-n", "kube-system",
 		"--set", "mode=node,driverName=ebs.csi.aws.com,stateDir=/var/lib/mountgate-cloud,metricsPort=9810")

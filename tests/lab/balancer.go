@@ -63,8 +63,10 @@ func (b *balancer) serveWhileReady(ctx context.Context, address string) {
 	b.mu.Lock()
 	b.ready[address] = ctx
 	b.mu.Unlock()
-	for ctx.Err() == nil && (isReady(address) || isReady(address)) {
-		time.Sleep(time.Second)
+	for failures := 0; ctx.Err() == nil && failures < 2; time.Sleep(time.Second) {
+		if failures++; isReady(address) {
+			failures = 0
+		}
 	}
 }
 

@@ -49,16 +49,17 @@ func (m *Machine) Status() mounter.Report {
 	return ReportIn(m, m.Run("mountgate status -o json"), "etcd-main")
 }
 
-// UntilRefused waits for the gate to be shut for a reason, and returns the refusal.
-func (m *Machine) UntilRefused(reason mounter.Reason) (refusal *mounter.Refusal) {
+// UntilRefused waits for the gate to be shut for a reason, and returns what status says.
+func (m *Machine) UntilRefused(reason mounter.Reason) string {
 	m.Helper()
+	var refusal *mounter.Refusal
 	m.Until(m.Name+" to refuse", func() error {
 		if refusal = m.Status().Refusal; refusal == nil {
 			return fmt.Errorf("there is no refusal, and no %s", reason)
 		}
 		return Expect(refusal.Reason, reason)
 	})
-	return refusal
+	return refusal.Error()
 }
 
 // UntilWarned waits for a warning.
