@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -184,6 +185,14 @@ func TryShutdown(path string) error {
 		return err
 	}
 	defer f.Close()
+	// A path that has lost its mount leads to the machine's own root filesystem.
+	var stat unix.Statx_t
+	if err := unix.Statx(int(f.Fd()), "", unix.AT_EMPTY_PATH, 0, &stat); err != nil {
+		return err
+	}
+	if device, _ := os.Readlink(fmt.Sprintf("/sys/dev/block/%d:%d", stat.Dev_major, stat.Dev_minor)); !strings.Contains(device, "/block/loop") {
+		return fmt.Errorf("%s is on no loop device, so it is not shut down", path)
+	}
 	return unix.IoctlSetPointerInt(int(f.Fd()), shutdown, noLogFlush)
 }
 
