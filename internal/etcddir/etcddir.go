@@ -1,5 +1,5 @@
 // Package etcddir is the one search for etcd's members in a tree, and says
-// whether each runs. It writes nothing, and never opens a database as one.
+// whether each runs and what its files hold. It changes no file.
 //
 // It lies below the gate, whose released API names its type Member.
 package etcddir
@@ -26,6 +26,10 @@ type Member struct {
 	ClusterID string `json:"clusterID,omitempty"`
 	DBBytes   int64  `json:"dbBytes"`
 	Running   bool   `json:"running"`
+	// The search leaves these to whoever reads the member. Mark is the last position that the node has recorded.
+	Name     string   `json:"name,omitempty"`
+	Position Position `json:"position,omitzero"`
+	Mark     Position `json:"mark,omitzero"`
 	// WALOnly marks a directory that is given over to the WAL, and is no data directory.
 	WALOnly bool `json:"-"`
 	// Holder is the process that runs it, or 0 if that cannot be seen from here.

@@ -36,13 +36,18 @@ func FuzzWAL(f *testing.F) {
 	f.Add(uint8(20), []byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f})
 	f.Fuzz(func(t *testing.T, keep uint8, tail []byte) {
 		dir := t.TempDir()
-		if err := os.WriteFile(dir+"/0.wal", append(whole[:keep:keep], tail...), 0o600); err != nil {
+		if err := os.WriteFile(dir+"/0000000000000000-0000000000000000.wal", append(whole[:keep:keep], tail...), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		members, err := Find(dir)
 		position, positionErr := ReadPosition(dir)
 		if err != nil || positionErr != nil || len(members) != 1 {
 			t.Fatalf("got %v, %v and %v", members, err, positionErr)
+		}
+		outline, err := Place{WAL: "."}.Outline(dir)
+		contents, checkErr := outline.Check(t.Context())
+		if err != nil || checkErr != nil || contents.Position != position {
+			t.Fatalf("the check gives %v, %v and %v, and the last segment alone %v", contents.Position, err, checkErr, position)
 		}
 		got := fmt.Sprint(members[0].MemberID, members[0].ClusterID, " ", position)
 		if want := "ac term 3, index 7"; keep >= 200 && got != want {
