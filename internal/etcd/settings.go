@@ -6,8 +6,10 @@
 package etcd
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -78,6 +80,12 @@ func (s Settings) Under(dir string) string {
 		}
 	}
 	return ""
+}
+
+// WasReset reports whether the CA that etcd is given is gone, as kubeadm reset leaves it. That etcd could not start.
+func (s Settings) WasReset() bool {
+	_, err := os.Stat(s.PeerTLS.CA.Host)
+	return s.PeerTLS.CA.Host != "" && errors.Is(err, fs.ErrNotExist)
 }
 
 // Reader reads a file of the host that etcd's command line names.

@@ -1,0 +1,132 @@
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/client-go/transport"
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/etcddir"
+)
+
+// AskWithin is the longest that silent peers delay a start.
+const AskWithin = 1500 * time.Millisecond
+
+// maxPeers bounds the URLs that are asked. A cluster has seven members at most.
+const maxPeers = 32
+
+// Answer is what one peer says. It needs no quorum, so unless it leads it may be out of date.
+type Answer struct {
+	ClusterID string
+	Members   []etcddir.Peer
+	// Leader is nil unless the peer says that it leads.
+	Leader *Leader
+}
+
+// Leader is a leader's view of its followers.
+type Leader struct {
+	Term uint64 `json:"term"`
+	// Progress is by member id.
+	Progress map[string]Progress `json:"progress"`
+}
+
+// Progress has the last index that a member has acknowledged to this leader.
+type Progress struct {
+	Match uint64 `json:"match"`
+}
+
+// Peers returns the peer URLs of the initial cluster, but for this member's.
+func (s Settings) Peers() (urls []string) {
+	for member := range strings.SplitSeq(s.InitialCluster, ",") {
+		if name, url, ok := strings.Cut(strings.TrimSpace(member), "="); ok && name != s.Name && !slices.Contains(s.PeerURLs, url) {
+			urls = append(urls, url)
+		}
+	}
+	return urls
+}
+
+// FoundsAlone reports whether etcd, given no data, would begin a cluster of its own and ask nobody.
+func (s Settings) FoundsAlone() bool { return s.InitialClusterState == "new" && len(s.Peers()) == 0 }
+
+// Ask asks each peer at once, with the member's own certificates. It returns what
+// it has once a leader has answered, or AskWithin is over.
+func (s Settings) Ask(ctx context.Context, urls []string) (answers []Answer) {
+	ctx, stop := context.WithTimeout(ctx, AskWithin)
+	defer stop()
+	urls = urls[:min(len(urls), maxPeers)]
+	arrivals := make(chan *Answer, len(urls))
+	for _, url := range urls {
+		go func() {
+			answer, err := s.askOne(ctx, url)
+			if err != nil {
+				klog.V(1).InfoS("A peer does not answer", "peer", url, "because", err)
+			}
+			arrivals <- answer
+		}()
+	}
+	for range urls {
+		if answer := <-arrivals; answer != nil {
+			if answers = append(answers, *answer); answer.Leader != nil {
+				break
+			}
+		}
+	}
+	return answers
+}
+
+func (s Settings) askOne(ctx context.Context, url string) (*Answer, error) {
+	members, header, err := get[[]etcddir.Peer](ctx, s.PeerTLS, url+"/members")
+	if err != nil {
+		return nil, err
+	}
+	answer := &Answer{ClusterID: header.Get("X-Etcd-Cluster-Id"), Members: members}
+	i := slices.IndexFunc(members, func(p etcddir.Peer) bool { return p.Started() && slices.Contains(p.PeerURLs, url) })
+	if answer.ClusterID == "" {
+		return nil, errors.New("it is no etcd")
+	} else if i < 0 {
+		return answer, nil
+	}
+	// This is a debug interface, so its absence says nothing.
+	vars, _, _ := get[struct {
+		Raft struct {
+			Leader
+			ID    string `json:"id"`
+			State string `json:"raftState"`
+		} `json:"raft.status"`
+	}](ctx, s.ClientTLS, members[i].ClientURLs[0]+"/debug/vars")
+	if vars.Raft.State == "StateLeader" && vars.Raft.ID == members[i].MemberID() {
+		answer.Leader = &vars.Raft.Leader
+	}
+	return answer, nil
+}
+
+// get uses no proxy and follows no redirect: the certificate goes only where the cluster's own list says.
+func get[T any](ctx context.Context, files TLS, url string) (value T, _ http.Header, _ error) {
+	direct := &http.Transport{DisableKeepAlives: true}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err == nil && request.URL.Scheme == "https" {
+		direct.TLSClientConfig, err = transport.TLSConfigFor(&transport.Config{TLS: transport.TLSConfig{CAFile: files.CA.Host, CertFile: files.Cert.Host, KeyFile: files.Key.Host}})
+	}
+	if err != nil {
+		return value, nil, err
+	}
+	response, err := direct.RoundTrip(request)
+	if err != nil {
+		return value, nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return value, nil, fmt.Errorf("it answers %s", response.Status)
+	}
+	err = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&value)
+	return value, response.Header, cmp.Or(err, ctx.Err())
+}
