@@ -49,6 +49,7 @@ linters:
             - github.com/mountgate/mountgate/internal/state
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/pkg/mounter
+            - github.com/mountgate/mountgate/internal/member
         front-ends:
           files: ["**/internal/host/**", "**/internal/pod/**", "**/internal/driver/**", "**/internal/kube/**", "!$test"]
           deny:

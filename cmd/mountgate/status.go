@@ -80,7 +80,7 @@ func askWorker(ctx context.Context, dir *stateDir) (doc statusDocument, err erro
 func gatherStatus(ctx context.Context, dir *stateDir) (doc statusDocument) {
 	node, err := member.NewNode(mounter.Options{StateDir: dir.String()})
 	if err == nil {
-		doc.Volumes, err = node.InspectAll(ctx)
+		doc.Volumes, err = node.InspectAll(ctx, node.Inspect)
 		if disks, err := pool.NewDisks(dir.String(), node.Gate, pool.LastGlobs(dir.String())); err == nil {
 			disks.Complete(doc.Volumes)
 		}

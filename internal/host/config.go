@@ -138,10 +138,14 @@ func parseVolume(node *yaml.Node) (Volume, error) {
 		notText := value.Decode(&text)
 		text = strings.TrimSpace(text)
 		_, unknown, err := mounter.ParseParams(map[string]string{key: text})
+		if key == member.OnLossKey {
+			unknown = nil
+			_, err = member.ParseOnLoss(map[string]string{key: text})
+		}
 		field := fields[key]
 		switch {
 		case field == nil && key != "mountoptions" && len(unknown) > 0:
-			return at(keyNode, "unknown key %q; a volume has name, device, dataDir, manifest, id, mountOptions, fsType, format, fsUUID, subdir and owner", keyNode.Value)
+			return at(keyNode, "unknown key %q; a volume has name, device, dataDir, manifest, id, onLoss, mountOptions, fsType, format, fsUUID, subdir and owner", keyNode.Value)
 		case notText != nil:
 			return at(keyNode, "%s takes a single value", keyNode.Value)
 		case err != nil:

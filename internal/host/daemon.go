@@ -97,7 +97,9 @@ func (h *Host) keep(ctx context.Context, v Volume, on *events, interval time.Dur
 		passed(report, err)
 		delay := interval
 		if err != nil {
-			delay = backoff.Step()
+			if delay = backoff.Step(); mounter.RefusedFor(err, member.Verdicts...) {
+				delay = min(delay, interval) // no event tells when the peers have added it again
+			}
 			klog.ErrorS(err, "The pass failed", "volume", v.Name, "retryIn", delay)
 		}
 		if changed := h.sleep(ctx, v, on, delay, before); changed || err == nil {

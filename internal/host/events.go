@@ -27,7 +27,7 @@ func signal(to chan struct{}) {
 	}
 }
 
-// watch returns each volume's events. However many there are, it takes two inotify instances.
+// watch returns each volume's events. However many there are, it takes three inotify instances.
 func (h *Host) watch(ctx context.Context) (map[string]*events, error) {
 	files, err := fsnotify.NewWatcher()
 	if err != nil {
@@ -52,6 +52,9 @@ func (h *Host) watch(ctx context.Context) (map[string]*events, error) {
 			dir := filepath.Dir(v.Manifest)
 			missed = errors.Join(missed, durable.MkdirAll(dir, 0o755), files.Add(dir), files.Add(filepath.Dir(dir)))
 		}
+	}
+	if err := h.node.Guard(ctx, func(name string) { signal(all[name].command) }); err != nil {
+		return nil, err
 	}
 	if missed != nil {
 		klog.ErrorS(missed, "Some changes will be noticed only at the next check")

@@ -60,7 +60,8 @@ func (h *Host) Find(name string) (Volume, bool) {
 }
 
 func (h *Host) member(v Volume) *member.Volume {
-	return &member.Volume{Node: h.node, Config: state.HostConfig(v), Request: v.request(h.stateDir), Launcher: launcher{h, v}}
+	onLoss, _ := member.ParseOnLoss(v.Params) // checked with the config
+	return &member.Volume{Node: h.node, Config: state.HostConfig(v), Request: v.request(h.stateDir), OnLoss: onLoss, Launcher: launcher{h, v}}
 }
 
 func (h *Host) standing(v Volume) member.Standing {
@@ -87,7 +88,10 @@ func (h *Host) Do(ctx context.Context, v Volume, procedure member.Procedure, dia
 // SetPaused stops or resumes all repair and withdrawal for a volume.
 func (h *Host) SetPaused(ctx context.Context, v Volume, paused bool) error {
 	defer h.wake()
-	return h.member(v).SetPaused(ctx, paused)
+	if err := h.member(v).SetPaused(ctx, paused); err != nil || !paused {
+		return err
+	}
+	return h.member(v).Thaw(ctx)
 }
 
 // Forget drops what the node knows of the volume's disk. The manifest's copy stays, to seed the next.

@@ -2,14 +2,12 @@ package host
 
 import (
 	"bytes"
-	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
 
 	"k8s.io/klog/v2"
 
-	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/state"
@@ -18,12 +16,6 @@ import (
 )
 
 // What kubeadm's upgrade and reset do to a manifest, and what we make of it.
-
-// wasReset reports whether the CA that etcd is given is gone, as kubeadm reset leaves it. That etcd could not start.
-func wasReset(s etcd.Settings) bool {
-	_, err := os.Stat(s.PeerTLS.CA.Host)
-	return s.PeerTLS.CA.Host != "" && errors.Is(err, fs.ErrNotExist)
-}
 
 // fillBackups makes real files of kubeadm's backups. It moves the manifest there, which is only our link onto the volume at root.
 func (m *manifest) fillBackups(root string) {

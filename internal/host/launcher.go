@@ -80,6 +80,16 @@ func movedAway(manifest string) string {
 	return filepath.Join(filepath.Dir(filepath.Dir(manifest)), filepath.Base(manifest))
 }
 
+// IsNew: a manifest is a plain file only until every gate of it has been open.
+func (l launcher) IsNew() bool {
+	if l.v.Manifest == "" {
+		return false
+	}
+	m := l.peek(l.v.Manifest)
+	parked, _ := readEntry(m.parkedPath(), false)
+	return m.entry.kind == plain || m.entry.kind == absent && parked.kind == plain
+}
+
 func (l launcher) HowToStop() string {
 	if _, err := os.Lstat(l.v.Manifest); err != nil {
 		return ""

@@ -153,7 +153,7 @@ func (m *manifest) sync() error {
 	}
 	if !m.says.allOpen() || m.rec.Withdrawn {
 		settings, err := m.podSettings(m.path, m.content())
-		f.reset = m.entry.kind == absent && m.parked.kind == absent && wasReset(settings)
+		f.reset = m.entry.kind == absent && m.parked.kind == absent && settings.WasReset()
 		f.elsewhere = err == nil && !slices.ContainsFunc(settings.Dirs(), m.gates)
 	}
 	switch decideManifest(f) {

@@ -59,7 +59,7 @@ func (h *Host) complete(v Volume, r mounter.Report) mounter.Report {
 		}
 		switch {
 		case m.entry.kind == absent && !m.rec.Withdrawn:
-			warn(NoManifest, "kubelet runs no etcd, because "+v.Manifest+" is not there", m.howToGetOne(v, wasReset(settings), len(r.Members) > 0))
+			warn(NoManifest, "kubelet runs no etcd, because "+v.Manifest+" is not there", m.howToGetOne(v, settings.WasReset(), len(r.Members) > 0))
 			return r
 		case err != nil && r.State == mounter.StateOpen:
 			warn(EtcdUnknown, "it cannot be seen whether etcd keeps its data in "+v.DataDir+": "+err.Error(),

@@ -20,6 +20,16 @@ const adoptCommand = "adopt"
 // otherwise from the volume's disk. Only a's FSUUID and Subdir count.
 func Adopt(a mounter.Adoption) Procedure {
 	return func(ctx context.Context, s Situation) (*Plan, error) {
+		plan, err := planAdopt(a)(ctx, s)
+		if err == nil {
+			plan.Steps = append(plan.Steps, func(ctx context.Context) error { return s.dropMark(ctx, s.Name, s.OnLoss) })
+		}
+		return plan, err
+	}
+}
+
+func planAdopt(a mounter.Adoption) Procedure {
+	return func(ctx context.Context, s Situation) (*Plan, error) {
 		a := mounter.Adoption{ID: s.Name, Device: s.Device, FSUUID: a.FSUUID, Subdir: a.Subdir}
 		if a.Subdir != "" {
 			if _, _, err := mounter.ParseParams(map[string]string{"subdir": a.Subdir}); err != nil {
@@ -75,6 +85,9 @@ func (n *Node) Adopt(ctx context.Context, a mounter.Adoption, confirm func(plan 
 	}
 	a.Device, a.FSUUID, a.Confirm = c.Device, c.FSUUID, nil
 	if err := n.Gate.Adopt(ctx, a); err != nil {
+		return err
+	}
+	if err := n.dropMark(ctx, a.ID, ""); err != nil {
 		return err
 	}
 	// Which of several the pod sees is settled when the disk is mounted.

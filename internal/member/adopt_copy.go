@@ -224,6 +224,9 @@ func (c *copyIn) putInPlace(ctx context.Context) error {
 		if err := durable.MkdirAll(filepath.Dir(destination), 0o700); err != nil {
 			return err
 		}
+		if err := kmount.Unseal(destination); err != nil { // an empty one may have been held
+			return err
+		}
 		return durable.Rename(copied, destination)
 	})
 }

@@ -46,6 +46,10 @@ func notMounted(f Facts, paused bool) *mounter.Refusal {
 	return f.refusal(mounter.MountLost, "the volume is not mounted at "+f.DataDir, "The daemon mounts it; see that it runs: systemctl status mountgate")
 }
 
+func stillFrozen(f Facts) *mounter.Refusal {
+	return f.refusal(GateFailed, "etcd's directory in "+f.DataDir+" is immutable, although nothing speaks against its member", "The daemon clears that; see that it runs: systemctl status mountgate")
+}
+
 func formerInUse(f Facts) *mounter.Refusal {
 	return f.refusal(GateFailed, "dataDir has changed, but etcd still uses "+f.Former, "Stop etcd and point it at "+f.DataDir+", or change dataDir back")
 }

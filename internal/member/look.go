@@ -37,7 +37,30 @@ func (v *Volume) look(ctx context.Context, rec *state.HostRecord) Facts {
 		f.Misplaced, f.Unsure = v.findMisplaced(m.Shown, f)
 	}
 	m.warn(&f.Report)
+	if f.Report.Usage == nil {
+		v.forgetReading(f.Name)
+	} else if inService && f.Unsure == nil && f.Misplaced == "" && len(f.Ungated) == 0 {
+		v.lookAtMember(ctx, rec, &f)
+	}
 	return f
+}
+
+func (v *Volume) lookAtMember(ctx context.Context, rec *state.HostRecord, f *Facts) {
+	settings, _ := v.etcd(f.Running) // unknown is an answer
+	var err error
+	f.Finding, err = v.examine(ctx, subject{
+		Report: f.Report, policy: v.OnLoss, paused: rec.Paused,
+		settings: settings, dataDir: f.DataDir, newManifest: v.Launcher.IsNew(), hearing: v.hearing,
+	})
+	// An etcd whose files were deleted under it shows only in the kernel's list of locks.
+	if err == nil && f.Holds && !f.Running {
+		f.Running, err = etcddir.LockedOn(f.Report.Device)
+	}
+	if err != nil && v.OnLoss == Hold {
+		f.Unsure, f.Verified = fmt.Errorf("volume %s could not be checked: %w", f.Name, err), false
+	} else if err != nil {
+		f.Report.Warnings = append(f.Report.Warnings, checkFailed(err.Error()))
+	}
 }
 
 func (v *Volume) gather(ctx context.Context, f *Facts) error {

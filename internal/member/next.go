@@ -51,7 +51,11 @@ const (
 	Rest        Step = iota
 	LeaveFormer      // unmount the directory that dataDir was before the config changed
 	Mount            // seal dataDir, and stage the disk
+	Thaw             // clear the immutable flag of etcd's directory on the disk
+	Freeze           // set it
+	Sweep            // finish a wipe that the flag has cut short
 	Publish          // show the disk's subdirectory on dataDir
+	StopEtcd         // kill one that has started on a loss
 )
 
 // Permit is what a volume says to whatever starts its etcd.
@@ -78,6 +82,8 @@ type Facts struct {
 	// Verified means that the volume works, and is published on DataDir and nowhere else.
 	Verified bool
 	Running  bool
+	// Finding is zero unless the disk is staged and works.
+	Finding
 
 	// The rest is gathered only if the volume is not verified.
 
@@ -128,12 +134,24 @@ func Next(rec *state.HostRecord, f Facts) Decision {
 		return Decision{Phase: Released}
 	case phase == Moving:
 		return Decision{Phase: Moving, Permit: MayNotStart, Cause: moveUnfinished(f.Name, rec.Moving)}
+	case phase == Paused && f.Flagged && f.Done < Thaw: // so that the operator can put data back
+		return Decision{Phase: Paused, Permit: HandsOff, Step: Thaw}
+	case phase == Paused && f.Verified && f.Holds:
+		return Decision{Phase: Paused, Permit: HandsOff, Cause: f.Verdict}
 	case phase == Paused && f.Verified:
 		return Decision{Phase: Paused, Permit: HandsOff}
 	case phase == Paused:
 		return Decision{Phase: Paused, Permit: HandsOff, Cause: cmp.Or(f.Unsure, error(notMounted(f, true)))}
 	case f.Unsure != nil:
 		return Decision{Phase: Unchecked, Cause: f.Unsure}
+	case f.Verified && f.flagStep() != Rest:
+		return take(f.flagStep())
+	case f.Verified && f.Intruder != 0 && f.Done < StopEtcd:
+		return take(StopEtcd)
+	case f.Verified && f.Holds:
+		return refuse(f.Verdict)
+	case f.Verified && f.Flagged:
+		return Decision{Phase: Held, Cause: cmp.Or(f.Failure, error(stillFrozen(f)))}
 	case f.Verified:
 		return Decision{Phase: Open, Permit: MayStart}
 	case f.Former != "" && (f.Running || f.FormerInUse):
@@ -154,17 +172,34 @@ func Next(rec *state.HostRecord, f Facts) Decision {
 		return take(Mount)
 	case f.Misplaced != "":
 		return refuse(misplaced(f))
+	case f.flagStep() != Rest:
+		return take(f.flagStep())
+	case f.Holds && !f.Frozen:
+		return refuse(f.Verdict)
 	case f.Done < Publish:
 		return take(Publish)
 	}
 	return refuse(notMounted(f, false))
 }
 
+// flagStep makes the kernel's flag agree with the verdict.
+func (f Facts) flagStep() Step {
+	switch {
+	case f.Holds && !f.Frozen && f.Done < Freeze:
+		return Freeze
+	case f.Holds && f.Husk && f.Done < Sweep:
+		return Sweep
+	case !f.Holds && f.Flagged && f.Done < Thaw:
+		return Thaw
+	}
+	return Rest
+}
+
 func (f Facts) permitWhileHeld() Permit {
 	switch {
 	case f.notYetOurs():
 		return NotYetOurs
-	case f.Done >= Mount && f.condemned(): // not before a repair has been tried
+	case f.Done >= Mount && f.condemned(), f.Intruder != 0: // not before a repair has been tried
 		return MustStop
 	}
 	return MayNotStart

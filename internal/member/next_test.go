@@ -51,6 +51,12 @@ func TestNext(t *testing.T) {
 		member   = membersAt(".")
 		missing  = &mounter.Refusal{Reason: mounter.DeviceMissing}
 		dead     = &mounter.Refusal{Reason: mounter.FilesystemDead}
+		verdict  = &mounter.Refusal{Reason: Missing}
+		held     = Finding{Verdict: verdict, Holds: true}
+		frozen   = Finding{Verdict: verdict, Holds: true, Frozen: true, Flagged: true}
+		intruded = Finding{Verdict: verdict, Holds: true, Frozen: true, Flagged: true, Intruder: 7}
+		husk     = Finding{Verdict: verdict, Holds: true, Frozen: true, Flagged: true, Husk: true}
+		cured    = Finding{Frozen: true, Flagged: true}
 		occupied = &mounter.Refusal{Reason: mounter.TargetOccupied}
 	)
 	for name, c := range map[string]struct {
@@ -79,6 +85,17 @@ func TestNext(t *testing.T) {
 		"a new dataDir, etcd runs":     {none, Facts{Former: "/old", Running: true}, outcome{Held, Rest, MayNotStart, GateFailed}},
 		"a new dataDir, old manifest":  {none, Facts{Former: "/old", FormerInUse: true}, outcome{Held, Rest, MayNotStart, GateFailed}},
 		"a subdir that hides a member": {none, Facts{Done: Mount, Misplaced: "data"}, outcome{Held, Rest, MayNotStart, mounter.DataElsewhere}},
+		"a verdict that only warns":    {none, Facts{Verified: true, Finding: Finding{Verdict: verdict}}, outcome{Open, Rest, MayStart, ""}},
+		"a loss":                       {none, Facts{Verified: true, Finding: held}, outcome{Held, Freeze, MayNotStart, ""}},
+		"a loss, frozen":               {none, Facts{Verified: true, Finding: frozen}, outcome{Held, Rest, MayNotStart, Missing}},
+		"a loss, after a boot":         {none, Facts{Done: Mount, Finding: held}, outcome{Held, Freeze, MayNotStart, ""}},
+		"a loss that will not freeze":  {none, Facts{Done: Freeze, Finding: held}, outcome{Held, Rest, MayNotStart, Missing}},
+		"a frozen loss is shown":       {none, Facts{Done: Freeze, Finding: frozen}, outcome{Held, Publish, MayNotStart, ""}},
+		"a wipe that was cut short":    {none, Facts{Verified: true, Finding: husk}, outcome{Held, Sweep, MayNotStart, ""}},
+		"an etcd on the loss":          {none, Facts{Verified: true, Finding: intruded}, outcome{Held, StopEtcd, MustStop, ""}},
+		"a loss that is cured":         {none, Facts{Verified: true, Finding: cured}, outcome{Held, Thaw, MayNotStart, ""}},
+		"a flag that will not go":      {none, Facts{Verified: true, Done: Thaw, Finding: cured}, outcome{Held, Rest, NoSay, GateFailed}},
+		"paused and frozen":            {paused, Facts{Verified: true, Finding: frozen}, outcome{Paused, Thaw, HandsOff, ""}},
 		"paused and mounted":           {paused, Facts{Verified: true}, outcome{Paused, Rest, HandsOff, ""}},
 		"paused, after a boot":         {paused, Facts{}, outcome{Paused, Rest, HandsOff, mounter.MountLost}},
 		"moving, even if paused":       {moving, Facts{Verified: true}, outcome{Moving, Rest, MayNotStart, MoveUnfinished}},
@@ -97,13 +114,18 @@ func drawFacts(t *rapid.T) (rec state.HostRecord, f Facts) {
 		func() { f.Unsure = errHangs }, func() { f.Verified = true }, func() { f.Running = true },
 		func() { f.Dangling = "/l" }, func() { f.Leftover = "/m" }, func() { f.Ungated = membersAt(".") },
 		func() { f.Former = "/old" }, func() { f.Misplaced = "data" }, func() { f.Failure = errHangs }, func() { f.Report.Dead = true },
+		func() { f.Holds, f.Verdict = true, &mounter.Refusal{Reason: Missing} }, func() { f.Flagged = true }, func() { f.Frozen, f.Flagged = true, true },
+		func() { f.Husk = true },
 	} {
 		if rapid.IntRange(0, 4).Draw(t, string(rune('a'+i))) == 4 {
 			set()
 		}
 	}
+	if f.Unsure != nil { // a look that fails finds nothing
+		f.Finding = Finding{}
+	}
 	f.UngatedOn = rapid.SampledFrom([]Ground{BareDir, OwnDisk, OtherDisk}).Draw(t, "ground")
-	f.Done = rapid.SampledFrom([]Step{Rest, LeaveFormer, Mount, Publish}).Draw(t, "done")
+	f.Done = rapid.SampledFrom([]Step{Rest, LeaveFormer, Mount, Thaw, Freeze, Sweep, Publish, StopEtcd}).Draw(t, "done")
 	return rec, f
 }
 
@@ -114,10 +136,13 @@ func TestNextIsSafeWhateverTheFacts(t *testing.T) {
 		acts, commanded := d.Step != Rest, recordedPhase(&rec) != ""
 		for fault, found := range map[string]bool{
 			"lets etcd start unverified":    d.Permit == MayStart && (!f.Verified || f.Unsure != nil || commanded),
-			"acts against a command":        acts && commanded,
+			"acts against a command":        acts && commanded && d.Step != Thaw,
+			"lets etcd start on a loss":     d.Permit == MayStart && f.Holds,
+			"shows a loss unfrozen":         d.Step == Publish && f.Holds && !f.Frozen,
+			"thaws a loss":                  d.Step == Thaw && f.Holds && !rec.Paused,
 			"takes an error for a fact":     f.Unsure != nil && (acts || d.Permit == MustStop),
 			"repeats a step, so never ends": acts && d.Step <= f.Done,
-			"mounts over a member":          d.Step >= Mount && len(f.Ungated) > 0 && f.UngatedOn != OwnDisk,
+			"mounts over a member":          (d.Step == Mount || d.Step == Publish) && len(f.Ungated) > 0 && f.UngatedOn != OwnDisk,
 			"publishes without the member":  d.Step == Publish && f.Misplaced != "",
 			"holds, and gives no cause":     d.Phase == Held && !acts && d.Cause == nil,
 		} {

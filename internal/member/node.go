@@ -1,14 +1,13 @@
 // Package member answers whether an etcd may start. The gate below it settles
-// whose disk it is; this package follows the member on that disk, decides a host
-// volume's next step (next.go), and runs the procedures that move its data
-// (procedure.go).
+// whose disk it is; this package follows the member on that disk, judges it
+// (verdict.go), decides a host volume's next step (next.go), and runs the procedures
+// that move its data (procedure.go).
 package member
 
 import (
 	"context"
-	"errors"
 	"path/filepath"
-	"slices"
+	"sync"
 	"time"
 
 	"github.com/mountgate/mountgate/internal/state"
@@ -21,14 +20,20 @@ type Node struct {
 	disks    state.Records // the gate's own, which are only read here
 	records  state.HostRecords
 	memories state.Store[memory, *memory]
+	marks    state.Store[mark, *mark]
 	refused  func(*mounter.Refusal)
+	guard    guard
+
+	mu       sync.Mutex
+	readings map[string]*reading
 }
 
 // NewNode opens the gate that the options describe.
 func NewNode(options mounter.Options) (*Node, error) {
 	gate, err := mounter.New(options)
 	n := &Node{Gate: gate, disks: state.RecordsIn(options.StateDir), records: state.HostRecordsIn(options.StateDir), refused: options.OnRefusal}
-	n.memories.Dir = filepath.Join(options.StateDir, "members")
+	n.memories.Dir, n.marks.Dir = filepath.Join(options.StateDir, "members"), filepath.Join(options.StateDir, "marks")
+	n.readings = map[string]*reading{}
 	return n, err
 }
 
@@ -40,38 +45,3 @@ func (n *Node) inspect(ctx context.Context, id string) (mounter.Report, error) {
 	defer stop()
 	return n.Gate.Inspect(ctx, id)
 }
-
-// Inspect verifies a CSI volume, and compares its member with the one that it had.
-func (n *Node) Inspect(ctx context.Context, id string) (mounter.Report, error) {
-	report, err := n.inspect(ctx, id)
-	if err == nil {
-		n.update(id, func(m *memory) {
-			if report.Usage != nil {
-				n.follow(m, &report, sight{members: report.Members})
-			}
-			m.warn(&report)
-		})
-	}
-	return report, err
-}
-
-// InspectAll inspects every CSI volume, one at a time. One that cannot be
-// inspected adds to the error and hides no other.
-func (n *Node) InspectAll(ctx context.Context) ([]mounter.Report, error) {
-	ids, errs := n.Gate.Volumes()
-	slices.Sort(ids)
-	reports := []mounter.Report{}
-	for _, id := range ids {
-		report, err := n.Inspect(ctx, id)
-		if errors.Is(err, mounter.ErrUnknownVolume) {
-			continue // deleted meanwhile
-		} else if err != nil {
-			report.Warnings = append(report.Warnings, checkFailed(err.Error()))
-		}
-		reports, errs = append(reports, report), errors.Join(errs, err)
-	}
-	return reports, errs
-}
-
-// Drop forgets the member of a volume that has been deleted.
-func (n *Node) Drop(id string) error { return n.memories.Delete(id) }

@@ -38,9 +38,10 @@ func (v *Volume) Glance(ctx context.Context) Standing {
 func (v *Volume) Pass(ctx context.Context, limit time.Duration) (report mounter.Report, err error) {
 	report = mounter.Report{ID: v.Config.Name}
 	err = v.locked(ctx, func(rec *state.HostRecord) error {
+		v.hearing = &hearing{}
 		f := v.look(ctx, rec)
 		d := Next(rec, f)
-		if d.Step != Rest {
+		if d.Step != Rest && !f.Verified {
 			// A stale link would come alive with the staging mount, before dataDir is ready.
 			if err := v.Launcher.Follow(ctx, standingOf(d, f)); err != nil {
 				klog.ErrorS(err, "Cannot withdraw the manifest; the seal alone holds etcd back", "volume", f.Name)
@@ -94,6 +95,15 @@ func (v *Volume) take(ctx context.Context, step Step, f Facts, limit time.Durati
 			return err
 		}
 		return v.stage(ctx, v.requestFor(f))
+	case Thaw:
+		return f.site.thaw()
+	case Freeze:
+		return f.site.freeze()
+	case Sweep:
+		return f.site.sweep()
+	case StopEtcd:
+		klog.InfoS("Killing the etcd that has started on a loss", "volume", f.Name, "pid", f.Intruder, "verdict", f.Verdict.Reason)
+		return f.stopIntruder()
 	default:
 		if err := inheritLabel(f); err != nil {
 			klog.ErrorS(err, "Cannot give the new directory the SELinux label of the bare one; run restorecon on it", "dataDir", f.DataDir)
@@ -127,7 +137,7 @@ func (v *Volume) requestFor(f Facts) mounter.Volume {
 // inheritLabel gives a new, empty directory the label that the system chose for dataDir.
 func inheritLabel(f Facts) error {
 	shown := filepath.Join(f.Report.Staging, f.Report.Subdir)
-	if entries, err := os.ReadDir(shown); f.Report.Usage == nil || len(entries) > 0 || err != nil {
+	if entries, err := os.ReadDir(shown); f.Report.Usage == nil || f.Flagged || len(entries) > 0 || err != nil {
 		return nil // Publish reports what is wrong with it
 	}
 	bare, err := kmount.OpenBare(f.DataDir)

@@ -111,6 +111,7 @@ var errChanged = errors.New("the volume is no longer as the plan found it, so no
 // Run carries out a procedure, and then makes a pass, so that it needs no daemon.
 func (v *Volume) Run(ctx context.Context, procedure Procedure, dialog Dialog) error {
 	s := Situation{Volume: v, Dialog: dialog, Time: time.Now().UTC().Format("20060102T150405")}
+	v.hearing = &hearing{}
 	agreed, err := s.planOnceStopped(ctx, procedure)
 	if err != nil {
 		return err

@@ -63,6 +63,9 @@ func (r release) check(ctx context.Context) (text []string, _ error) {
 	if !r.Verified {
 		return nil, fmt.Errorf("volume %s cannot be released while its gate is not open, since its data is out of reach; see: mountgate status", r.Name)
 	}
+	if r.Holds {
+		return nil, r.Verdict // with no gate, etcd would start on it
+	}
 	if err := cmp.Or(r.checkStopped(r.Report.Members, r.DataDir), r.checkNoMountBelow()); err != nil {
 		return nil, err
 	}

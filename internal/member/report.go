@@ -23,10 +23,12 @@ const StateReleased = mounter.State(Released)
 // Status verifies the volume now, and repairs nothing.
 func (v *Volume) Status(ctx context.Context) (mounter.Report, error) {
 	rec, err := v.load()
+	v.hearing = &hearing{}
 	f := v.look(ctx, rec)
-	if Next(rec, f).Step != Rest {
-		f.Done, f.Failure = Publish, v.wouldFail(ctx, rec, f)
+	if Next(rec, f).Step != Rest && !f.Verified {
+		f.Failure = v.wouldFail(ctx, rec, f)
 	}
+	f.Done = StopEtcd
 	report := v.describe(rec, f, Next(rec, f))
 	if f.Verified && rec.Failure != "" {
 		report.Warnings = append(report.Warnings, checkFailed("the daemon's last pass failed: "+rec.Failure))
@@ -79,6 +81,7 @@ func (v *Volume) describe(rec *state.HostRecord, f Facts, d Decision) mounter.Re
 	default:
 		r.State, r.Refusal = mounter.StateShut, f.refusal(GateFailed, d.Cause.Error(), "Cure the cause; it is tried again")
 	}
+	f.addTo(&r)
 	if d.Phase == Paused {
 		warn(PausedWarning, "nothing is repaired, mounted or withdrawn, also after a reboot", "When you are done, run: "+words.Command("resume", f.Name))
 	}

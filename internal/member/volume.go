@@ -22,13 +22,18 @@ type Volume struct {
 	Config state.HostConfig
 	// Request is what the gate is asked for.
 	Request  mounter.Volume
+	OnLoss   OnLoss
 	Launcher Launcher
+
+	hearing *hearing
 }
 
 // Launcher is whatever starts a volume's etcd: kubelet from a manifest, or systemd.
 type Launcher interface {
 	// Etcd returns the settings that it would start etcd with.
 	Etcd() (etcd.Settings, error)
+	// IsNew reports whether someone has just written what would start etcd.
+	IsNew() bool
 	// HowToStop says what an operator must do before etcd stays down, or is "" if that is done or not known.
 	HowToStop() string
 	// Follow lets etcd start, or keeps it from starting.
@@ -93,6 +98,16 @@ func (v *Volume) SetPaused(ctx context.Context, paused bool) error {
 	return v.locked(ctx, func(rec *state.HostRecord) error {
 		rec.Paused = paused
 		return v.records.Save(rec)
+	})
+}
+
+// Thaw clears the flag of a paused volume now, so that the operator's next command finds it gone.
+func (v *Volume) Thaw(ctx context.Context) error {
+	return v.locked(ctx, func(rec *state.HostRecord) error {
+		if f := v.look(ctx, rec); Next(rec, f).Step == Thaw {
+			return f.site.thaw()
+		}
+		return nil
 	})
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -37,6 +38,7 @@ var (
 	stateDesc   = prometheus.NewDesc("mountgate_volume_state", "1 for the state that a volume's gate is in, and 0 for the others.", []string{"volume", "state"}, nil)
 	shutDesc    = prometheus.NewDesc("mountgate_volume_refusal", "1 for the reason that a volume's gate is shut.", []string{"volume", "reason"}, nil)
 	warningDesc = prometheus.NewDesc("mountgate_volume_warning", "1 for each warning on a volume.", []string{"volume", "reason"}, nil)
+	verdictDesc = prometheus.NewDesc("mountgate_member_verdict", "1 for the verdict on a volume's member, held or not, and 0 for the others.", []string{"volume", "verdict"}, nil)
 	freeDesc    = prometheus.NewDesc("mountgate_volume_free_bytes", "Free space on a staged volume.", []string{"volume"}, nil)
 )
 
@@ -120,6 +122,13 @@ func (m *Metrics) collectVolumes(out chan<- prometheus.Metric) {
 				warned[w.Reason] = true
 				gauge(warningDesc, 1, r.ID, string(w.Reason))
 			}
+		}
+		for _, verdict := range member.Verdicts {
+			value := 0.0
+			if warned[verdict] || r.Refusal != nil && r.Refusal.Reason == verdict {
+				value = 1
+			}
+			gauge(verdictDesc, value, r.ID, string(verdict))
 		}
 		if r.Usage != nil {
 			gauge(freeDesc, float64(r.Usage.FreeBytes), r.ID)

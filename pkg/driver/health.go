@@ -8,6 +8,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -28,7 +29,7 @@ func (s node) NodeGetVolumeHealth(ctx context.Context, r *csi.NodeGetVolumeHealt
 		add(csi.VolumeHealthErrorType_INACCESSIBLE, report.Refusal.Reason, report.Refusal.Error())
 	}
 	for _, w := range report.Warnings {
-		if w.Reason == mounter.Rollback || w.Reason == mounter.DataWiped {
+		if w.Reason == mounter.Rollback || w.Reason == mounter.DataWiped || slices.Contains(member.Verdicts, w.Reason) {
 			add(csi.VolumeHealthErrorType_DATA_LOSS, w.Reason, w.String())
 		} else {
 			add(csi.VolumeHealthErrorType_DEGRADED, w.Reason, w.String())

@@ -2,20 +2,35 @@ package driver
 
 import (
 	"context"
+	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 )
 
-// monitor verifies every volume on a timer. It only reports:
-// kubelet's next publish repairs.
+// monitor verifies every volume on a timer, and at once when a member that is to be
+// held changes. It enforces a hold, and repairs nothing: kubelet's next publish does.
 func (d *Driver) monitor(ctx context.Context) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		volumes, err := d.members.InspectAll(ctx)
+	changed := make(chan struct{}, 1)
+	err := d.members.Guard(ctx, func(string) {
+		select {
+		case changed <- struct{}{}:
+		default:
+		}
+	})
+	if err != nil {
+		klog.ErrorS(err, "A lost member will be noticed only at the next check")
+	}
+	for ctx.Err() == nil {
+		volumes, err := d.members.InspectAll(ctx, d.members.Enforce)
 		if err != nil {
 			klog.ErrorS(err, "Cannot check every volume")
 		}
 		d.disks.Complete(volumes)
 		d.metrics.SetVolumes(volumes)
-	}, d.config.CheckInterval)
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		case <-time.After(d.config.CheckInterval):
+		}
+	}
 }

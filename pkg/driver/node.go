@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -9,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -36,8 +38,9 @@ func (s node) NodeStageVolume(ctx context.Context, r *csi.NodeStageVolumeRequest
 
 func (s node) NodePublishVolume(ctx context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
 	v, a, err := s.parseVolume(r)
-	if err == nil {
-		err = s.gate.Publish(ctx, v, mounter.Target{Path: r.GetTargetPath(), ReadOnly: r.GetReadonly(), Exclusive: a.exclusive, Group: a.group})
+	onLoss, onLossErr := member.ParseOnLoss(r.GetVolumeContext())
+	if err = cmp.Or(err, onLossErr); err == nil {
+		err = s.members.Publish(ctx, v, mounter.Target{Path: r.GetTargetPath(), ReadOnly: r.GetReadonly(), Exclusive: a.exclusive, Group: a.group}, onLoss)
 	}
 	return &csi.NodePublishVolumeResponse{}, keepCleanup(r.GetTargetPath(), err)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/google/uuid"
 
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -80,6 +81,10 @@ func parseClass(parameters map[string]string, capabilities []*csi.VolumeCapabili
 	if err != nil {
 		return class{}, err
 	}
+	if _, err := member.ParseOnLoss(parameters); err != nil {
+		return class{}, err
+	}
+	maps.DeleteFunc(rest, func(key, _ string) bool { return strings.EqualFold(key, member.OnLossKey) })
 	c := class{Params: params, pool: filesPool, attributes: maps.Clone(parameters)}
 	for _, key := range slices.Sorted(maps.Keys(rest)) {
 		delete(c.attributes, key)
@@ -93,7 +98,7 @@ func parseClass(parameters map[string]string, capabilities []*csi.VolumeCapabili
 		case name == "rotational":
 			return class{}, invalidf(`rotational %.64q: use "false" or any`, value)
 		case !addedByKubernetes(key):
-			return class{}, invalidf("parameter %.64q: the known ones are pool, rotational, fsType, format, fsUUID, subdir and owner", key)
+			return class{}, invalidf("parameter %.64q: the known ones are pool, rotational, onLoss, fsType, format, fsUUID, subdir and owner", key)
 		}
 	}
 	if c.solidState && c.pool != disksPool {

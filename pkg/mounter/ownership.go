@@ -11,7 +11,7 @@ import (
 )
 
 // grantAccess gives the directory to its owner, or opens it to the pod's group.
-// It does nothing if the top directory is right already.
+// It does nothing if the top directory is right already, or is immutable.
 func grantAccess(dir *kmount.Dir, owner *Owner, group *uint32) error {
 	var top unix.Stat_t
 	if err := unix.Fstat(dir.Fd(), &top); err != nil {
@@ -43,7 +43,7 @@ func grantAccess(dir *kmount.Dir, owner *Owner, group *uint32) error {
 			return root.Lchown(path, -1, int(*group))
 		}
 	}
-	if change == nil {
+	if change == nil || dir.Sealed {
 		return nil
 	}
 	return changeTree(dir, change)

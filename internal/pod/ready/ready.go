@@ -71,7 +71,9 @@ func checkDisk(path string) error {
 		return fmt.Errorf("the filesystem of %s is dead", path)
 	case !dir.Exists:
 		return fmt.Errorf("%s does not exist; check --data-dir", path)
-	case dir.Sealed || dir.FSType != "ext4" && dir.FSType != "xfs":
+	case dir.Sealed:
+		return fmt.Errorf("%s is immutable: the volume is not mounted there, or its member is held", path)
+	case dir.FSType != "ext4" && dir.FSType != "xfs":
 		return fmt.Errorf("%s is not on its own disk: the volume is not mounted there", path)
 	}
 	for _, file := range systemFiles {

@@ -1,0 +1,41 @@
+package main
+
+import (
+	"errors"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"github.com/mountgate/mountgate/internal/member"
+)
+
+func acceptCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "accept VOLUME",
+		Short: "Let etcd start on what the volume holds now",
+		Long: `Let etcd start on what the volume holds now, although its member is missing, stale,
+foreign or damaged. It says first what that means. It also acknowledges the warnings
+of a loss. With no terminal to ask on, it needs --yes.`,
+		Example: "  mountgate accept etcd-main --dry-run\n  mountgate accept etcd-main",
+		Args:    oneArgument("volume"),
+	}
+	which, ask := addVolumeFlags(cmd), addConfirm(cmd)
+	confirm := func(plan string) error {
+		err := ask(plan)
+		if yes, _ := cmd.Flags().GetBool("yes"); err == nil && !yes && !term.IsTerminal(int(os.Stdin.Fd())) {
+			return errors.New("there is no terminal to ask on, so nothing was changed; to go on, add --yes")
+		}
+		return err
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		h, v, err := which.findHost(args[0])
+		if h != nil {
+			err = h.Do(cmd.Context(), v, member.Accept(), member.Dialog{Confirm: confirm})
+		} else if err == nil {
+			err = which.withNode(func(node *member.Node) error { return node.Accept(cmd.Context(), args[0], confirm) })
+		}
+		return finish(err, "Accepted.")
+	}
+	return cmd
+}

@@ -1,0 +1,242 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/linux/hang"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// The gathering of the evidence that verdict.go decides on.
+
+// subject is a staged volume whose member is to be examined.
+type subject struct {
+	mounter.Report
+	// policy is "" for the one that a CSI volume was last published with.
+	policy OnLoss
+	// paused means that no etcd which runs now is to be stopped later.
+	paused bool
+	// The rest is known only of a host volume.
+	settings    etcd.Settings
+	dataDir     string
+	newManifest bool
+	hearing     *hearing // nil if no peer is to be asked
+}
+
+func (s subject) shown() string { return filepath.Join(s.Staging, s.Subdir) }
+
+// hearing keeps the peers' answers for one pass, so that silent ones delay it once.
+type hearing struct {
+	asked   []string
+	answers []etcd.Answer
+}
+
+// Finding is the result of an examination.
+type Finding struct {
+	// Verdict is nil if there is none.
+	Verdict *mounter.Refusal
+	// Holds means that the verdict keeps etcd down.
+	Holds bool
+	// Frozen means that etcd cannot start there, and Flagged that some directory on its way is immutable.
+	Frozen, Flagged bool
+	// Husk means that a wipe has left an empty member/ behind.
+	Husk bool
+	// Intruder is the pid of an etcd that has started on the loss, or 0.
+	Intruder int
+
+	evidence evidence
+	site     site
+}
+
+// readWithin bounds the reading of a log on a disk that is very slow, or has begun to hang.
+const readWithin = 2 * time.Minute
+
+func (n *Node) examine(ctx context.Context, s subject) (Finding, error) {
+	ctx, stop := context.WithTimeout(ctx, readWithin)
+	defer stop()
+	return hang.Await(ctx, func() (f Finding, err error) {
+		_, err = n.withMark(ctx, s.ID, func(m *mark) (err error) {
+			f, err = n.judgeMember(ctx, s, m)
+			return err
+		})
+		if err != nil {
+			return Finding{}, fmt.Errorf("read etcd's member: %w", err)
+		}
+		return f, nil
+	})
+}
+
+func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, err error) {
+	hold := cmp.Or(s.policy, m.OnLoss) == Hold
+	f.site = site{Staging: s.Staging, Subdir: s.Subdir, Device: s.Device, Place: s.place(m.Member)}
+	n.guard.watch(s.ID, f.site, hold && !s.paused)
+	e, question, err := n.gatherEvidence(ctx, s, *m, f.site.Place)
+	if err != nil {
+		return f, err
+	}
+	f.evidence = e
+	reason, process := decide(e), processOf(e.found.Holder)
+	switch {
+	case reason == "":
+		m.advance(e, fingerprint(s.settings))
+		m.Asked = question
+	case reason == Stale && (process == "" || process != m.Spared || m.Stale != nil):
+		m.noteStale(e.found)
+	}
+	if reason != "" {
+		m.Asked, f.Verdict, f.Holds = "", explainVerdict(reason, e, s), hold
+	}
+	// Files that were taken from under a running etcd do not show that it started on a loss.
+	startedOnLoss := reason == Stale || reason == Foreign || e.Member == nil || e.found.Birth != e.Member.Birth
+	if f.Holds && !s.paused && startedOnLoss && process != m.Spared && process != "" {
+		f.Intruder = e.found.Holder
+	} else if process != "" {
+		m.Spared = process
+	}
+	f.Husk = reason == Missing && f.site.hasHusk()
+	f.Frozen, f.Flagged, err = f.site.flags()
+	return f, err
+}
+
+// gatherEvidence also returns a name for what the peers have been asked about, or "".
+func (n *Node) gatherEvidence(ctx context.Context, s subject, m mark, place etcddir.Place) (e evidence, question string, err error) {
+	if m.Member == nil {
+		if m.Member, err = n.memberBeforeMarks(s.ID); err != nil {
+			return e, "", err
+		}
+	}
+	known, ca := cmp.Or(m.Member, &marked{}), fingerprint(s.settings)
+	e = evidence{
+		mark: m, ownURLs: slices.Concat(s.settings.PeerURLs, known.OwnURLs), foundsAlone: s.settings.FoundsAlone(),
+		newCA: ca != "" && known.CA != "" && ca != known.CA, newManifest: s.newManifest,
+	}
+	if e.found, err = n.read(ctx, s, place); err != nil {
+		return e, "", err
+	}
+	_, _, ownList := rosterOf(e.found)
+	if e.isAnother() {
+		ownList = nil // our certificates go to no other cluster
+	}
+	urls := slices.DeleteFunc(slices.Concat(known.PeerURLs, s.settings.Peers(), ownList), func(url string) bool { return slices.Contains(e.ownURLs, url) })
+	urls = slices.Compact(slices.Sorted(slices.Values(urls)))
+	question = fmt.Sprint(acceptanceOf(e.found), " ", urls)
+	if clear := decide(e) == ""; clear && (e.found.Running && !e.found.Empty() || question == m.Asked) {
+		return e, m.Asked, nil
+	} else if s.hearing == nil || len(urls) == 0 {
+		return e, "", nil
+	}
+	if !slices.Equal(s.hearing.asked, urls) {
+		*s.hearing = hearing{urls, s.settings.Ask(ctx, urls)}
+	}
+	// etcd may have started meanwhile. If not, this reads nothing again.
+	e.answers = s.hearing.answers
+	e.found, err = n.read(ctx, s, place)
+	return e, question, err
+}
+
+// memberBeforeMarks stands for a member that the node has seen and has no mark of, as after an upgrade.
+func (n *Node) memberBeforeMarks(id string) (*marked, error) {
+	seen, err := n.known(id)
+	if seen == nil || seen.MemberID == "" && seen.DBBirth != never {
+		return nil, err
+	}
+	return &marked{}, nil
+}
+
+// place prefers etcd's settings, then where the member was, and then what is there. A member that was set aside is thus not taken for it.
+func (s subject) place(known *marked) etcddir.Place {
+	data, _ := s.settings.DataDir.Under(s.dataDir)
+	wal, _ := s.settings.WALDir.Under(s.dataDir)
+	likeliest := s.Members.Place()
+	switch {
+	case data != "" && s.settings.WALDir == (etcd.Path{}):
+		return etcddir.PlaceAt(data)
+	case data != "" || wal != "":
+		return etcddir.Place{Data: data, WAL: wal}
+	case known == nil, known.WAL == "" && known.Data == likeliest.Data, known.Data == "" && likeliest.Data != "" && len(s.Members) > 0:
+		return likeliest
+	}
+	return known.Place
+}
+
+// reading is what the last look read of a volume's member, to save reading it again.
+type reading struct {
+	sync.Mutex
+	cursor  etcddir.Cursor
+	stopped etcddir.Contents
+}
+
+func (n *Node) readingOf(id string) *reading {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.readings[id] == nil {
+		n.readings[id] = &reading{}
+	}
+	return n.readings[id]
+}
+
+// forgetReading is for a volume that is not mounted: anything may happen to its disk.
+func (n *Node) forgetReading(id string) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	delete(n.readings, id)
+}
+
+// read tries again if the files change under it: what a starting etcd or a copy is in the middle of is no damage.
+func (n *Node) read(ctx context.Context, s subject, place etcddir.Place) (etcddir.Contents, error) {
+	r := n.readingOf(s.ID)
+	r.Lock()
+	defer r.Unlock()
+	before, err := place.Outline(s.shown())
+	for err == nil && !before.Running && before.Signature != r.stopped.Signature {
+		contents, checkErr := before.Check(ctx)
+		if before, err = place.Outline(s.shown()); err == nil && !before.Running && before.Signature == contents.Signature {
+			if err = checkErr; err == nil {
+				r.stopped = contents
+			}
+		}
+		err = cmp.Or(err, ctx.Err())
+	}
+	if err != nil || !before.Running {
+		return r.stopped, err
+	}
+	return before.Follow(&r.cursor)
+}
+
+// processOf tells a process from any later one with its pid. It is "" for none.
+func processOf(pid int) string {
+	const startTime = 19 // the field's number, after the name
+	stat, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/stat"))
+	if fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:])); len(fields) > startTime {
+		return fmt.Sprint(pid, "@", fields[startTime])
+	}
+	return ""
+}
+
+// addTo puts the member's name, position and mark into a report, and the verdict too unless it is the refusal.
+func (f Finding) addTo(r *mounter.Report) {
+	found, known := f.evidence.found, cmp.Or(f.evidence.Member, &marked{})
+	if m := r.Members.At(cmp.Or(found.Place.Data, found.Place.WAL)); m != nil && found.Signature != "" {
+		shown := *m
+		shown.MemberID, shown.ClusterID = cmp.Or(m.MemberID, found.MemberID), cmp.Or(m.ClusterID, found.ClusterID)
+		shown.Name, _, _ = rosterOf(found)
+		shown.Position, shown.Mark = found.Position, known.Position
+		r.Member = &shown
+	}
+	if f.Verdict != nil && r.Refusal != f.Verdict {
+		r.Warnings = append(r.Warnings, mounter.Warning{Reason: f.Verdict.Reason, Found: f.Verdict.Found, Next: f.Verdict.Next})
+	}
+	if found.Unknown != "" {
+		r.Warnings = append(r.Warnings, memberUnknown(found.Unknown))
+	}
+}

@@ -1,0 +1,107 @@
+package member
+
+import (
+	"context"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/linux/dirwatch"
+)
+
+// guard freezes a member's directory the moment that the member is taken out of
+// it, before any verdict: kubelet restarts a container within milliseconds.
+type guard struct {
+	mu      sync.Mutex
+	watcher *dirwatch.Watcher // nil unless a daemon runs
+	watches map[int]watched
+}
+
+// watched is one directory on the way to a member's files.
+type watched struct {
+	volume string
+	site   site
+	// vital are its entries without which the member is gone.
+	vital []string
+}
+
+// Guard watches the members of the volumes that are to be held, until ctx ends. It calls
+// changed for a volume that must be examined again, which lifts a freeze that was not needed.
+func (n *Node) Guard(ctx context.Context, changed func(id string)) (err error) {
+	g := &n.guard
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.watches = map[int]watched{}
+	g.watcher, err = dirwatch.New(ctx, func(e dirwatch.Event) {
+		g.mu.Lock()
+		w, known := g.watches[e.Watch]
+		all := slices.Collect(maps.Values(g.watches))
+		g.mu.Unlock()
+		vital := slices.Contains(w.vital, e.Name)
+		if vital && e.Gone && !n.isPaused(w.volume) {
+			if err := w.site.freeze(); err != nil {
+				klog.ErrorS(err, "Cannot freeze etcd's directory", "volume", w.volume)
+			}
+		}
+		if known && (vital || strings.HasSuffix(e.Name, ".wal")) {
+			changed(w.volume)
+		}
+		for i := 0; e.Watch == dirwatch.Overflow && i < len(all); i++ {
+			changed(all[i].volume)
+		}
+	})
+	return err
+}
+
+// isPaused reads the record, because the daemon may not have heard of the pause yet.
+func (n *Node) isPaused(id string) bool {
+	rec, _ := n.records.Load(id)
+	return rec.Paused
+}
+
+// watch follows a volume's member to its site, or ends the watch.
+func (g *guard) watch(id string, s site, on bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.watcher == nil {
+		return
+	}
+	now := map[int]watched{}
+	for dir, vital := range s.vitalEntries() {
+		if on {
+			// One that is missing shows in its parent when it comes.
+			if number, err := g.watcher.Add(filepath.Join(s.Staging, s.Subdir, dir)); err == nil {
+				now[number] = watched{id, s, vital}
+			}
+		}
+	}
+	for number, w := range g.watches {
+		if _, kept := now[number]; w.volume == id && !kept {
+			g.watcher.Remove(number)
+			delete(g.watches, number)
+		}
+	}
+	maps.Copy(g.watches, now)
+}
+
+// vitalEntries maps each directory on the way to the member's files to its entries that lead there.
+func (s site) vitalEntries() map[string][]string {
+	entries := map[string][]string{}
+	var ends []string
+	if s.WAL != "" {
+		ends, entries[s.WAL] = append(ends, s.WAL), nil
+	}
+	if s.Data != "" {
+		ends = append(ends, filepath.Join(s.Data, "member", "snap", "db"))
+	}
+	for _, path := range ends {
+		for ; path != "."; path = filepath.Dir(path) {
+			entries[filepath.Dir(path)] = append(entries[filepath.Dir(path)], filepath.Base(path))
+		}
+	}
+	return entries
+}

@@ -1,0 +1,170 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// OnLoss is what a verdict does to etcd.
+type OnLoss string
+
+// The policies.
+const (
+	Warn OnLoss = "warn" // say so, and open
+	Hold OnLoss = "hold" // keep etcd down
+)
+
+// OnLossKey is the policy's name in a config and among a volume's parameters, in lower case.
+const OnLossKey = "onloss"
+
+// ParseOnLoss finds the policy among parameters. It is Warn if they have none.
+func ParseOnLoss(parameters map[string]string) (OnLoss, error) {
+	var policy OnLoss
+	for key, text := range parameters {
+		switch value := OnLoss(strings.ToLower(strings.TrimSpace(text))); {
+		case !strings.EqualFold(strings.TrimSpace(key), OnLossKey) || value == "":
+		case value != Warn && value != Hold:
+			return "", fmt.Errorf("%w onLoss %.64q: use warn or hold", mounter.ErrInvalid, text)
+		case policy != "" && policy != value:
+			return "", fmt.Errorf("%w onLoss: it is given twice; keep one", mounter.ErrInvalid)
+		default:
+			policy = value
+		}
+	}
+	return cmp.Or(policy, Warn), nil
+}
+
+// mark is what the node knows that a volume's member must have. It lies off the
+// volume, and outlives both a change of disk and mountgate forget.
+type mark struct {
+	state.Header
+	// OnLoss is a CSI volume's, as it was last published.
+	OnLoss OnLoss `json:"onLoss,omitempty"`
+	// Member changes only while there is no verdict.
+	Member *marked `json:"member,omitempty"`
+	// Invited is the id under which peers were last seen to wait for this node.
+	Invited string `json:"invited,omitempty"`
+	// Accepted names what the operator has let etcd start on, until it has.
+	Accepted string `json:"accepted,omitempty"`
+	// Asked names files that the peers have been asked about, and had nothing against.
+	Asked string `json:"asked,omitempty"`
+	// Stale is the directory that was last found stale.
+	Stale *staleness `json:"stale,omitempty"`
+	// Spared is the process that no verdict stops: it started before the loss, or while nothing was held.
+	Spared string `json:"spared,omitempty"`
+}
+
+// marked is a member, and how far its log is known to have come on stable storage.
+type marked struct {
+	etcddir.Place
+	Name      string           `json:"name,omitempty"`
+	MemberID  string           `json:"memberID,omitempty"`
+	ClusterID string           `json:"clusterID,omitempty"`
+	Position  etcddir.Position `json:"position"`
+	Birth     string           `json:"birth,omitempty"`
+	CA        string           `json:"ca,omitempty"`
+	OwnURLs   []string         `json:"ownURLs,omitempty"`
+	PeerURLs  []string         `json:"peerURLs,omitempty"`
+}
+
+type staleness struct {
+	Birth string           `json:"birth"`
+	At    etcddir.Position `json:"at"`
+	Ran   bool             `json:"ran,omitempty"`
+}
+
+// withMark runs work on a volume's mark, and saves what it makes of it. A root disk
+// that takes no write only makes the mark lag, so that error is for those who care.
+func (n *Node) withMark(ctx context.Context, id string, work func(*mark) error) (unsaved, err error) {
+	unlock, unsaved := state.Patiently(ctx, n.marks.Lock, id)
+	if unsaved == nil {
+		defer unlock()
+	}
+	m, err := n.marks.Load(id)
+	if errors.Is(err, state.ErrNewer) { // going back to this release must shut no gate
+		unsaved = err
+	} else if !state.Replaceable(err) {
+		return nil, err
+	}
+	existed := err == nil
+	if err := cmp.Or(ctx.Err(), work(m)); err != nil {
+		return nil, err
+	}
+	if unsaved == nil && (existed || *m != mark{Header: m.Header}) {
+		unsaved = n.marks.Save(m)
+	}
+	if unsaved != nil {
+		klog.V(1).ErrorS(unsaved, "Cannot save the member's mark", "volume", id)
+	}
+	return unsaved, nil
+}
+
+// advance brings the mark up to a member against which there is no verdict.
+func (m *mark) advance(e evidence, ca string) {
+	found := e.found
+	switch m.Stale = nil; {
+	case found.Empty() && e.startsOver():
+		*m = mark{Header: m.Header, OnLoss: m.OnLoss, Accepted: acceptanceOf(found)}
+		return
+	case found.Empty():
+		m.Invited = cmp.Or(e.invitation(), m.Invited)
+		return
+	case found.Unknown != "" || found.Damage != "", found.HasLog && found.Position.Term == 0:
+		return
+	}
+	next := marked{Place: found.Place, MemberID: found.MemberID, ClusterID: found.ClusterID, Position: found.Position, Birth: found.Birth, CA: ca}
+	next.Name, next.OwnURLs, next.PeerURLs = rosterOf(found)
+	if old := m.Member; old != nil && old.ClusterID == next.ClusterID {
+		// A running etcd's list cannot always be read, nor the CA at every moment.
+		if next.CA = cmp.Or(next.CA, old.CA); len(found.Peers) == 0 {
+			next.Name, next.OwnURLs, next.PeerURLs = old.Name, old.OwnURLs, old.PeerURLs
+		}
+	}
+	if m.Member, m.Invited = &next, ""; m.Accepted != acceptanceOf(found) {
+		m.Accepted = ""
+	}
+}
+
+// rosterOf reads a member's name and URLs, and its peers' URLs, from its own list.
+func rosterOf(found etcddir.Contents) (name string, own, peers []string) {
+	if !slices.ContainsFunc(found.Peers, func(p etcddir.Peer) bool { return p.MemberID() == found.MemberID }) {
+		return "", nil, nil
+	}
+	for _, p := range found.Peers {
+		if p.MemberID() == found.MemberID {
+			name, own = p.Name, p.PeerURLs
+		} else {
+			peers = append(peers, p.PeerURLs...)
+		}
+	}
+	return name, own, peers
+}
+
+// noteStale keeps a stale member from clearing itself by running.
+func (m *mark) noteStale(found etcddir.Contents) {
+	if m.Stale == nil || m.Stale.Birth != found.Birth {
+		m.Stale = &staleness{Birth: found.Birth, At: found.Position}
+	}
+	m.Stale.Ran = m.Stale.Ran || found.Running
+}
+
+// dropMark has the next look take whatever member is there, unless the volume is to be held.
+func (n *Node) dropMark(ctx context.Context, id string, policy OnLoss) error {
+	unsaved, err := n.withMark(ctx, id, func(m *mark) error {
+		if cmp.Or(policy, m.OnLoss) != Hold {
+			*m = mark{Header: m.Header}
+		}
+		return nil
+	})
+	return cmp.Or(err, unsaved)
+}

@@ -1,0 +1,156 @@
+package member
+
+import (
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+const ownURL = "https://us:2380"
+
+// whole is member a of cluster c, stopped right at its mark.
+func whole() evidence {
+	at, place := etcddir.Position{Term: 5, Index: 100}, etcddir.PlaceAt(".")
+	return evidence{
+		mark: mark{Member: &marked{Place: place, MemberID: "a", ClusterID: "c", Position: at, Birth: "first"}},
+		found: etcddir.Contents{
+			Outline: etcddir.Outline{Place: place, HasLog: true, HasDB: true, Birth: "first", Signature: "files"},
+			Log:     etcddir.Log{MemberID: "a", ClusterID: "c", Position: at, Last: 102}, Applied: 90,
+		},
+		ownURLs: []string{ownURL},
+	}
+}
+
+// The changes that a case makes to it.
+type change func(*evidence)
+
+func wiped(e *evidence)       { e.found = etcddir.Contents{} }
+func unmarked(e *evidence)    { e.Member = nil }
+func withNewCA(e *evidence)   { e.newCA = true }
+func rewritten(e *evidence)   { e.newManifest = true }
+func alone(e *evidence)       { e.foundsAlone = true }
+func reborn(e *evidence)      { e.found.Birth = "second" }
+func running(e *evidence)     { e.found.Running = true }
+func damaged(e *evidence)     { e.found.Damage = "a hole" }
+func another(e *evidence)     { e.found.MemberID = "b" }
+func accepted(e *evidence)    { e.Accepted = acceptanceOf(e.found) }
+func foundStale(e *evidence)  { e.Stale = &staleness{Birth: e.found.Birth, Ran: true} }
+func failedJoin(e *evidence)  { e.found.HasDB = true }
+func unknownKind(e *evidence) { e.found.Unknown = "etcd 3.9" }
+
+func at(term, index uint64) change {
+	return func(e *evidence) { e.found.Position = etcddir.Position{Term: term, Index: index} }
+}
+
+// listedAs adds a peer that lists this node under an id.
+func listedAs(id uint64, started bool) change {
+	us := etcddir.Peer{ID: id, PeerURLs: []string{ownURL}}
+	if started {
+		us.ClientURLs = []string{"https://us:2379"}
+	}
+	return func(e *evidence) {
+		e.answers = append(e.answers, etcd.Answer{ClusterID: "c", Members: []etcddir.Peer{us}})
+	}
+}
+
+func leader(cluster string, term, match uint64) change {
+	lead := &etcd.Leader{Term: term, Progress: map[string]etcd.Progress{"a": {Match: match}}}
+	return func(e *evidence) { e.answers = append(e.answers, etcd.Answer{ClusterID: cluster, Leader: lead}) }
+}
+
+func TestDecide(t *testing.T) {
+	const open mounter.Reason = ""
+	for want, cases := range map[mounter.Reason]map[string][]change{
+		open: {
+			"at its mark":                           {},
+			"past its mark":                         {at(6, 200)},
+			"a copy that lacks nothing":             {reborn},
+			"with no mark":                          {unmarked, another, at(1, 1)},
+			"never had a member":                    {unmarked, wiped},
+			"a first join that failed":              {unmarked, wiped, failedJoin},
+			"added again":                           {wiped, listedAs(0xb, false)},
+			"added again, and has run":              {another, at(5, 3), listedAs(0xb, true)},
+			"reset and init":                        {wiped, withNewCA, rewritten},
+			"reset and init, and has run":           {withNewCA, reborn, at(2, 4)},
+			"an unknown format":                     {unknownKind, at(0, 0)},
+			"has acknowledged all that it has":      {leader("c", 5, 102)},
+			"a leader of an earlier term":           {leader("c", 4, 500)},
+			"a leader of another cluster":           {leader("d", 9, 500)},
+			"has run on since the leader was asked": {running, leader("c", 5, 500)},
+			"accepted empty":                        {wiped, accepted},
+			"accepted stale":                        {at(1, 1), accepted},
+			"put back after a stale one ran":        {foundStale, reborn},
+		},
+		Missing: {
+			"wiped":                            {wiped},
+			"wiped, and a failed start":        {wiped, failedJoin},
+			"reimaged":                         {unmarked, wiped, listedAs(0xa, true)},
+			"added, but would found a cluster": {wiped, alone, listedAs(0xb, false)},
+			"a peer has not seen its start":    {wiped, listedAs(0xa, false)},
+			"one peer is behind another":       {unmarked, wiped, listedAs(0xb, false), listedAs(0xb, true)},
+			"only a new CA":                    {wiped, withNewCA},
+			"only a new manifest":              {wiped, rewritten},
+			"other files were accepted":        {accepted, wiped},
+		},
+		Damaged: {
+			"broken":               {damaged},
+			"broken, with no mark": {unmarked, damaged},
+			"broken, and foreign":  {damaged, another},
+		},
+		Foreign: {
+			"another member":           {another, at(9, 900)},
+			"another cluster":          {func(e *evidence) { e.found.ClusterID = "d" }},
+			"the peers list the first": {another, listedAs(0xa, true)},
+		},
+		Stale: {
+			"an earlier index":            {at(5, 99)},
+			"an earlier term":             {at(4, 100)},
+			"restored, and elected often": {at(9, 20)},
+			"behind its word":             {leader("c", 5, 103)},
+			"rolled back with its mark":   {unmarked, leader("c", 6, 103)},
+			"has caught up since":         {foundStale, at(7, 300)},
+			"its CA was only renewed":     {withNewCA, at(5, 99)},
+		},
+	} {
+		for name, changes := range cases {
+			e := whole()
+			for _, change := range changes {
+				change(&e)
+			}
+			if got := decide(e); got != want {
+				t.Errorf("%s: got %q, want %q", name, got, want)
+			}
+		}
+	}
+}
+
+// A member is followed through its life, under whatever honest peers say.
+func TestOnlyALossIsHeld(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		e := whole()
+		for range rapid.IntRange(1, 5).Draw(t, "checks") {
+			now := &e.found.Log
+			now.Position.Term += rapid.Uint64Range(0, 2).Draw(t, "elections")
+			now.Position.Index += rapid.Uint64Range(0, 50).Draw(t, "commits")
+			now.Last = now.Position.Index + rapid.Uint64Range(0, 5).Draw(t, "uncommitted")
+			e.found.Running, e.newCA, e.newManifest = rapid.Bool().Draw(t, "runs"), rapid.Bool().Draw(t, "new CA"), rapid.Bool().Draw(t, "new manifest")
+			e.answers = nil
+			listedAs(0xa, rapid.Bool().Draw(t, "seen to start"))(&e)
+			leader("c", rapid.Uint64Range(1, 20).Draw(t, "leader's term"), rapid.Uint64Range(0, now.Last).Draw(t, "match"))(&e)
+			if verdict := decide(e); verdict != "" {
+				t.Fatalf("%s for a member that lost nothing", verdict)
+			}
+			e.advance(e, "")
+		}
+		now := e.found.Position
+		e.newCA, e.answers = false, nil
+		rapid.SampledFrom([]change{wiped, damaged, another, at(now.Term-1, now.Index), at(now.Term, now.Index-1)}).Draw(t, "loss")(&e)
+		if decide(e) == "" {
+			t.Fatalf("a loss opens: %+v", e)
+		}
+	})
+}
