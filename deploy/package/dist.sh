@@ -32,8 +32,9 @@ for arch; do
 	install -D -m 644 -t "$deb/usr/share/doc/mountgate" README.md docs/*.md
 	install -m 644 LICENSE "$deb/usr/share/doc/mountgate/copyright"
 	mkdir "$deb/DEBIAN"
-	install deploy/package/postinst.sh "$deb/DEBIAN/postinst"
-	install deploy/package/prerm.sh "$deb/DEBIAN/prerm"
+	for script in postinst prerm postrm; do
+		install "deploy/package/$script.sh" "$deb/DEBIAN/$script"
+	done
 	sed "s/@VERSION@/$number/; s/@ARCH@/$arch/" deploy/package/control >"$deb/DEBIAN/control"
 	dpkg-deb --root-owner-group -Zgzip --build "$deb" "dist/$name.deb" >/dev/null
 done
