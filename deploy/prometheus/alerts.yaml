@@ -8,6 +8,34 @@ groups:
         annotations:
           summary: "Volume {{ $labels.volume }} is refused: {{ $labels.reason }}"
           description: etcd cannot start on it. Run mountgate status on the node.
+      - alert: MountgateMemberMissing
+        expr: mountgate_member_verdict{verdict="MemberMissing"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Volume {{ $labels.volume }} has lost its member"
+          description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
+      - alert: MountgateMemberStale
+        expr: mountgate_member_verdict{verdict="MemberStale"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Volume {{ $labels.volume }} holds an old copy of its member"
+          description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
+      - alert: MountgateMemberForeign
+        expr: mountgate_member_verdict{verdict="MemberForeign"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Volume {{ $labels.volume }} holds another node's member"
+          description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
+      - alert: MountgateMemberDamaged
+        expr: mountgate_member_verdict{verdict="MemberDamaged"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Volume {{ $labels.volume }} holds a damaged member"
+          description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
       - alert: MountgateDataAtRisk
         expr: mountgate_volume_warning{reason=~"Rollback|DataWiped|Ungated|StrayManifest|ProbeHangs"} == 1
         for: 1m
@@ -16,7 +44,7 @@ groups:
           summary: "Volume {{ $labels.volume }}: {{ $labels.reason }}"
           description: The gate is not shut, but etcd's data may be at risk. Run mountgate status on the node.
       - alert: MountgateWarning
-        expr: mountgate_volume_warning{reason!~"Rollback|DataWiped|Ungated|StrayManifest|ProbeHangs"} == 1
+        expr: mountgate_volume_warning{reason!~"Rollback|DataWiped|Ungated|StrayManifest|ProbeHangs|Member(Missing|Stale|Foreign|Damaged)"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:

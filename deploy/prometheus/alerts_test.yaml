@@ -11,6 +11,15 @@ tests:
       - {series: 'mountgate_volume_state{instance="n",volume="c",state="shut"}', values: 0x10}
       - {series: 'mountgate_volume_warning{instance="n",volume="a",reason="Ungated"}', values: 1x20}
       - {series: 'mountgate_volume_warning{instance="n",volume="a",reason="Paused"}', values: 1x20}
+      - {series: 'mountgate_volume_warning{instance="n",volume="stale",reason="MemberStale"}', values: 1x20}
+      - {series: 'mountgate_member_verdict{instance="n",volume="missing",verdict="MemberMissing"}', values: 1x10}
+      - {series: 'mountgate_member_verdict{instance="n",volume="a",verdict="MemberMissing"}', values: 0x10}
+      - {series: 'mountgate_member_verdict{instance="n",volume="stale",verdict="MemberStale"}', values: 1x10}
+      - {series: 'mountgate_member_verdict{instance="n",volume="a",verdict="MemberStale"}', values: 0x10}
+      - {series: 'mountgate_member_verdict{instance="n",volume="foreign",verdict="MemberForeign"}', values: 1x10}
+      - {series: 'mountgate_member_verdict{instance="n",volume="a",verdict="MemberForeign"}', values: 0x10}
+      - {series: 'mountgate_member_verdict{instance="n",volume="damaged",verdict="MemberDamaged"}', values: 1x10}
+      - {series: 'mountgate_member_verdict{instance="n",volume="a",verdict="MemberDamaged"}', values: 0x10}
       - {series: 'mountgate_calls_total{instance="n",method="NodeUnstageVolume",code="Unavailable"}', values: 0+1x45}
       - {series: 'mountgate_calls_total{instance="n",method="NodePublishVolume",code="OK"}', values: 0+1x45}
       - {series: 'up{instance="n",job="mountgate"}', values: 0x15}
@@ -30,6 +39,34 @@ tests:
             exp_annotations:
               summary: "Volume a: Ungated"
               description: The gate is not shut, but etcd's data may be at risk. Run mountgate status on the node.
+      - eval_time: 2m
+        alertname: MountgateMemberMissing
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", volume: missing, verdict: MemberMissing}
+            exp_annotations:
+              summary: Volume missing has lost its member
+              description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
+      - eval_time: 2m
+        alertname: MountgateMemberStale
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", volume: stale, verdict: MemberStale}
+            exp_annotations:
+              summary: Volume stale holds an old copy of its member
+              description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
+      - eval_time: 2m
+        alertname: MountgateMemberForeign
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", volume: foreign, verdict: MemberForeign}
+            exp_annotations:
+              summary: Volume foreign holds another node's member
+              description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
+      - eval_time: 2m
+        alertname: MountgateMemberDamaged
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", volume: damaged, verdict: MemberDamaged}
+            exp_annotations:
+              summary: Volume damaged holds a damaged member
+              description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
       - eval_time: 16m
         alertname: MountgateWarning
         exp_alerts:
