@@ -24,23 +24,26 @@ build: ## Build bin/mountgate
 demo: packages build $(TOOLS)/etcd ## Watch the gate keep a real etcd off the wrong disk
 	@go run -exec '$(AS_ROOT)' ./tests/demo
 
-test: packages build $(addprefix $(TOOLS)/,etcd etcdctl etcdutl mountgate-release) ## Run the tests, on loop devices in private namespaces
+TEST_TOOLS := $(addprefix $(TOOLS)/,etcd etcd-3.5 etcd-3.7 etcd-debs etcdctl etcdutl mountgate-release)
+
+test: packages build $(TEST_TOOLS) ## Run the tests, on loop devices in private namespaces
 	$(GO_TEST) -timeout 30m ./...
 
-race: packages $(addprefix $(TOOLS)/,etcd etcdctl etcdutl mountgate-release) ## Run the tests with the race detector, in the binary too
+race: packages $(TEST_TOOLS) ## Run the tests with the race detector, in the binary too
 	@tests/tools/packages.sh gcc libc6-dev
 	CGO_ENABLED=1 go build -race -o bin/mountgate-race ./cmd/mountgate
 	CGO_ENABLED=1 go test -race -count=1 -exec '$(AS_ROOT)-race "GORACE=halt_on_error=1 atexit_sleep_ms=0"' $(or $(ARGS),./...)
 
 soak: packages build $(TOOLS)/etcd ## Run the model tests and the power cuts for long, with a new seed
-	$(GO_TEST) -timeout 0 -v ./tests/proof -run 'Model|PowerCuts' -rapid.seed=0 -rapid.checks=300 -rapid.steps=80 -cuts=100 -move-cuts=100 $(ARGS)
+	$(GO_TEST) -timeout 0 -v ./tests/proof -run 'Model|PowerCuts' -rapid.seed=0 -rapid.checks=300 -rapid.steps=80 -cuts=100 -move-cuts=100 -held-cuts=200 $(ARGS)
 
 FUZZTIME ?= 1m
 fuzz: ## Fuzz each parser for $(FUZZTIME)
-	for parser in linux/filesystem etcddir state; do go test -fuzz . -fuzztime $(FUZZTIME) ./internal/$$parser || exit; done
+	for parser in linux/filesystem:. etcddir:WAL etcddir:Database state:.; do \
+		go test -fuzz $${parser#*:} -fuzztime $(FUZZTIME) ./internal/$${parser%:*} || exit; done
 
-bench: packages build ## Measure speed and memory; ARGS='-run race -socket PATH' races another plugin
-	@tests/tools/packages.sh fio
+bench: packages build $(TOOLS)/etcd ## Measure speed and memory; ARGS='-run race -socket PATH' races another plugin
+	@tests/tools/packages.sh fio time
 	@go run -exec '$(AS_ROOT)' ./tests/bench $(ARGS)
 
 e2e: node-parts $(TOOLS)/etcd-next ## Install on a real kubelet, in private namespaces
@@ -101,6 +104,7 @@ $(eval $(call tool,etcdctl,etcd,go.etcd.io/etcd/etcdctl/v3))
 $(eval $(call tool,etcdutl,etcd,go.etcd.io/etcd/etcdutl/v3))
 $(eval $(call tool,etcd-next,etcd-next,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,etcd-3.5,etcd-3.5,go.etcd.io/etcd/server/v3))
+$(eval $(call tool,etcd-3.7,etcd-3.7,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,crictl,crictl,sigs.k8s.io/cri-tools/cmd/crictl))
 $(eval $(call tool,csi-provisioner,provisioner,github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner))
 $(eval $(call tool,csi-resizer,resizer,github.com/kubernetes-csi/external-resizer/v2/cmd/csi-resizer))

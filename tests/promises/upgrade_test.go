@@ -53,6 +53,9 @@ func TestUpgradeUnderEtcdAndGoBack(t *testing.T) {
 		}
 	}
 	replaceBinary()
+	h.Configure("    onLoss: hold")
+	replaceBinary()
+	h.Configure() // as the package does when it goes back
 	AsRelease(t, replaceBinary)
 	replaceBinary()
 

@@ -28,3 +28,14 @@ func Metric(t T, address, series string) float64 {
 	value, _ := strconv.ParseFloat(text, 64)
 	return value
 }
+
+// HasSeries reports whether address serves a line just now.
+func HasSeries(address, line string) bool {
+	response, err := http.Get("http://" + address + "/metrics")
+	if err != nil {
+		return false
+	}
+	defer response.Body.Close()
+	text, _ := io.ReadAll(response.Body)
+	return strings.Contains(string(text), line+"\n")
+}

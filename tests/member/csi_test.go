@@ -1,0 +1,61 @@
+package member
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/pkg/mounter"
+	. "github.com/mountgate/mountgate/tests/testbed"
+)
+
+func TestHoldUnderCSI(t *testing.T) {
+	t.Parallel()
+	for _, subdir := range []string{"data", "."} {
+		metrics := fmt.Sprint("127.0.0.1:", Port())
+		node := StartNode(t, "--check-interval", "1h", "--metrics-address", metrics)
+		v, err := node.Create("a", "ext4", DiskSize, map[string]string{"OnLoss": "Hold", "subdir": subdir})
+		Must(t, err)
+		etcd := StartEtcd(t, v.Up().Target)
+		Must(t, etcd.Put("key", "kept"))
+		Must(t, v.Publish())
+		etcd.Stop()
+
+		// Its container restarts with no call, so the kernel must stop it.
+		_ = exec.Command("rm", "-r", v.Target+"/member").Run() // the freeze may be quicker than its last step
+		untilSeries(t, metrics, `mountgate_member_verdict{verdict="MemberMissing",volume="`+v.ID+`"}`)
+		restart, _ := EtcdCommand(v.Target)
+		out, _ := restart.CombinedOutput()
+		Contains(t, string(out), "operation not permitted")
+		Must(t, v.Publish())
+
+		v.Down()
+		Must(t, v.Stage())
+		Refused(t, v.Publish(), member.Missing, "mountgate accept "+v.ID)
+		Equal(t, "the target's mounts", len(MountsUnder(v.Target)), 0)
+		Equal(t, "status", v.Status().State, mounter.StateShut)
+
+		node.MustCLI("accept", v.ID, "--yes")
+		Must(t, v.Publish())
+		Serves(t, v.Target, "")
+		Must(t, v.Down().Delete())
+		Equal(t, "marks", Run(t, "find", node.StateDir+"/marks", "-name", "*.json"), "")
+	}
+}
+
+func TestWarnUnderCSI(t *testing.T) {
+	t.Parallel()
+	node := StartNode(t)
+	_, err := node.Create("b", "", DiskSize, map[string]string{"onLoss": "never"})
+	Code(t, err, codes.InvalidArgument, "use warn or hold")
+	v := node.MustCreate("a", "ext4").Up()
+	Seed(t, v.Target, "kept")
+	Equal(t, "its name", v.Status().Member.Name, "default")
+	Must(t, os.RemoveAll(v.Target+"/member"))
+	Equal(t, "it warns", Warns(v.Down().Up().Status(), member.Missing), true)
+	Serves(t, v.Target, "")
+}

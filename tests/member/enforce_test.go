@@ -1,0 +1,146 @@
+package member
+
+import (
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/pkg/mounter"
+	. "github.com/mountgate/mountgate/tests/testbed"
+)
+
+func untilFrozen(t T, dir string, want bool) {
+	t.Helper()
+	Eventually(t, "the flag of "+dir, func() error {
+		at, _ := kmount.Look(dir)
+		return Expect(at.Sealed, want)
+	})
+}
+
+// watch starts the daemon, and waits for its first pass.
+func (r *rig) watch() (metrics string) {
+	metrics = fmt.Sprint("127.0.0.1:", Port())
+	r.Args = append(r.Args, "--metrics-address", metrics)
+	r.Start()
+	untilSeries(r.t, metrics, `mountgate_volume_state{state="open",volume="etcd-main"}`)
+	return metrics
+}
+
+func untilSeries(t T, address, series string) {
+	t.Helper()
+	Eventually(t, series, func() error { return Expect(HasSeries(address, series+" 1"), true) })
+}
+
+func TestFrozenBeforeAnyVerdict(t *testing.T) {
+	r := three(t)
+	metrics := r.watch()
+	// No pass can reach a verdict while the test has the volume's lock.
+	unlock, err := state.Patiently(t.Context(), state.HostRecordsIn(state.HostDir(r.StateDir)).Lock, "etcd-main")
+	Must(t, err)
+	r.us.Kill()
+	Must(t, os.Rename(r.Staging+"/data/member", r.Staging+"/set-aside"))
+	untilFrozen(t, r.DataDir, true)
+	r.cannotStart()
+	Contains(t, r.Entry(), "link to")
+	unlock()
+	r.UntilEntry("absent")
+	untilSeries(t, metrics, `mountgate_member_verdict{verdict="MemberMissing",volume="etcd-main"}`)
+
+	r.Do("pause", "etcd-main")
+	Must(t, os.Rename(r.Staging+"/set-aside", r.Staging+"/data/member"))
+	r.Do("resume", "etcd-main")
+	Eventually(t, "the gate", func() error { return Expect(r.CanStart(), true) })
+}
+
+func TestEtcdThatStartedBeforeTheLossGoesOn(t *testing.T) {
+	for name, lose := range map[string]string{"wiped": "rm -r member", "set-aside": "mv member member.bak", "no-log": "rm member/wal/*.wal"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, 1, "etcd")
+			r.watch()
+			Run(t, "sh", "-c", `cd "$0" && `+lose, r.DataDir)
+			untilFrozen(t, r.DataDir, true)
+			r.Fails("host --once", "refused (Member")
+			Contains(t, r.Entry(), "link to")
+			r.write(1)
+			r.us.Kill()
+			r.cannotStart()
+		})
+	}
+}
+
+func TestEtcdThatWonTheRaceIsStopped(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1, "etcd")
+	r.us.Kill()
+	whole := r.copyOf(r.us)
+	r.wipe()
+	r.start(r.us)
+	r.Fails("host --once", "MemberStale")
+	Eventually(t, "etcd to be killed", func() error { return Expect(r.us.Alive(), false) })
+	r.holds(member.Stale)
+	r.putBack(whole)
+	r.comesBack()
+}
+
+func TestWarnOpensAndKeepsSayingSo(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1, "etcd")
+	r.Configure()
+	r.us.Kill()
+	r.wipe()
+	r.Do("host", "--once")
+	Equal(t, "it warns", Warns(r.Status(), member.Missing), true)
+	r.start(r.us)
+	r.Do("host", "--once")
+	r.write(30) // past the mark
+	status := r.Status()
+	Equal(t, "it still warns", status.State == mounter.StateOpen && Warns(status, member.Stale), true)
+
+	// Nor does a change of policy kill what was let start.
+	r.Configure("    onLoss: HOLD")
+	r.Fails("host --once", "MemberStale")
+	r.write(1)
+	r.Do("accept", "etcd-main", "--yes")
+	r.opens()
+	Lacks(t, r.Says(), "DataWiped")
+}
+
+func TestNestedMemberAndItsOwnWALDirectory(t *testing.T) {
+	t.Parallel()
+	for _, lost := range []string{"etcd", "wal"} {
+		r := &rig{t: t, program: "etcd", Host: NewHost(t, NewDiskOfSize(t, 1<<30), "    onLoss: hold")}
+		r.us = newPeer("a", r.DataDir+"/etcd", []string{"--wal-dir=" + r.DataDir + "/wal"})
+		r.us.flags = append(r.us.flags, "--initial-cluster="+r.initialCluster())
+		r.declare()
+		r.opens()
+		r.start(r.us)
+		r.write(3)
+		r.comesBack()
+		r.us.Stop()
+		Must(t, os.Rename(r.DataDir+"/"+lost, r.DataDir+"/"+lost+"-old"))
+		r.holds(member.Damaged)
+	}
+}
+
+func TestBadPolicy(t *testing.T) {
+	t.Parallel()
+	NewHost(t, nil, "    onLoss: stop").Fails("host --validate", "line 6", `onLoss "stop": use warn or hold`)
+}
+
+// kubeadm joins only into an empty directory.
+func TestWipeThatTheFreezeOvertakesIsFinished(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1, "etcd")
+	r.watch()
+	r.us.Kill()
+	Must(t, os.RemoveAll(r.DataDir+"/member/snap"))
+	untilFrozen(t, r.DataDir, true)
+	Contains(t, fmt.Sprint(os.RemoveAll(r.DataDir+"/member")), "operation not permitted")
+	Eventually(t, "an empty directory", func() error { return Expect(Names(t, r.DataDir), "") })
+	untilFrozen(t, r.DataDir, true)
+	r.cannotStart()
+}

@@ -1,0 +1,249 @@
+package member
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/mountgate/mountgate/internal/member"
+	. "github.com/mountgate/mountgate/tests/testbed"
+)
+
+// The rows of the verdict table that hold.
+
+func TestWipedMember(t *testing.T) {
+	each(t, func(r *rig) {
+		r.us.Kill()
+		whole := r.copyOf(r.us)
+		r.wipe()
+		if r.others == nil {
+			r.holds(member.Missing, "holds no member", "restore a snapshot", "mountgate accept etcd-main")
+		} else {
+			r.write(1) // they have a leader
+			r.holds(member.Missing, "its peers have a quorum", "replace the member")
+			r.others[0].Kill()
+			r.others[1].Kill()
+			r.holds(member.Missing, "no peer answers", "wait for the peers")
+			r.start(r.others...)
+		}
+		r.Fails("release etcd-main", "MemberMissing")
+		r.putBack(whole)
+		r.comesBack()
+	})
+}
+
+func TestBlankDiskAfterForget(t *testing.T) {
+	each(t, func(r *rig) {
+		r.us.Kill()
+		r.Reboot()
+		Link(r.t, NewDisk(r.t).Path, r.Device)
+		r.Do("forget", "etcd-main")
+		r.holds(member.Missing)
+	})
+}
+
+func TestAdoptOfAnEmptyDisk(t *testing.T) {
+	each(t, func(r *rig) {
+		r.us.Kill()
+		r.Reboot()
+		empty := NewDisk(r.t).Mkfs("ext4")
+		Link(r.t, empty.Path, r.Device)
+		r.Fails("adopt etcd-main --fs-uuid "+empty.UUID(), "MemberMissing")
+		r.holds(member.Missing)
+	})
+}
+
+func TestReimagedNode(t *testing.T) {
+	r := three(t)
+	r.us.Kill()
+	r.write(1)
+	r.Reboot()
+	Must(t, os.RemoveAll(r.StateDir))
+	Link(t, NewDisk(t).Path, r.Device)
+	r.us.flags = []string{"--initial-cluster=" + r.initialCluster(), "--initial-cluster-state=existing"}
+	r.declare()
+	r.holds(member.Missing, "its peers have a quorum")
+}
+
+func overwrite(t T, path string, offset int64, data []byte) {
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	Must(t, err)
+	defer f.Close()
+	_, err = f.WriteAt(data, offset)
+	Must(t, err)
+}
+
+func (r *rig) segments() []string {
+	paths, _ := filepath.Glob(r.us.dir + "/member/wal/*.wal")
+	return paths
+}
+
+func (r *rig) db() string { return r.us.dir + "/member/snap/db" }
+
+func (r *rig) damages(oldDB string) map[string]func() {
+	return map[string]func(){
+		"etcd would drop all that was flushed": func() { overwrite(r.t, r.segments()[0], 4096, make([]byte, 512)) },
+		"broken before its tail":               func() { overwrite(r.t, r.segments()[0], 4096, bytes.Repeat([]byte{0x55}, 512)) },
+		"a log, and no database":               func() { Must(r.t, os.Remove(r.db())) },
+		"a database, and no log":               func() { Must(r.t, os.RemoveAll(r.us.dir+"/member/wal")) },
+		"no valid meta page":                   func() { overwrite(r.t, r.db(), 0, make([]byte, 8192)) },
+		"is cut short":                         func() { Must(r.t, os.Truncate(r.db(), 8192)) },
+		"behind its snapshot":                  func() { Run(r.t, "cp", oldDB, r.db()) },
+	}
+}
+
+// everyDamage must be found, and the whole member must then open again.
+func (r *rig) everyDamage() {
+	r.us.Stop()
+	young := r.copyOf(r.us)
+	r.start(r.us)
+	r.write(60)
+	r.us.Stop()
+	r.opens()
+	whole := r.copyOf(r.us)
+	for words, damage := range r.damages(young + "/snap/db") {
+		damage()
+		r.Fails("host --once", "MemberDamaged", words)
+		r.cannotStart()
+		r.putBack(whole)
+		r.opens()
+	}
+}
+
+func TestDamagedMember(t *testing.T) {
+	each(t, func(r *rig) {
+		r.everyDamage()
+		r.comesBack()
+	}, "--snapshot-count=20")
+}
+
+func TestForeignMember(t *testing.T) {
+	each(t, func(r *rig) {
+		r.us.Kill()
+		stranger := &peer{dir: Dir(r.t)}
+		Seed(r.t, stranger.dir, "another cluster's")
+		foreign := []*peer{stranger}
+		if r.others != nil {
+			r.others[0].Kill()
+			foreign = append(foreign, r.others[0])
+		}
+		for _, p := range foreign {
+			r.putBack(r.copyOf(p))
+			r.holds(member.Foreign, "not this node's", "mountgate accept etcd-main")
+		}
+	})
+}
+
+func TestOlderCopyOfTheDisk(t *testing.T) {
+	each(t, func(r *rig) {
+		r.us.Kill()
+		r.Reboot()
+		old := r.disk.Clone()
+		r.comesBack()
+		r.write(3)
+		r.opens()
+		r.us.Kill()
+		r.Reboot()
+		Link(r.t, old.Path, r.Device)
+		r.holds(member.Stale, "behind the term")
+		r.Fails("adopt etcd-main", "MemberStale") // it says whose disk it is, and no more
+
+		r.Reboot()
+		Link(r.t, r.disk.Path, r.Device)
+		r.comesBack()
+	})
+}
+
+// The copy is newer than the mark, so only the leader knows.
+func TestBehindWhatTheLeaderWasTold(t *testing.T) {
+	r := three(t)
+	r.us.Kill()
+	r.write(1)
+	old := r.copyOf(r.us)
+	r.start(r.us)
+	r.write(3)
+	r.us.Kill()
+	r.wipe()
+	Run(t, "cp", "-a", old, r.us.dir)
+	r.holds(member.Stale, "has acknowledged")
+}
+
+func TestRestoreByHandNeedsAccept(t *testing.T) {
+	each(t, func(r *rig) {
+		snapshot, restored := r.Dir+"/snapshot.db", r.Dir+"/restored"
+		r.etcdctl(r.us, "snapshot", "save", snapshot)
+		for _, p := range r.all() {
+			p.Kill()
+		}
+		Run(r.t, "etcdutl", "snapshot", "restore", snapshot, "--data-dir", restored, "--name=a", "--initial-cluster=a="+r.us.peerURL, "--initial-advertise-peer-urls="+r.us.peerURL)
+		r.putBack(restored + "/member")
+		r.Fails("host --once", "as after a restore by hand", "mountgate accept etcd-main")
+
+		Contains(r.t, r.Do("accept", "etcd-main", "--dry-run"), "DANGER", "Nothing was changed")
+		r.Fails("accept etcd-main", "add --yes")
+		r.cannotStart()
+		Contains(r.t, r.Do("accept", "etcd-main", "--yes"), "at term 1", "Accepted")
+		r.comesBack()
+		Lacks(r.t, r.Says(), "DataWiped")
+
+		// What was accepted once is no licence for later.
+		r.us.Kill()
+		r.putBack(restored + "/member")
+		r.holds(member.Stale)
+	})
+}
+
+func TestAcceptOfAnEmptyStart(t *testing.T) {
+	each(t, func(r *rig) {
+		for range 2 {
+			r.us.Kill()
+			r.wipe()
+			r.Fails("host --once", "MemberMissing")
+			Contains(r.t, r.Do("accept", "etcd-main", "--yes"), "EMPTY")
+			r.opens()
+			for _, p := range r.others {
+				p.Kill()
+			}
+			r.start(r.us)
+			r.opens()
+		}
+	})
+}
+
+func TestStatusShowsTheMember(t *testing.T) {
+	r := three(t)
+	r.write(2)
+	before := r.Status().Member
+	r.write(2)
+	now := r.Status().Member
+	Equal(t, "its name", now.Name, "a")
+	Equal(t, "its mark", now.Mark, before.Position)
+	Equal(t, "it has moved on", before.Position.Behind(now.Position), true)
+	Contains(t, r.etcdctl(r.us, "member", "list"), now.MemberID+", started, a,")
+	Contains(t, r.Says(), fmt.Sprintf(`"a" is at term %d`, now.Position.Term), fmt.Sprintf("its mark is term %d", now.Position.Term))
+}
+
+func TestEveryReleaseOfEtcd(t *testing.T) {
+	t.Parallel()
+	for name, program := range map[string]string{"3.4": Root() + "/bin/tools/etcd-debs/usr/bin/etcd", "3.5": "etcd-3.5", "3.7": "etcd-3.7"} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, 3, program, "--snapshot-count=20")
+			r.everyDamage()
+			r.write(1)
+			old := r.copyOf(r.us)
+			r.comesBack()
+			r.write(3)
+			r.us.Kill()
+			r.putBack(old)
+			r.holds(member.Stale, "its peers have a quorum")
+			r.putBack(r.copyOf(r.others[0]))
+			r.Fails("host --once", "MemberForeign")
+			r.Do("pause", "etcd-main")
+			r.wipe()
+			r.Do("resume", "etcd-main")
+			r.holds(member.Missing)
+		})
+	}
+}

@@ -1,0 +1,246 @@
+package member
+
+import (
+	"bytes"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/mountgate/mountgate/internal/member"
+	. "github.com/mountgate/mountgate/tests/testbed"
+)
+
+// A wrong hold is an outage. All of these open.
+
+// endOfLog returns where the zeros begin that the newest segment was made with.
+func (r *rig) endOfLog() (path string, end int64) {
+	path = r.segments()[len(r.segments())-1]
+	return path, int64(len(bytes.TrimRight([]byte(Read(r.t, path)), "\x00")))
+}
+
+func TestTornTail(t *testing.T) {
+	each(t, func(r *rig) {
+		r.us.Stop()
+		r.opens()
+		path, end := r.endOfLog()
+		// A record of 2 KiB, of which one sector was written.
+		overwrite(r.t, path, (end+7)&^7, append([]byte{0, 8, 0, 0, 0, 0, 0, 0}, bytes.Repeat([]byte{8, 2}, 200)...))
+		r.comesBack()
+		Contains(r.t, Names(r.t, filepath.Dir(path)), ".broken")
+	})
+}
+
+func TestFarBehindAndThenSentASnapshot(t *testing.T) {
+	r := three(t, "--snapshot-count=20", "--snapshot-catchup-entries=5")
+	r.us.Stop()
+	behind := Read(t, r.db())
+	r.write(150)
+	r.Start()
+	r.opens()
+	r.start(r.us)
+	r.haveAll(r.us)
+	Contains(t, r.us.Log(), "applied snapshot")
+	Lacks(t, r.Log(), "Member")
+
+	// As if the power had gone between the snapshot's record and the database's rename.
+	r.Kill()
+	r.us.Stop()
+	snapshots, _ := filepath.Glob(r.us.dir + "/member/snap/*.snap")
+	_, index, _ := strings.Cut(filepath.Base(snapshots[len(snapshots)-1]), "-")
+	Must(t, os.Rename(r.db(), filepath.Join(filepath.Dir(r.db()), index+".db")))
+	Write(t, r.db(), behind)
+	r.comesBack()
+}
+
+func TestAllPeersDownOrHanging(t *testing.T) {
+	r := three(t)
+	for _, p := range r.all() {
+		p.Kill()
+	}
+	hanging, err := net.Listen("tcp", strings.TrimPrefix(r.others[0].peerURL, "http://"))
+	Must(t, err)
+	r.Reboot()
+	r.opens()
+	Must(t, hanging.Close())
+	r.start(r.all()...)
+	r.haveAll(r.us)
+}
+
+func TestDefragmentation(t *testing.T) {
+	each(t, func(r *rig) {
+		r.Start()
+		for range 3 {
+			r.etcdctl(r.us, "defrag")
+			r.opens()
+		}
+		Lacks(r.t, r.Log(), "Member")
+		r.comesBack()
+	})
+}
+
+func TestSegmentsPurged(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1, "etcd", "--snapshot-count=10", "--max-wals=1")
+	r.Start()
+	for i := 0; len(r.segments()) < 2 || i%15 != 0; i++ {
+		Must(t, r.us.Put("bulk", strings.Repeat("x", 1<<20)))
+	}
+	r.write(25)
+	r.opens()
+	r.us.Stop()
+	first := r.segments()[0]
+	r.start(r.us) // it purges as it starts
+	Eventually(t, "the purge", func() error { return Expect(r.segments()[0] != first, true) })
+	Lacks(t, r.Log(), "Member")
+	r.comesBack()
+}
+
+func TestUpgradeOfEtcd(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1, Root()+"/bin/tools/etcd-debs/usr/bin/etcd", "--snapshot-count=20")
+	for version, next := range []string{"etcd-3.5", "etcd", "etcd-3.7"} {
+		Eventually(t, "the cluster's version", func() error {
+			return Expect(strings.Contains(Scrape(t, strings.TrimPrefix(r.us.URL, "http://")), fmt.Sprintf(`cluster_version="3.%d`, 4+version)), true)
+		})
+		r.write(25)
+		r.program = next
+		r.comesBack()
+	}
+}
+
+func TestAFormatThatWeDoNotKnow(t *testing.T) {
+	each(t, func(r *rig) {
+		r.us.Stop()
+		db, err := bbolt.Open(r.db(), 0o600, nil)
+		Must(r.t, err)
+		Must(r.t, db.Update(func(tx *bbolt.Tx) error {
+			return tx.Bucket([]byte("meta")).Put([]byte("storageVersion"), []byte("3.9.0"))
+		}))
+		Must(r.t, db.Close())
+		overwrite(r.t, r.segments()[0], 0, []byte("a new kind of log"))
+		r.Do("host", "--once")
+		Equal(r.t, "kubelet can start etcd", r.CanStart(), true)
+		Equal(r.t, "it warns", Warns(r.Status(), member.MemberUnknown), true)
+	})
+}
+
+// The test may not set the kernel's clock, so it sets every time that a jump would have left.
+func TestClockThatJumps(t *testing.T) {
+	each(t, func(r *rig) {
+		for _, years := range []int{10, -10} {
+			r.us.Kill()
+			Run(r.t, "find", r.StateDir, r.DataDir, "-exec", "touch", "-h", "-d", time.Now().AddDate(years, 0, 0).Format(time.RFC3339), "{}", "+")
+			r.comesBack()
+		}
+		marks, _ := filepath.Glob(r.StateDir + "/host/marks/*.json")
+		Lacks(r.t, Read(r.t, marks[0]), time.Now().Format(time.DateOnly))
+	})
+}
+
+func TestLostRecord(t *testing.T) {
+	each(t, func(r *rig) {
+		marks, _ := filepath.Glob(r.StateDir + "/host/marks/*.json")
+		for _, text := range []string{"{broken", `{"version": 99}`} {
+			Write(r.t, marks[0], text)
+			r.comesBack()
+		}
+		r.us.Kill()
+		r.Reboot()
+		Must(r.t, os.RemoveAll(r.StateDir))
+		r.comesBack()
+		r.us.Kill()
+		r.wipe()
+		r.holds(member.Missing)
+	})
+}
+
+// readd removes our member and adds it again, and returns the flags that it must be given.
+func (r *rig) readd() []string {
+	id := regexp.MustCompile(`(\w+), \w+, \w*, ` + r.us.peerURL).FindStringSubmatch(r.etcdctl(r.others[0], "member", "list"))[1]
+	r.etcdctl(r.others[0], "member", "remove", id)
+	time.Sleep(time.Second) // a new id is made from the time, in seconds
+	r.etcdctl(r.others[0], "member", "add", "a", "--peer-urls", r.us.peerURL)
+	return []string{"--initial-cluster=" + r.initialCluster(), "--initial-cluster-state=existing"}
+}
+
+// kubeadm reset and join do the same.
+func TestRemovedAndAddedByHand(t *testing.T) {
+	r := three(t)
+	r.us.Kill()
+	r.write(1)
+	r.wipe()
+	flags := r.readd()
+	r.holds(member.Missing, "is set to found a cluster of its own")
+	r.us.flags = flags
+	r.declare()
+	r.Do("host", "--once")
+	r.start(r.us)
+	r.comesBack()
+
+	// And while no daemon watches.
+	r.us.Kill()
+	r.write(1)
+	r.wipe()
+	r.readd()
+	r.start(r.us)
+	r.comesBack()
+}
+
+func TestFirstJoinThatFailed(t *testing.T) {
+	each(t, func(r *rig) {
+		joiner := &rig{t: r.t, program: r.program, Host: NewHost(r.t, NewDiskOfSize(r.t, 1<<30), "    onLoss: hold")}
+		joiner.us, joiner.others, joiner.writes = newPeer("d", joiner.DataDir, nil), r.all(), r.writes
+		joiner.us.flags = []string{"--initial-cluster=" + joiner.initialCluster(), "--initial-cluster-state=existing"}
+		joiner.declare()
+		joiner.opens()
+		joiner.launch(joiner.us) // nobody has added it
+		Equal(r.t, "it fails", joiner.us.Wait() != 0, true)
+		Contains(r.t, Names(r.t, filepath.Dir(joiner.db())), "db")
+		joiner.opens()
+		joiner.wipe()
+		joiner.opens()
+
+		r.etcdctl(r.us, "member", "add", "d", "--peer-urls", joiner.us.peerURL)
+		joiner.opens()
+		joiner.start(joiner.us)
+		joiner.comesBack()
+	})
+}
+
+func TestResetAndInit(t *testing.T) {
+	each(t, func(r *rig) {
+		ca := r.Dir + "/pki/ca.crt"
+		Write(r.t, ca, "the first CA")
+		plain := r.us.flags
+		r.us.Kill()
+		r.us.flags = append([]string{"--peer-trusted-ca-file=" + ca}, plain...)
+		r.declare()
+		r.opens()
+		for _, p := range r.others {
+			p.Kill()
+		}
+
+		r.wipe()
+		r.Fails("host --once", "MemberMissing")
+		Write(r.t, ca, "a CA alone is no new cluster")
+		r.holds(member.Missing)
+		Run(r.t, "find", filepath.Dir(r.Manifest), filepath.Dir(ca), "-mindepth", "1", "-delete")
+		r.Fails("host --once", "run kubeadm init or join")
+
+		Write(r.t, ca, "the second CA")
+		r.declare()
+		r.opens()
+		r.opens()
+		r.us.flags, r.others = plain, nil
+		r.start(r.us)
+		r.write(1)
+		r.comesBack()
+	})
+}
