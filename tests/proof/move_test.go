@@ -151,11 +151,16 @@ func TestMovesOfTheReleaseAreFinished(t *testing.T) {
 
 var moveCuts = flag.Int("move-cuts", 10, "power cuts for each command that moves data, and each choice of disks")
 
-func TestPowerCutsInMoves(t *testing.T) {
-	t.Parallel()
+// seedOf is rapid's seed, or a new one if that is 0.
+func seedOf(t *testing.T) uint64 {
 	seed, err := strconv.ParseUint(flag.Lookup("rapid.seed").Value.String(), 10, 64)
 	Must(t, err)
-	seed = cmp.Or(seed, rand.Uint64())
+	return cmp.Or(seed, rand.Uint64())
+}
+
+func TestPowerCutsInMoves(t *testing.T) {
+	t.Parallel()
+	seed := seedOf(t)
 	for name, m := range moves {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
