@@ -25,10 +25,8 @@ func cpuTime(t testbed.T, pid int) (total time.Duration) {
 
 func host(t testbed.T) {
 	disk := testbed.NewDisk(t)
-	h := testbed.NewHost(t, disk)
+	h := heldHost(t, disk)
 	pod := testbed.Pod("v1", h.DataDir)
-	h.Put(pod)
-	h.Do("host", "--once")
 	var arrival samples
 	for range 20 {
 		h.Reboot()
@@ -43,10 +41,16 @@ func host(t testbed.T) {
 		})
 	}
 	fmt.Println("a formatted disk's arrival to the link:", arrival)
+	// A real etcd writes ten times a second, so that every check takes a new mark.
+	etcd := testbed.StartEtcd(t, h.DataDir)
 	time.Sleep(time.Second)
 	before := cpuTime(t, h.Pid)
-	time.Sleep(*idleFor)
-	fmt.Printf("idle for %s: %.3f%% of a core\n", *idleFor, 100*(cpuTime(t, h.Pid)-before).Seconds()/idleFor.Seconds())
+	for end := time.Now().Add(*idleFor); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
+		testbed.Must(t, etcd.Put("key", strings.Repeat("x", 2000)))
+	}
+	_, resident, _ := strings.Cut(testbed.Read(t, fmt.Sprint("/proc/", h.Pid, "/status")), "VmRSS:")
+	kib, _ := strconv.Atoi(strings.Fields(resident)[0])
+	fmt.Printf("idle for %s: %.3f%% of a core, %d MiB resident\n", *idleFor, 100*(cpuTime(t, h.Pid)-before).Seconds()/idleFor.Seconds(), kib>>10)
 }
 
 // emptyCluster answers the attacher's watch as an API server with no attachments would.

@@ -34,7 +34,7 @@ func main() {
 		for _, m := range []struct {
 			name string
 			run  func(testbed.T)
-		}{{"race", race}, {"crowd", crowd}, {"late", late}, {"wal", wal}, {"fio", fio}, {"host", host}, {"memory", memory}} {
+		}{{"race", race}, {"crowd", crowd}, {"late", late}, {"wal", wal}, {"fio", fio}, {"host", host}, {"check", check}, {"mark", mark}, {"memory", memory}} {
 			if regexp.MustCompile(*only).MatchString(m.name) {
 				fmt.Printf("\n== %s\n", m.name)
 				testbed.Script(m.run)
