@@ -3,9 +3,11 @@ package main
 
 import (
 	"fmt"
+	"os"
 
 	"google.golang.org/grpc/status"
 
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	"github.com/mountgate/mountgate/tests/testbed"
 )
@@ -24,12 +26,21 @@ func say(format string, args ...any) {
 	fmt.Printf("%d. %s\n", step, fmt.Sprintf(format, args...))
 }
 
+func cannotStart(t testbed.T, dataDir string) {
+	restart, _ := testbed.EtcdCommand(dataDir)
+	out, _ := restart.CombinedOutput()
+	testbed.Contains(t, string(out), "operation not permitted")
+}
+
 func run(t testbed.T) {
 	node := testbed.StartNode(t)
 	say("Started mountgate csi, with no cluster and no config.")
 
-	v, other := node.MustCreate("etcd-main", "ext4").Up(), node.MustCreate("etcd-events", "ext4").Up().Down()
-	say("Provisioned two volumes from the pool, and published the first.")
+	v, err := node.Create("etcd-main", "ext4", testbed.DiskSize, map[string]string{"onLoss": "hold"})
+	testbed.Must(t, err)
+	other := node.MustCreate("etcd-events", "ext4").Up().Down()
+	v.Up()
+	say("Provisioned two volumes from the pool, and published the first, with onLoss: hold.")
 
 	etcd := testbed.StartEtcd(t, v.Target)
 	testbed.Must(t, etcd.Put("greeting", "still here"))
@@ -39,14 +50,12 @@ func run(t testbed.T) {
 	testbed.UnmountUnder(node.Dir)
 	say("Killed etcd, and lost the volume's mounts.")
 
-	restart, _ := testbed.EtcdCommand(v.Target)
-	out, _ := restart.CombinedOutput()
-	testbed.Contains(t, string(out), "operation not permitted")
+	cannotStart(t, v.Target)
 	say("Restarted etcd behind the driver's back: it cannot start empty (operation not permitted).")
 
 	right := v.Context
 	v.Context = other.Context
-	err := v.Publish()
+	err = v.Publish()
 	testbed.Refused(t, err, mounter.WrongDisk)
 	say("Swapped in the other volume's disk, and asked to publish:\n\n   %s\n", status.Convert(err).Message())
 
@@ -61,6 +70,16 @@ func run(t testbed.T) {
 	say("Started etcd, and read greeting = %q.", value)
 
 	etcd.Stop()
+	_ = os.RemoveAll(v.Target + "/member") // the hold may be quicker than its last step
+	testbed.Eventually(t, "the hold", func() error { return testbed.Expect(len(testbed.SealedUnder(v.Staging)), 1) })
+	cannotStart(t, v.Target)
+	say("Wiped the member, on the right disk, and restarted etcd at once: it cannot start empty.")
+
+	testbed.Must(t, v.Down().Stage())
+	err = v.Publish()
+	testbed.Refused(t, err, member.Missing)
+	say("Asked to publish for a new pod:\n\n   %s\n", status.Convert(err).Message())
+
 	testbed.Must(t, v.Down().Delete())
 	testbed.Must(t, other.Delete())
 	say("Cleaned up.")
