@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -30,6 +29,7 @@ func TestCluster(t *testing.T) {
 	c.run("reboot", reboot)
 	c.run("wrong-disk", wrongDisk)
 	c.run("pool", poolSizes)
+	c.run("hold", holdUnderCSI)
 	c.run("disk-pool", diskPool)
 	c.run("cloud", cloudPlugin)
 	c.run("uninstall", uninstall)
@@ -149,15 +149,7 @@ func lostMounts(c cluster) {
 	Unmount(c, target.Targets[0])
 	signal("etcd --name=etcd-0", syscall.SIGKILL)
 	signal("etcd --name=etcd-1", syscall.SIGKILL)
-	c.until("etcd to fail on the bare target", func() error {
-		logs, _ := filepath.Glob("/var/log/pods/default_etcd-1_*/etcd/*.log")
-		for _, log := range logs {
-			if text, _ := os.ReadFile(log); strings.Contains(string(text), `"level":"fatal"`) {
-				return nil
-			}
-		}
-		return errors.New("no log says so")
-	})
+	c.untilLogged("default_etcd-1_*/etcd", `"level":"fatal"`)
 	Equal(c, "in the bare target", Names(c, target.Targets[0]), "")
 	signal("mountgate csi", syscall.SIGCONT)
 	for i, before := range []mounter.Report{staging, target} {
@@ -244,6 +236,25 @@ func poolSizes(c cluster) {
 	c.untilNothingIsOrphaned()
 	logs := c.kube.Do("logs", "-n", "kube-system", c.driverPod(), "--all-containers")
 	Equal(c, "RBAC denies something", strings.Contains(logs, "forbidden"), false)
+}
+
+func holdUnderCSI(c cluster) {
+	c.kube.Apply(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: held}, provisioner: csi.mountgate.io,
+  volumeBindingMode: WaitForFirstConsumer, reclaimPolicy: Delete, parameters: {onLoss: hold}}`)
+	c.soloEtcd("held", claim("held", "400Mi"))
+	c.untilServes("held", "key", "")
+	id := c.volumeOf("held")
+	dir := Status(c, stateDir, id).Targets[0]
+	Must(c, os.Rename(dir+"/member", dir+"/aside"))
+	c.kube.Remove("pod/held")
+	c.soloEtcd("held", claim("held", "400Mi"))
+	c.kube.UntilDescribed("pod/held", "FailedMount", "refused (MemberMissing)", "mountgate accept "+id)
+	Equal(c, "the pod's phase", c.kube.Get("pod/held", "{.status.phase}"), "Pending")
+
+	c.kube.Do("exec", "-n", "kube-system", c.driverPod(), "--", "mountgate", "accept", id, "--yes")
+	c.untilServes("held", "key", "")
+	c.kube.Remove("pod/held", "pvc/held")
+	c.untilNothingIsOrphaned()
 }
 
 // diskPool also moves the installation from the plain manifests to the chart.

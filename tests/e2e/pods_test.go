@@ -4,6 +4,10 @@ package e2e
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -55,4 +59,16 @@ func (c cluster) volumeOf(claim string) string {
 
 func (c cluster) driverPod() string {
 	return c.kube.Get("-n kube-system pods -l app.kubernetes.io/name=mountgate", "{.items[0].metadata.name}")
+}
+
+// untilLogged waits for some text in a log of the containers that match.
+func (c cluster) untilLogged(containers, text string) {
+	c.Helper()
+	c.until(containers+" to log "+text, func() error {
+		logs, _ := filepath.Glob("/var/log/pods/" + containers + "/*.log")
+		return Expect(slices.ContainsFunc(logs, func(log string) bool {
+			content, _ := os.ReadFile(log)
+			return strings.Contains(string(content), text)
+		}), true)
+	})
 }

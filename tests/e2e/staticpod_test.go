@@ -8,7 +8,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -42,6 +44,7 @@ func staticPod(c cluster) {
 	c.run("reboot", withoutAPI(func(c cluster) { rebootWithoutTheDisk(c, disk) }))
 	c.run("upgrade", kubeadmUpgrade)
 	c.run("restore", restoreSnapshot)
+	c.run("wipe", withoutAPI(wipeUnderADeafKubelet))
 	c.run("by-hand", withoutAPI(withoutMountgate))
 	replacement := NewDiskOfSize(c, 1<<30)
 	c.run("replace", func(c cluster) { replaceDisk(c, replacement) })
@@ -195,6 +198,26 @@ func restoreSnapshot(c cluster) {
 	c.hasKey("kept")
 }
 
+// This kubelet has not heard from the API server, so it goes on restarting a pod whose manifest is withdrawn.
+func wipeUnderADeafKubelet(c cluster) {
+	c.powerOff()
+	c.start("containerd", "kubelet", "mountgate")
+	c.hasKey("kept")
+	Must(c, os.Rename(dataDir+"/member", dataDir+"/aside"))
+	signal("etcd --", syscall.SIGKILL)
+	c.untilLogged("kube-system_etcd-*/etcd", "operation not permitted")
+	Equal(c, "the verdict", Status(c, stateDir, "etcd-main").Refusal.Reason, member.Missing)
+	Lacks(c, Names(c, dataDir)+" ", "member ")
+
+	c.stop("kubelet")
+	Run(c, "mountgate", "pause", "etcd-main")
+	Must(c, os.Rename(dataDir+"/aside", dataDir+"/member"))
+	Run(c, "mountgate", "resume", "etcd-main")
+	c.powerOff()
+	c.start("containerd", "kubelet", "mountgate")
+	c.hasKey("kept")
+}
+
 func withoutMountgate(c cluster) {
 	c.powerOff()
 	c.start("containerd", "kubelet")
@@ -212,7 +235,7 @@ func replaceDisk(c cluster, replacement *Disk) {
 	Link(c, replacement.Path, diskLink)
 	Shutdown(c, dataDir)
 	c.until("etcd to be stopped", func() error { return Expect(etcdPids(), "[]") })
-	c.follow("runbooks.md", "1. Hold etcd down", "2. Accept the new disk", "1. Stop every member", "2. Restore each", "3. Start each", "4. Start etcd")
+	c.follow("runbooks.md", "1. Hold etcd down", "2. Accept the new disk", "1. Stop every member", "2. Restore each", "3. Start each")
 	c.hasKey("kept")
 	Equal(c, "the filesystem", Status(c, stateDir, "etcd-main").FSUUID.String(), replacement.UUID())
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	"github.com/mountgate/mountgate/tests/lab"
 	. "github.com/mountgate/mountgate/tests/testbed"
@@ -40,8 +41,8 @@ func leave(c *lab.Cluster, m *lab.Machine) {
 func TestResetAndJoin(t *testing.T) {
 	onCluster(t, func(c *lab.Cluster, first, second, third *lab.Machine) {
 		leave(c, third)
+		Contains(c, third.UntilRefused(member.Missing), "run kubeadm init or join")
 		Equal(c, "on the volume", third.Run(`ls -A "$DATA"`), "")
-		Equal(c, "the gate", third.Status().State, mounter.StateOpen)
 		c.Serves(first, second)
 		c.Join(third)
 	})

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/mountgate/mountgate/pkg/mounter"
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/tests/lab"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -64,7 +64,7 @@ func TestReplaceADisk(t *testing.T) {
 			first.Follow("runbooks.md", "2. Accept the new disk")
 			first.PowerCut()
 			first.Boot()
-			first.UntilWarned(mounter.DataWiped)
+			first.UntilRefused(member.Missing)
 			c.Serves(second, third)
 			Equal(c, "its etcd", first.EtcdPid(), "")
 			first.Follow("runbooks.md", "3. Give it a member", "4. Start etcd")

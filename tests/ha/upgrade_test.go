@@ -71,23 +71,33 @@ timeouts: {upgradeManifests: 30s}
 }
 
 func TestPackageUpgrade(t *testing.T) {
-	c := lab.NewCluster(newLab(t), lab.Options{Deb: DebIn(t, Root()+"/bin/tools/release")})
+	release := DebIn(t, Root()+"/bin/tools/release")
+	c := lab.NewCluster(newLab(t), lab.Options{Deb: release})
 	c.Verify()
 	c.Deb = DebIn(t, Root())
 	for _, m := range c.Machines {
 		const daemon = "systemctl show --value -p MainPID mountgate"
-		etcd, release := m.EtcdPid(), m.Run(daemon)
+		etcd, old := m.EtcdPid(), m.Run(daemon)
 		m.Set("DEB=" + c.Offer(c.Deb))
 		c.Downtime("upgrading mountgate", c.Etcd(m), func() {
 			m.Follow("runbooks.md", "Upgrade mountgate")
 			c.Writer.UntilMore(c)
 		})
-		Equal(c, "the daemon is a new one", m.Run(daemon) != release, true)
+		Equal(c, "the daemon is a new one", m.Run(daemon) != old, true)
 		Equal(c, "its version", m.Run("/proc/$("+daemon+")/exe --version"), Run(c, Binary(), "--version"))
 		Equal(c, "etcd's process", m.EtcdPid(), etcd)
 	}
 	verify(c)
-	c.Machines[0].PowerCut()
-	c.Machines[0].Boot()
-	verify(c)
+
+	// Two take up the hold, and one of them goes back to the release.
+	for _, m := range c.Machines[:2] {
+		m.Run("echo '    onLoss: hold' >>/etc/mountgate/host.yaml && systemctl restart mountgate && mountgate host --once")
+	}
+	Contains(c, c.Machines[0].Run("dpkg -i "+c.Offer(release)+" 2>&1"), "commented out")
+	for _, m := range c.Machines[:2] {
+		m.Run("sync -f /")
+		m.PowerCut()
+		m.Boot()
+		verify(c)
+	}
 }

@@ -1,0 +1,73 @@
+//go:build ha
+
+package ha
+
+import (
+	"testing"
+
+	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/tests/lab"
+	. "github.com/mountgate/mountgate/tests/testbed"
+)
+
+// staysDown shows that kubelet runs, and has not got an etcd going.
+func staysDown(c *lab.Cluster, m *lab.Machine) {
+	c.Helper()
+	c.Until(m.Name+"'s kubelet", func() error {
+		_, err := m.Try("pgrep -x kube-scheduler")
+		return err
+	})
+	c.Until(m.Name+" to have no etcd", func() error { return Expect(m.EtcdPid(), "") })
+	Contains(c, m.Run("mountgate status"), "is withdrawn")
+}
+
+func replaceMember(c *lab.Cluster, m, healthy *lab.Machine) {
+	c.UseEtcdctl(m, healthy)
+	m.Follow("runbooks.md", "1. Hold etcd down", "2. Or keep the disk, and set the member aside")
+	// etcd changes no member while a connection between the others is young.
+	c.Until("the new member", func() error {
+		_, err := m.Try(CommandsOf(c, "runbooks.md", "3. Give it a member"))
+		return err
+	})
+	m.Follow("runbooks.md", "4. Start etcd")
+	verify(c)
+	m.Run(`rm -rf "$DIR"/member.old-*`)
+}
+
+// The first node's manifest would found a new cluster.
+func TestWipedAndRolledBack(t *testing.T) {
+	onCluster(t, func(c *lab.Cluster, first, second, third *lab.Machine) {
+		second.Shutdown()
+		older := second.Disk.Clone()
+		second.Boot()
+		verify(c)
+
+		first.Run(`rm -rf "$DATA/member"; pkill -KILL -x etcd || true`)
+		Contains(c, first.UntilRefused(member.Missing), "holds no member")
+		staysDown(c, first)
+		c.Serves(second, third)
+		Contains(c, first.Run("mountgate status"), "its peers have a quorum")
+
+		second.Shutdown()
+		newer := second.Unplug()
+		second.Plug(older)
+		second.Boot()
+		Contains(c, second.UntilRefused(member.Stale), "behind the term", "show no leader")
+		staysDown(c, second)
+		Equal(c, "on the first node's volume", first.Run(`ls -A "$DATA"`), "")
+
+		second.Shutdown()
+		second.Unplug()
+		second.Plug(newer)
+		second.Boot()
+		c.Serves(second, third)
+		replaceMember(c, first, third)
+
+		second.Shutdown()
+		second.Unplug()
+		second.Plug(older)
+		second.Boot()
+		Contains(c, second.UntilRefused(member.Stale), "its peers have a quorum")
+		replaceMember(c, second, third)
+	})
+}
