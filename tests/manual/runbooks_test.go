@@ -34,7 +34,7 @@ func TestReplaceADiskWithARebootAtEveryStep(t *testing.T) {
 	m.servesAndWrites("", "kept")
 	m.snapshot(m.scratch + "/snapshot.db")
 	m.env = append(m.env, "SNAPSHOT="+m.scratch+"/snapshot.db", "NAME=a", "PEER_URL=http://localhost:2380", "CLUSTER=a=http://localhost:2380", "TOKEN=new")
-	for _, step := range []string{"1. Hold etcd down", "2. Accept the new disk", "1. Stop every member", "2. Restore each", "3. Start each"} {
+	for _, step := range []string{"1. Hold etcd down", "2. Accept the new disk", "1. Stop every member", "2. Restore each"} {
 		m.follow("runbooks.md", step)
 		m.reboot()
 		Equal(t, "etcd would be started after "+step, m.wanted(), false)
@@ -42,10 +42,10 @@ func TestReplaceADiskWithARebootAtEveryStep(t *testing.T) {
 		case "1. Hold etcd down":
 			Link(t, NewDiskOfSize(t, 1<<30).Path, m.disk)
 		case "2. Accept the new disk":
-			Contains(t, m.status(), "DataWiped")
+			Contains(t, m.status(), "DataWiped", "MemberMissing")
 		}
 	}
-	m.follow("runbooks.md", "4. Start etcd")
+	m.follow("runbooks.md", "3. Start each")
 	m.servesAndWrites("kept", "")
 	Lacks(t, m.status(), "DataWiped")
 }
