@@ -63,6 +63,9 @@ type listing struct {
 	by etcd.Answer
 }
 
+// added reports whether the entry is what member add leaves. A restore too lists members that have not started, but by name.
+func (l listing) added() bool { return !l.Started() && l.Name == "" }
+
 func (e evidence) listings() (all []listing) {
 	for _, answer := range e.answers {
 		for _, p := range answer.Members {
@@ -82,7 +85,7 @@ func (e evidence) invitation() string {
 		// A peer that is behind has not seen a start that another, or this node itself, knows of.
 		outOfDate := e.listed(func(other listing) bool { return other.ID == l.ID && other.Started() }) ||
 			e.Member != nil && e.Member.MemberID == l.MemberID() && l.by.Leader == nil
-		if !outOfDate && !e.foundsAlone {
+		if l.added() && !outOfDate && !e.foundsAlone {
 			return l.MemberID()
 		}
 	}

@@ -57,6 +57,11 @@ func listedAs(id uint64, started bool) change {
 	}
 }
 
+// restoredPeers list this node by name, and as not started.
+func restoredPeers(e *evidence) {
+	e.answers = append(e.answers, etcd.Answer{ClusterID: "c", Leader: &etcd.Leader{}, Members: []etcddir.Peer{{ID: 0xa, Name: "us", PeerURLs: []string{ownURL}}}})
+}
+
 func leader(cluster string, term, match uint64) change {
 	lead := &etcd.Leader{Term: term, Progress: map[string]etcd.Progress{"a": {Match: match}}}
 	return func(e *evidence) { e.answers = append(e.answers, etcd.Answer{ClusterID: cluster, Leader: lead}) }
@@ -92,6 +97,7 @@ func TestDecide(t *testing.T) {
 			"added, but would found a cluster": {wiped, alone, listedAs(0xb, false)},
 			"a peer has not seen its start":    {wiped, listedAs(0xa, false)},
 			"one peer is behind another":       {unmarked, wiped, listedAs(0xb, false), listedAs(0xb, true)},
+			"the others were restored":         {wiped, restoredPeers},
 			"only a new CA":                    {wiped, withNewCA},
 			"only a new manifest":              {wiped, rewritten},
 			"other files were accepted":        {accepted, wiped},

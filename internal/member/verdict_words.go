@@ -67,7 +67,7 @@ func (e evidence) describePeers(s subject) (heard, cure string) {
 	switch {
 	case s.dataDir == "":
 		return "", "If not, remove the member from its cluster, and add it again on a new claim"
-	case e.found.Empty() && e.foundsAlone && e.listed(func(l listing) bool { return !l.Started() }):
+	case e.found.Empty() && e.foundsAlone && e.listed(listing.added):
 		return "; its peers have added it, but etcd is set to found a cluster of its own", "If not, give etcd their --initial-cluster, and --initial-cluster-state=existing"
 	case slices.ContainsFunc(ours, func(a etcd.Answer) bool { return a.Leader != nil }):
 		return "; its peers have a quorum", "If not, " + replace

@@ -195,6 +195,26 @@ func TestRestoreByHandNeedsAccept(t *testing.T) {
 	})
 }
 
+// A restore lists every member as not started, which is no invitation to start empty.
+func TestOnlyTheOthersWereRestored(t *testing.T) {
+	r := three(t)
+	snapshot := r.Dir + "/snapshot.db"
+	r.etcdctl(r.us, "snapshot", "save", snapshot)
+	r.us.flags = []string{"--initial-cluster=" + r.initialCluster()}
+	r.declare()
+	for _, p := range r.all() {
+		p.Kill()
+	}
+	r.wipe()
+	for _, p := range r.others {
+		p.dir = Dir(t)
+		Run(t, "etcdutl", "snapshot", "restore", snapshot, "--data-dir", p.dir, "--name", p.name, "--initial-cluster", r.initialCluster(), "--initial-advertise-peer-urls", p.peerURL)
+	}
+	r.start(r.others...)
+	r.write(1)
+	r.holds(member.Missing)
+}
+
 func TestAcceptOfAnEmptyStart(t *testing.T) {
 	each(t, func(r *rig) {
 		for range 2 {
