@@ -93,6 +93,9 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 	case reason == Stale && (process == "" || process != m.Spared || m.Stale != nil):
 		m.noteStale(e.found)
 	}
+	if len(e.answers) > 0 && (reason == Missing || reason == Stale) {
+		m.noteTestimony(e, fingerprint(s.settings))
+	}
 	if reason != "" {
 		m.Asked, f.Verdict, f.Holds = "", explainVerdict(reason, e, s), hold
 	}

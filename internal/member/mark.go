@@ -75,6 +75,8 @@ type marked struct {
 	CA        string           `json:"ca,omitempty"`
 	OwnURLs   []string         `json:"ownURLs,omitempty"`
 	PeerURLs  []string         `json:"peerURLs,omitempty"`
+	// Acknowledged is an index that a leader had its word for, and that its log was found to lack.
+	Acknowledged uint64 `json:"acknowledged,omitempty"`
 }
 
 type staleness struct {
@@ -148,6 +150,16 @@ func rosterOf(found etcddir.Contents) (name string, own, peers []string) {
 		}
 	}
 	return name, own, peers
+}
+
+// noteTestimony keeps what only the peers could prove. They may fall silent, and an election makes a leader forget.
+func (m *mark) noteTestimony(e evidence, ca string) {
+	found := e.found
+	known := *cmp.Or(m.Member, &marked{Place: found.Place, MemberID: found.MemberID, ClusterID: found.ClusterID, Birth: found.Birth, CA: ca})
+	if word := e.acknowledged(); word > found.Last {
+		known.Acknowledged = word
+	}
+	m.Member = &known
 }
 
 // noteStale keeps a stale member from clearing itself by running.

@@ -118,9 +118,14 @@ func (e evidence) behindMark() bool {
 // acknowledged returns the last index that a leader has had this member's word for.
 // One of an earlier term does not count: a later one may have overwritten its entries.
 func (e evidence) acknowledged() (index uint64) {
+	if e.found.Running || !e.found.HasLog {
+		return 0 // of a running member only the newest segment is read, which may have no entry yet
+	}
+	if e.Member != nil && !e.isSuccessor() {
+		index = e.Member.Acknowledged
+	}
 	for _, a := range e.answers {
-		// Of a running member only the newest segment is read, which may have no entry yet.
-		if a.Leader != nil && a.ClusterID == e.found.ClusterID && a.Leader.Term >= e.found.Position.Term && !e.found.Running {
+		if a.Leader != nil && a.ClusterID == e.found.ClusterID && a.Leader.Term >= e.found.Position.Term {
 			index = max(index, a.Leader.Progress[e.found.MemberID].Match)
 		}
 	}

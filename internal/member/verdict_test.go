@@ -40,6 +40,7 @@ func another(e *evidence)     { e.found.MemberID = "b" }
 func accepted(e *evidence)    { e.Accepted = acceptanceOf(e.found) }
 func foundStale(e *evidence)  { e.Stale = &staleness{Birth: e.found.Birth, Ran: true} }
 func failedJoin(e *evidence)  { e.found.HasDB = true }
+func gaveWord(e *evidence)    { e.Member.Acknowledged = 110 }
 func unknownKind(e *evidence) { e.found.Unknown = "etcd 3.9" }
 
 func at(term, index uint64) change {
@@ -71,24 +72,25 @@ func TestDecide(t *testing.T) {
 	const open mounter.Reason = ""
 	for want, cases := range map[mounter.Reason]map[string][]change{
 		open: {
-			"at its mark":                           {},
-			"past its mark":                         {at(6, 200)},
-			"a copy that lacks nothing":             {reborn},
-			"with no mark":                          {unmarked, another, at(1, 1)},
-			"never had a member":                    {unmarked, wiped},
-			"a first join that failed":              {unmarked, wiped, failedJoin},
-			"added again":                           {wiped, listedAs(0xb, false)},
-			"added again, and has run":              {another, at(5, 3), listedAs(0xb, true)},
-			"reset and init":                        {wiped, withNewCA, rewritten},
-			"reset and init, and has run":           {withNewCA, reborn, at(2, 4)},
-			"an unknown format":                     {unknownKind, at(0, 0)},
-			"has acknowledged all that it has":      {leader("c", 5, 102)},
-			"a leader of an earlier term":           {leader("c", 4, 500)},
-			"a leader of another cluster":           {leader("d", 9, 500)},
-			"has run on since the leader was asked": {running, leader("c", 5, 500)},
-			"accepted empty":                        {wiped, accepted},
-			"accepted stale":                        {at(1, 1), accepted},
-			"put back after a stale one ran":        {foundStale, reborn},
+			"at its mark":                            {},
+			"past its mark":                          {at(6, 200)},
+			"a copy that lacks nothing":              {reborn},
+			"with no mark":                           {unmarked, another, at(1, 1)},
+			"never had a member":                     {unmarked, wiped},
+			"a first join that failed":               {unmarked, wiped, failedJoin},
+			"added again":                            {wiped, listedAs(0xb, false)},
+			"added again, and has run":               {another, at(5, 3), listedAs(0xb, true)},
+			"reset and init":                         {wiped, withNewCA, rewritten},
+			"reset and init, and has run":            {withNewCA, reborn, at(2, 4)},
+			"an unknown format":                      {unknownKind, at(0, 0)},
+			"has acknowledged all that it has":       {leader("c", 5, 102)},
+			"a leader of an earlier term":            {leader("c", 4, 500)},
+			"a leader of another cluster":            {leader("d", 9, 500)},
+			"has run on since the leader was asked":  {running, leader("c", 5, 500)},
+			"put back with all that it acknowledged": {gaveWord, func(e *evidence) { e.found.Last = 110 }},
+			"accepted empty":                         {wiped, accepted},
+			"accepted stale":                         {at(1, 1), accepted},
+			"put back after a stale one ran":         {foundStale, reborn},
 		},
 		Missing: {
 			"wiped":                            {wiped},
@@ -113,13 +115,14 @@ func TestDecide(t *testing.T) {
 			"the peers list the first": {another, listedAs(0xa, true)},
 		},
 		Stale: {
-			"an earlier index":            {at(5, 99)},
-			"an earlier term":             {at(4, 100)},
-			"restored, and elected often": {at(9, 20)},
-			"behind its word":             {leader("c", 5, 103)},
-			"rolled back with its mark":   {unmarked, leader("c", 6, 103)},
-			"has caught up since":         {foundStale, at(7, 300)},
-			"its CA was only renewed":     {withNewCA, at(5, 99)},
+			"an earlier index":             {at(5, 99)},
+			"an earlier term":              {at(4, 100)},
+			"restored, and elected often":  {at(9, 20)},
+			"behind its word":              {leader("c", 5, 103)},
+			"rolled back with its mark":    {unmarked, leader("c", 6, 103)},
+			"its leader has fallen silent": {gaveWord},
+			"has caught up since":          {foundStale, at(7, 300)},
+			"its CA was only renewed":      {withNewCA, at(5, 99)},
 		},
 	} {
 		for name, changes := range cases {

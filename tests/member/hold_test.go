@@ -23,8 +23,7 @@ func TestWipedMember(t *testing.T) {
 		} else {
 			r.write(1) // they have a leader
 			r.holds(member.Missing, "its peers have a quorum", "replace the member")
-			r.others[0].Kill()
-			r.others[1].Kill()
+			r.killOthers()
 			r.holds(member.Missing, "no peer answers", "wait for the peers")
 			r.start(r.others...)
 		}
@@ -65,6 +64,8 @@ func TestReimagedNode(t *testing.T) {
 	r.us.flags = []string{"--initial-cluster=" + r.initialCluster(), "--initial-cluster-state=existing"}
 	r.declare()
 	r.holds(member.Missing, "its peers have a quorum")
+	r.killOthers()
+	r.holds(member.Missing, "no peer answers")
 }
 
 func overwrite(t T, path string, offset int64, data []byte) {
@@ -165,9 +166,14 @@ func TestBehindWhatTheLeaderWasTold(t *testing.T) {
 	r.start(r.us)
 	r.write(3)
 	r.us.Kill()
+	whole := r.copyOf(r.us)
 	r.wipe()
 	Run(t, "cp", "-a", old, r.us.dir)
 	r.holds(member.Stale, "has acknowledged")
+	r.killOthers()
+	r.holds(member.Stale, "has acknowledged", "no peer answers")
+	r.putBack(whole)
+	r.opens()
 }
 
 func TestRestoreByHandNeedsAccept(t *testing.T) {
@@ -223,9 +229,7 @@ func TestAcceptOfAnEmptyStart(t *testing.T) {
 			r.Fails("host --once", "MemberMissing")
 			Contains(r.t, r.Do("accept", "etcd-main", "--yes"), "EMPTY")
 			r.opens()
-			for _, p := range r.others {
-				p.Kill()
-			}
+			r.killOthers()
 			r.start(r.us)
 			r.opens()
 		}

@@ -161,6 +161,12 @@ func (r *rig) copyOf(p *peer) string {
 	return dir + "/member"
 }
 
+func (r *rig) killOthers() {
+	for _, p := range r.others {
+		p.Kill()
+	}
+}
+
 func (r *rig) wipe() { Must(r.t, os.RemoveAll(r.us.dir+"/member")) }
 
 // putBack replaces our member, as an operator would while the gate is paused.

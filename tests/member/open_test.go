@@ -223,9 +223,7 @@ func TestResetAndInit(t *testing.T) {
 		r.us.flags = append([]string{"--peer-trusted-ca-file=" + ca}, plain...)
 		r.declare()
 		r.opens()
-		for _, p := range r.others {
-			p.Kill()
-		}
+		r.killOthers()
 
 		r.wipe()
 		r.Fails("host --once", "MemberMissing")
