@@ -80,7 +80,7 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 	hold := cmp.Or(s.policy, m.OnLoss) == Hold
 	f.site = site{Staging: s.Staging, Subdir: s.Subdir, Device: s.Device, Place: s.place(m.Member)}
 	n.guard.watch(s.ID, f.site, hold && !s.paused)
-	e, question, err := n.gatherEvidence(ctx, s, *m, f.site.Place)
+	e, asked, err := n.gatherEvidence(ctx, s, *m, f.site.Place)
 	if err != nil {
 		return f, err
 	}
@@ -89,7 +89,7 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 	switch {
 	case reason == "":
 		m.advance(e, fingerprint(s.settings))
-		m.Asked = question
+		m.Asked = asked
 	case reason == Stale && (process == "" || process != m.Spared || m.Stale != nil):
 		m.noteStale(e.found)
 	}
@@ -97,7 +97,7 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 		m.noteTestimony(e, fingerprint(s.settings))
 	}
 	if reason != "" {
-		m.Asked, f.Verdict, f.Holds = "", explainVerdict(reason, e, s), hold
+		m.Asked, f.Verdict, f.Holds = asking{}, explainVerdict(reason, e, s), hold
 	}
 	// Files that were taken from under a running etcd do not show that it started on a loss.
 	startedOnLoss := reason == Stale || reason == Foreign || e.Member == nil || e.found.Birth != e.Member.Birth
@@ -111,11 +111,11 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 	return f, err
 }
 
-// gatherEvidence also returns a name for what the peers have been asked about, or "".
-func (n *Node) gatherEvidence(ctx context.Context, s subject, m mark, place etcddir.Place) (e evidence, question string, err error) {
+// gatherEvidence also returns what the peers were last asked about.
+func (n *Node) gatherEvidence(ctx context.Context, s subject, m mark, place etcddir.Place) (e evidence, asked asking, err error) {
 	if m.Member == nil {
 		if m.Member, err = n.memberBeforeMarks(s.ID); err != nil {
-			return e, "", err
+			return e, asked, err
 		}
 	}
 	known, ca := cmp.Or(m.Member, &marked{}), fingerprint(s.settings)
@@ -124,7 +124,7 @@ func (n *Node) gatherEvidence(ctx context.Context, s subject, m mark, place etcd
 		newCA: ca != "" && known.CA != "" && ca != known.CA, newManifest: s.newManifest,
 	}
 	if e.found, err = n.read(ctx, s, place); err != nil {
-		return e, "", err
+		return e, asked, err
 	}
 	_, _, ownList := rosterOf(e.found)
 	if e.isAnother() {
@@ -132,11 +132,11 @@ func (n *Node) gatherEvidence(ctx context.Context, s subject, m mark, place etcd
 	}
 	urls := slices.DeleteFunc(slices.Concat(known.PeerURLs, s.settings.Peers(), ownList), func(url string) bool { return slices.Contains(e.ownURLs, url) })
 	urls = slices.Compact(slices.Sorted(slices.Values(urls)))
-	question = fmt.Sprint(acceptanceOf(e.found), " ", urls)
-	if clear := decide(e) == ""; clear && (e.found.Running && !e.found.Empty() || question == m.Asked) {
+	question := fmt.Sprint(acceptanceOf(e.found), " ", urls)
+	if clear := decide(e) == ""; clear && (e.found.Running && !e.found.Empty() || m.Asked.settles(question)) {
 		return e, m.Asked, nil
 	} else if s.hearing == nil || len(urls) == 0 {
-		return e, "", nil
+		return e, asked, nil
 	}
 	if !slices.Equal(s.hearing.asked, urls) {
 		*s.hearing = hearing{urls, s.settings.Ask(ctx, urls)}
@@ -144,7 +144,7 @@ func (n *Node) gatherEvidence(ctx context.Context, s subject, m mark, place etcd
 	// etcd may have started meanwhile. If not, this reads nothing again.
 	e.answers = s.hearing.answers
 	e.found, err = n.read(ctx, s, place)
-	return e, question, err
+	return e, askingNow(question), err
 }
 
 // memberBeforeMarks stands for a member that the node has seen and has no mark of, as after an upgrade.

@@ -56,8 +56,7 @@ type mark struct {
 	Invited string `json:"invited,omitempty"`
 	// Accepted names what the operator has let etcd start on, until it has.
 	Accepted string `json:"accepted,omitempty"`
-	// Asked names files that the peers have been asked about, and had nothing against.
-	Asked string `json:"asked,omitempty"`
+	Asked    asking `json:"asked,omitzero"`
 	// Stale is the directory that was last found stale.
 	Stale *staleness `json:"stale,omitempty"`
 	// Spared is the process that no verdict stops: it started before the loss, or while nothing was held.

@@ -176,6 +176,29 @@ func TestBehindWhatTheLeaderWasTold(t *testing.T) {
 	r.opens()
 }
 
+func TestMachineRolledBackWithItsMark(t *testing.T) {
+	r := three(t)
+	r.us.Kill()
+	r.write(1)
+	r.opens()
+	r.Reboot()
+	oldDisk, oldState := r.disk.Clone(), r.Dir+"/old-state"
+	Run(t, "cp", "-a", r.StateDir, oldState)
+	r.comesBack()
+	r.write(3)
+	r.us.Kill()
+	r.Reboot()
+	Link(t, oldDisk.Path, r.Device)
+	Must(t, os.RemoveAll(r.StateDir))
+	Must(t, os.Rename(oldState, r.StateDir))
+	// This reboot has kept the kernel, so the note of the last asking must first grow old.
+	Eventually(t, "the leader to be asked", func() error {
+		_, open := r.Try("host", "--once")
+		return Expect(open, false)
+	})
+	r.holds(member.Stale, "has acknowledged")
+}
+
 func TestRestoreByHandNeedsAccept(t *testing.T) {
 	each(t, func(r *rig) {
 		snapshot, restored := r.Dir+"/snapshot.db", r.Dir+"/restored"
