@@ -82,7 +82,8 @@ func (n *Node) accept(ctx context.Context, r mounter.Report, f Finding) error {
 		return err
 	}
 	unsaved, err := n.withMark(ctx, r.ID, func(m *mark) error {
-		*m = mark{Header: m.Header, OnLoss: m.OnLoss, Accepted: acceptanceOf(e.found)}
+		// The place is kept, or a copy that was set aside would be taken for the member.
+		*m = mark{Header: m.Header, OnLoss: m.OnLoss, Member: &marked{Place: e.found.Place}, Accepted: acceptanceOf(e.found)}
 		return nil
 	})
 	return cmp.Or(err, unsaved)

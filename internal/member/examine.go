@@ -166,7 +166,9 @@ func (s subject) place(known *marked) etcddir.Place {
 		return etcddir.PlaceAt(data)
 	case data != "" || wal != "":
 		return etcddir.Place{Data: data, WAL: wal}
-	case known == nil, known.WAL == "" && known.Data == likeliest.Data, known.Data == "" && likeliest.Data != "" && len(s.Members) > 0:
+	case known == nil, known.Birth == "" && s.Members.Running() != nil:
+		return likeliest
+	case known.WAL == "" && known.Data == likeliest.Data, known.Data == "" && likeliest.Data != "" && len(s.Members) > 0:
 		return likeliest
 	}
 	return known.Place

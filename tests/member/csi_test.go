@@ -47,6 +47,25 @@ func TestHoldUnderCSI(t *testing.T) {
 	}
 }
 
+func TestAcceptDoesNotTakeWhatWasSetAside(t *testing.T) {
+	t.Parallel()
+	node := StartNode(t, "--check-interval", "1h")
+	v, err := node.Create("a", "ext4", DiskSize, map[string]string{"onLoss": "hold"})
+	Must(t, err)
+	Seed(t, v.Up().Target+"/etcd", "old")
+	v.Down().Up()
+	Must(t, os.Rename(v.Target+"/etcd", v.Target+"/aside"))
+	Must(t, v.Down().Stage())
+	Refused(t, v.Publish(), member.Missing, "keep this claim")
+
+	node.MustCLI("accept", v.ID, "--yes")
+	Must(t, v.Publish())
+	Seed(t, v.Target+"/etcd", "new")
+	v.Down().Up()
+	Must(t, os.RemoveAll(v.Target+"/aside"))
+	Equal(t, "the member", v.Down().Up().Status().Member.Path, "etcd")
+}
+
 func TestWarnUnderCSI(t *testing.T) {
 	t.Parallel()
 	node := StartNode(t)
