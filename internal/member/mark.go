@@ -126,8 +126,8 @@ func (m *mark) advance(e evidence, ca string) {
 	next := marked{Place: found.Place, MemberID: found.MemberID, ClusterID: found.ClusterID, Position: found.Position, Birth: found.Birth, CA: ca}
 	next.Name, next.OwnURLs, next.PeerURLs = rosterOf(found)
 	if old := m.Member; old != nil && old.ClusterID == next.ClusterID {
-		// A running etcd's list cannot always be read, nor the CA at every moment.
-		if next.CA = cmp.Or(next.CA, old.CA); len(found.Peers) == 0 {
+		// A running etcd's list cannot always be read, nor the CA at every moment. A removed member's list lacks it.
+		if next.CA = cmp.Or(next.CA, old.CA); len(next.OwnURLs) == 0 {
 			next.Name, next.OwnURLs, next.PeerURLs = old.Name, old.OwnURLs, old.PeerURLs
 		}
 	}

@@ -77,6 +77,8 @@ func (e evidence) describePeers(s subject) (heard, cure string) {
 		return "; its peers answer as another cluster", "If not, " + restore + " as they have"
 	case s.hearing != nil && len(s.hearing.asked) > 0:
 		return "; no peer answers", "If not, wait for the peers, which may only be booting, and look again"
+	case e.Member != nil && len(e.Member.OwnURLs) > 0:
+		return "; it was its cluster's only member", "If not, " + restore
 	}
-	return "; it has no peers that are known", "If not, " + restore
+	return "; no peer of it is known", "If not, and it has peers with a quorum, " + replace + "; only if it has none, " + restore
 }

@@ -170,6 +170,22 @@ func (r *rig) readd() []string {
 	return []string{"--initial-cluster=" + r.initialCluster(), "--initial-cluster-state=existing"}
 }
 
+// A member that has applied its own removal lists only the others, which must still be asked.
+func TestRemovedWhileItRan(t *testing.T) {
+	r := three(t)
+	id := r.Status().Member.MemberID
+	r.us.Stop()
+	// Whether it applies the removal before it is cut off is a race, so the test does it.
+	db, err := bbolt.Open(r.db(), 0o600, nil)
+	Must(t, err)
+	Must(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket([]byte("members")).Delete([]byte(id)) }))
+	Must(t, db.Close())
+	r.opens()
+	r.write(1)
+	r.wipe()
+	r.holds(member.Missing, "its peers have a quorum")
+}
+
 // kubeadm reset and join do the same.
 func TestRemovedAndAddedByHand(t *testing.T) {
 	r := three(t)
