@@ -127,7 +127,7 @@ func (n *Node) gatherEvidence(ctx context.Context, s subject, m mark, place etcd
 		return e, asked, err
 	}
 	_, _, ownList := rosterOf(e.found)
-	if e.isAnother() {
+	if e.isAnother() || e.hasAnothersDatabase() {
 		ownList = nil // our certificates go to no other cluster
 	}
 	urls := slices.DeleteFunc(slices.Concat(known.PeerURLs, s.settings.Peers(), ownList), func(url string) bool { return slices.Contains(e.ownURLs, url) })

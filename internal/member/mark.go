@@ -74,6 +74,8 @@ type marked struct {
 	CA        string           `json:"ca,omitempty"`
 	OwnURLs   []string         `json:"ownURLs,omitempty"`
 	PeerURLs  []string         `json:"peerURLs,omitempty"`
+	// Listed are the ids that its database last listed, with its own.
+	Listed []string `json:"listed,omitempty"`
 	// Acknowledged is an index that a leader had its word for, and that its log was found to lack.
 	Acknowledged uint64 `json:"acknowledged,omitempty"`
 }
@@ -125,6 +127,13 @@ func (m *mark) advance(e evidence, ca string) {
 	}
 	next := marked{Place: found.Place, MemberID: found.MemberID, ClusterID: found.ClusterID, Position: found.Position, Birth: found.Birth, CA: ca}
 	next.Name, next.OwnURLs, next.PeerURLs = rosterOf(found)
+	if len(next.OwnURLs) > 0 {
+		for _, p := range found.Peers {
+			next.Listed = append(next.Listed, p.MemberID())
+		}
+	} else if m.Member != nil && !e.isAnother() {
+		next.Listed = m.Member.Listed
+	}
 	if old := m.Member; old != nil && old.ClusterID == next.ClusterID {
 		// A running etcd's list cannot always be read, nor the CA at every moment. A removed member's list lacks it.
 		if next.CA = cmp.Or(next.CA, old.CA); len(next.OwnURLs) == 0 {

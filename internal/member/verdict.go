@@ -49,7 +49,7 @@ func decide(e evidence) mounter.Reason {
 		return ""
 	case found.Damage != "", known != nil && known.MemberID != "" && found.MemberID == "" && !e.walMoved():
 		return Damaged
-	case e.isAnother() && !e.isSuccessor():
+	case (e.isAnother() || e.hasAnothersDatabase()) && !e.isSuccessor():
 		return Foreign
 	case e.behindMark() && !e.isSuccessor(), e.acknowledged() > found.Last, e.ranStale():
 		return Stale
@@ -101,6 +101,12 @@ func (e evidence) walMoved() bool { return e.found.Place.WAL == "" }
 func (e evidence) isAnother() bool {
 	known, found := e.Member, e.found
 	return known != nil && known.MemberID != "" && found.HasLog && (found.MemberID != known.MemberID || found.ClusterID != known.ClusterID)
+}
+
+// hasAnothersDatabase goes by the list of members, because only the log has ids. A running etcd's list may be misread.
+func (e evidence) hasAnothersDatabase() bool {
+	return e.Member != nil && len(e.Member.Listed) > 0 && len(e.found.Peers) > 0 && !e.found.Running &&
+		!slices.ContainsFunc(e.found.Peers, func(p etcddir.Peer) bool { return slices.Contains(e.Member.Listed, p.MemberID()) })
 }
 
 // isSuccessor reports whether the member has taken the known one's place on purpose.

@@ -47,6 +47,11 @@ func at(term, index uint64) change {
 	return func(e *evidence) { e.found.Position = etcddir.Position{Term: term, Index: index} }
 }
 
+// databaseLists changes the members in its database, which were a and b.
+func databaseLists(id uint64) change {
+	return func(e *evidence) { e.Member.Listed, e.found.Peers = []string{"a", "b"}, []etcddir.Peer{{ID: id}} }
+}
+
 // listedAs adds a peer that lists this node under an id.
 func listedAs(id uint64, started bool) change {
 	us := etcddir.Peer{ID: id, PeerURLs: []string{ownURL}}
@@ -88,6 +93,7 @@ func TestDecide(t *testing.T) {
 			"a leader of another cluster":            {leader("d", 9, 500)},
 			"has run on since the leader was asked":  {running, leader("c", 5, 500)},
 			"put back with all that it acknowledged": {gaveWord, func(e *evidence) { e.found.Last = 110 }},
+			"has been removed":                       {databaseLists(0xb)},
 			"accepted empty":                         {wiped, accepted},
 			"accepted stale":                         {at(1, 1), accepted},
 			"put back after a stale one ran":         {foundStale, reborn},
@@ -110,9 +116,10 @@ func TestDecide(t *testing.T) {
 			"broken, and foreign":  {damaged, another},
 		},
 		Foreign: {
-			"another member":           {another, at(9, 900)},
-			"another cluster":          {func(e *evidence) { e.found.ClusterID = "d" }},
-			"the peers list the first": {another, listedAs(0xa, true)},
+			"another cluster's database": {databaseLists(0xf)},
+			"another member":             {another, at(9, 900)},
+			"another cluster":            {func(e *evidence) { e.found.ClusterID = "d" }},
+			"the peers list the first":   {another, listedAs(0xa, true)},
 		},
 		Stale: {
 			"an earlier index":             {at(5, 99)},

@@ -48,6 +48,8 @@ func (e evidence) describeFound(reason mounter.Reason, s subject) string {
 		return where + " holds no member"
 	case reason == Damaged:
 		return fmt.Sprintf("the member in %s is damaged: %s", where, cmp.Or(found.Damage, "its log is gone, or cannot be read"))
+	case reason == Foreign && !e.isAnother():
+		return fmt.Sprintf("the database in %s lists none of this cluster's members, so it is another's", where)
 	case reason == Foreign:
 		return fmt.Sprintf("%s holds %s, which is not this node's", where, nameOf(found.MemberID, found.ClusterID))
 	case e.behindMark():

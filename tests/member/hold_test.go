@@ -125,6 +125,8 @@ func TestForeignMember(t *testing.T) {
 		r.us.Kill()
 		stranger := &peer{dir: Dir(r.t)}
 		Seed(r.t, stranger.dir, "another cluster's")
+		Run(r.t, "cp", stranger.dir+"/member/snap/db", r.db())
+		r.holds(member.Foreign, "lists none of this cluster's members")
 		foreign := []*peer{stranger}
 		if r.others != nil {
 			r.others[0].Kill()
