@@ -41,7 +41,7 @@ func decide(e evidence) mounter.Reason {
 	switch {
 	case e.Accepted == acceptanceOf(found):
 		return ""
-	case found.Empty() && (e.invitation() != "" || e.startsOver()):
+	case found.Empty() && (e.invitation() != "" || e.startsOver() || e.awaitsSnapshot()):
 		return ""
 	case found.Empty() && (known != nil || e.listed(func(l listing) bool { return l.Started() })):
 		return Missing
@@ -94,6 +94,11 @@ func (e evidence) invitation() string {
 
 // startsOver is kubeadm reset, and then init.
 func (e evidence) startsOver() bool { return e.newCA && e.newManifest }
+
+// awaitsSnapshot is a new member whose log lies on another volume. The peers list it as started before it has applied anything.
+func (e evidence) awaitsSnapshot() bool {
+	return e.found.HasDB && e.walMoved() && (e.Invited != "" || e.Member == nil)
+}
 
 // walMoved means that etcd's settings now put the log on another volume.
 func (e evidence) walMoved() bool { return e.found.Place.WAL == "" }

@@ -28,20 +28,22 @@ func whole() evidence {
 // The changes that a case makes to it.
 type change func(*evidence)
 
-func wiped(e *evidence)       { e.found = etcddir.Contents{} }
-func unmarked(e *evidence)    { e.Member = nil }
-func withNewCA(e *evidence)   { e.newCA = true }
-func rewritten(e *evidence)   { e.newManifest = true }
-func alone(e *evidence)       { e.foundsAlone = true }
-func reborn(e *evidence)      { e.found.Birth = "second" }
-func running(e *evidence)     { e.found.Running = true }
-func damaged(e *evidence)     { e.found.Damage = "a hole" }
-func another(e *evidence)     { e.found.MemberID = "b" }
-func accepted(e *evidence)    { e.Accepted = acceptanceOf(e.found) }
-func foundStale(e *evidence)  { e.Stale = &staleness{Birth: e.found.Birth, Ran: true} }
-func failedJoin(e *evidence)  { e.found.HasDB = true }
-func gaveWord(e *evidence)    { e.Member.Acknowledged = 110 }
-func unknownKind(e *evidence) { e.found.Unknown = "etcd 3.9" }
+func wiped(e *evidence)        { e.found = etcddir.Contents{Outline: etcddir.Outline{Place: e.found.Place}} }
+func invited(e *evidence)      { e.Invited = "b" }
+func logElsewhere(e *evidence) { e.found.Place.WAL = "" }
+func unmarked(e *evidence)     { e.Member = nil }
+func withNewCA(e *evidence)    { e.newCA = true }
+func rewritten(e *evidence)    { e.newManifest = true }
+func alone(e *evidence)        { e.foundsAlone = true }
+func reborn(e *evidence)       { e.found.Birth = "second" }
+func running(e *evidence)      { e.found.Running = true }
+func damaged(e *evidence)      { e.found.Damage = "a hole" }
+func another(e *evidence)      { e.found.MemberID = "b" }
+func accepted(e *evidence)     { e.Accepted = acceptanceOf(e.found) }
+func foundStale(e *evidence)   { e.Stale = &staleness{Birth: e.found.Birth, Ran: true} }
+func failedJoin(e *evidence)   { e.found.HasDB = true }
+func gaveWord(e *evidence)     { e.Member.Acknowledged = 110 }
+func unknownKind(e *evidence)  { e.found.Unknown = "etcd 3.9" }
 
 func at(term, index uint64) change {
 	return func(e *evidence) { e.found.Position = etcddir.Position{Term: term, Index: index} }
@@ -94,6 +96,7 @@ func TestDecide(t *testing.T) {
 			"has run on since the leader was asked":  {running, leader("c", 5, 500)},
 			"put back with all that it acknowledged": {gaveWord, func(e *evidence) { e.found.Last = 110 }},
 			"has been removed":                       {databaseLists(0xb)},
+			"awaits its first snapshot":              {wiped, failedJoin, logElsewhere, invited, listedAs(0xb, true)},
 			"accepted empty":                         {wiped, accepted},
 			"accepted stale":                         {at(1, 1), accepted},
 			"put back after a stale one ran":         {foundStale, reborn},
@@ -106,6 +109,7 @@ func TestDecide(t *testing.T) {
 			"a peer has not seen its start":    {wiped, listedAs(0xa, false)},
 			"one peer is behind another":       {unmarked, wiped, listedAs(0xb, false), listedAs(0xb, true)},
 			"the others were restored":         {wiped, restoredPeers},
+			"wiped, with its log elsewhere":    {wiped, failedJoin, logElsewhere, listedAs(0xa, true)},
 			"only a new CA":                    {wiped, withNewCA},
 			"only a new manifest":              {wiped, rewritten},
 			"other files were accepted":        {accepted, wiped},
