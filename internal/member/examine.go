@@ -108,6 +108,8 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 	}
 	f.Husk = reason == Missing && f.site.hasHusk()
 	f.Frozen, f.Flagged, err = f.site.flags()
+	// etcd adds segments to a WAL directory as it runs, so there the flag must wait until it has stopped.
+	f.Frozen = f.Frozen || f.site.Data == "" && e.found.Running
 	return f, err
 }
 

@@ -126,6 +126,30 @@ func TestNestedMemberAndItsOwnWALDirectory(t *testing.T) {
 	}
 }
 
+func TestWALDirectoryIsNotFrozenUnderItsEtcd(t *testing.T) {
+	t.Parallel()
+	r := &rig{t: t, program: "etcd", Host: NewHost(t, NewDiskOfSize(t, 1<<30))}
+	wal := r.DataDir + "/wal"
+	r.us = newPeer("a", r.Dir+"/elsewhere", []string{"--wal-dir=" + wal})
+	r.us.flags = append(r.us.flags, "--initial-cluster="+r.initialCluster())
+	r.declare()
+	r.Do("host", "--once")
+	r.start(r.us)
+	r.write(20)
+	r.Do("host", "--once")
+	r.us.Kill()
+	Run(t, "rm", "-r", wal, r.us.dir)
+	r.start(r.us)
+	r.Do("host", "--once") // it only warns
+
+	r.Configure("    onLoss: hold")
+	r.Fails("host --once", "MemberStale")
+	untilFrozen(t, wal, false)
+	r.us.Kill()
+	r.Fails("host --once", "MemberStale")
+	untilFrozen(t, wal, true)
+}
+
 func TestBadPolicy(t *testing.T) {
 	t.Parallel()
 	NewHost(t, nil, "    onLoss: stop").Fails("host --validate", "line 6", `onLoss "stop": use warn or hold`)
