@@ -92,6 +92,8 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 		m.Asked = asked
 	case reason == Stale && (process == "" || process != m.Spared || m.Stale != nil):
 		m.noteStale(e.found)
+	case reason == Damaged && e.found.Damage != "":
+		m.Damaged = &damage{e.found.Birth, e.found.Damage}
 	}
 	if len(e.answers) > 0 && (reason == Missing || reason == Stale) {
 		m.noteTestimony(e, fingerprint(s.settings))

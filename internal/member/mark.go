@@ -59,6 +59,8 @@ type mark struct {
 	Asked    asking `json:"asked,omitzero"`
 	// Stale is the directory that was last found stale.
 	Stale *staleness `json:"stale,omitempty"`
+	// Damaged is the directory that was last found damaged. That cannot be seen while a program holds its files.
+	Damaged *damage `json:"damaged,omitempty"`
 	// Spared is the process that no verdict stops: it started before the loss, or while nothing was held.
 	Spared string `json:"spared,omitempty"`
 }
@@ -84,6 +86,11 @@ type staleness struct {
 	Birth string           `json:"birth"`
 	At    etcddir.Position `json:"at"`
 	Ran   bool             `json:"ran,omitempty"`
+}
+
+type damage struct {
+	Birth string `json:"birth"`
+	What  string `json:"what"`
 }
 
 // withMark runs work on a volume's mark, and saves what it makes of it. A root disk
@@ -115,7 +122,7 @@ func (n *Node) withMark(ctx context.Context, id string, work func(*mark) error) 
 // advance brings the mark up to a member against which there is no verdict.
 func (m *mark) advance(e evidence, ca string) {
 	found := e.found
-	switch m.Stale = nil; {
+	switch m.Stale, m.Damaged = nil, nil; {
 	case found.Empty() && e.startsOver():
 		*m = mark{Header: m.Header, OnLoss: m.OnLoss, Accepted: acceptanceOf(found)}
 		return

@@ -47,7 +47,7 @@ func decide(e evidence) mounter.Reason {
 		return Missing
 	case found.Empty(), found.Unknown != "":
 		return ""
-	case found.Damage != "", known != nil && known.MemberID != "" && found.MemberID == "" && !e.walMoved():
+	case e.damage() != "", known != nil && known.MemberID != "" && found.MemberID == "" && !e.walMoved():
 		return Damaged
 	case (e.isAnother() || e.hasAnothersDatabase()) && !e.isSuccessor():
 		return Foreign
@@ -102,6 +102,13 @@ func (e evidence) awaitsSnapshot() bool {
 
 // walMoved means that etcd's settings now put the log on another volume.
 func (e evidence) walMoved() bool { return e.found.Place.WAL == "" }
+
+func (e evidence) damage() string {
+	if e.found.Running && e.Damaged != nil && e.Damaged.Birth == e.found.Birth {
+		return e.Damaged.What
+	}
+	return e.found.Damage
+}
 
 func (e evidence) isAnother() bool {
 	known, found := e.Member, e.found

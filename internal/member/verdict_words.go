@@ -47,7 +47,7 @@ func (e evidence) describeFound(reason mounter.Reason, s subject) string {
 	case reason == Missing:
 		return where + " holds no member"
 	case reason == Damaged:
-		return fmt.Sprintf("the member in %s is damaged: %s", where, cmp.Or(found.Damage, "its log is gone, or cannot be read"))
+		return fmt.Sprintf("the member in %s is damaged: %s", where, cmp.Or(e.damage(), "its log is gone, or cannot be read"))
 	case reason == Foreign && !e.isAnother():
 		return fmt.Sprintf("the database in %s lists none of this cluster's members, so it is another's", where)
 	case reason == Foreign:

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/mountgate/mountgate/internal/member"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -118,6 +120,20 @@ func TestDamagedMember(t *testing.T) {
 		r.everyDamage()
 		r.comesBack()
 	}, "--snapshot-count=20")
+}
+
+// A tool that locks the database looks like a running etcd.
+func TestDamageOutlastsALockOnTheDatabase(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1, "etcd")
+	r.us.Stop()
+	overwrite(t, r.db(), 0, make([]byte, 8192))
+	r.Fails("host --once", "MemberDamaged")
+	db, err := os.Open(r.db())
+	Must(t, err)
+	defer db.Close()
+	Must(t, unix.Flock(int(db.Fd()), unix.LOCK_EX))
+	r.Fails("host --once", "MemberDamaged", "no valid meta page")
 }
 
 func TestForeignMember(t *testing.T) {
