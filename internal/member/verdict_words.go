@@ -33,7 +33,11 @@ func explainVerdict(reason mounter.Reason, e evidence, s subject) *mounter.Refus
 	if reason == Missing {
 		meant = "and etcd is to start empty"
 	}
-	r.Next = fmt.Sprintf("If you have the right data, put it back. %s. If this was meant, %s, run: %s", cure, meant, words.Command(acceptCommand, s.ID))
+	how := "between mountgate pause and resume"
+	if s.dataDir == "" {
+		how = "as member.md says"
+	}
+	r.Next = fmt.Sprintf("If you have the right data, put it back, %s. %s. If this was meant, %s, run: %s", how, cure, meant, words.Command(acceptCommand, s.ID))
 	if reason == Missing && s.settings.WasReset() {
 		r.Next = "After kubeadm reset this is as it should be: run kubeadm init or join, and the gate opens"
 	}
@@ -68,7 +72,7 @@ func (e evidence) describePeers(s subject) (heard, cure string) {
 	})
 	switch {
 	case s.dataDir == "":
-		return "", "If not, remove the member from its cluster, and add it again on a new claim"
+		return "", "If not, and the other members have a quorum, remove this one and add it again on a new claim; if they have none, keep this claim, which may hold the last copy"
 	case e.found.Empty() && e.foundsAlone && e.listed(listing.added):
 		return "; its peers have added it, but etcd is set to found a cluster of its own", "If not, give etcd their --initial-cluster, and --initial-cluster-state=existing"
 	case slices.ContainsFunc(ours, func(a etcd.Answer) bool { return a.Leader != nil }):
