@@ -126,6 +126,32 @@ func TestNestedMemberAndItsOwnWALDirectory(t *testing.T) {
 	}
 }
 
+func TestDataAndWALOnTwoVolumes(t *testing.T) {
+	t.Parallel()
+	r := &rig{t: t, program: "etcd", Host: NewHost(t, NewDiskOfSize(t, 1<<30))}
+	r.Configure("    onLoss: hold", "  - name: etcd-wal", "    device: "+NewDiskOfSize(t, 1<<30).Path,
+		"    dataDir: "+r.Dir+"/log", "    manifest: "+r.Manifest, "    onLoss: hold")
+	r.us = newPeer("a", r.DataDir, []string{"--wal-dir=" + r.Dir + "/log/wal"})
+	r.us.flags = append(r.us.flags, "--initial-cluster="+r.initialCluster())
+	r.declare()
+	r.opens()
+	r.start(r.us)
+	r.write(3)
+	r.opens()
+	r.comesBack()
+	r.us.Stop()
+	for volume, part := range map[string]string{"etcd-main": r.DataDir + "/member", "etcd-wal": r.Dir + "/log/wal"} {
+		Must(t, os.Rename(part, part+"-old"))
+		r.Fails("host --once", volume+" refused (MemberMissing)")
+		Equal(t, "the manifest", r.Entry(), "absent")
+		r.Do("pause", volume)
+		Must(t, os.Rename(part+"-old", part))
+		r.Do("resume", volume)
+		r.opens()
+	}
+	r.comesBack()
+}
+
 func TestWALDirectoryIsNotFrozenUnderItsEtcd(t *testing.T) {
 	t.Parallel()
 	r := &rig{t: t, program: "etcd", Host: NewHost(t, NewDiskOfSize(t, 1<<30))}
