@@ -195,10 +195,7 @@ func (v *Volume) findMisplaced(before mapping, f Facts) (string, error) {
 		return "", err
 	}
 	settings, _ := v.etcd(false)
-	oldPath, inside := kmount.Below(f.DataDir, filepath.Join(before.DataDir, old.Likeliest().Path))
-	if !inside {
-		oldPath = "" // it stays sealed
-	}
+	oldPath, _ := kmount.Below(f.DataDir, filepath.Join(before.DataDir, old.Likeliest().Path)) // outside, it stays sealed
 	if path := cmp.Or(settings.Under(f.DataDir), oldPath); path != "" && f.Report.Members.At(path) == nil {
 		return filepath.Join(before.Subdir, old.Likeliest().Path), nil
 	}

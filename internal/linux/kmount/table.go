@@ -110,8 +110,11 @@ func (t Table) PathOf(p Place) (path string) {
 	return path
 }
 
-// Below returns path relative to dir, if it lies at or below it.
+// Below returns path relative to dir if it lies at or below it, and otherwise "".
 func Below(dir, path string) (rest string, ok bool) {
 	rest, err := filepath.Rel(dir, path)
-	return rest, err == nil && filepath.IsLocal(rest)
+	if err != nil || !filepath.IsLocal(rest) {
+		return "", false
+	}
+	return rest, true
 }
