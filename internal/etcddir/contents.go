@@ -98,7 +98,7 @@ func (o *Outline) enter(root, dir string) ([]fs.DirEntry, error) {
 func (o *Outline) addLog(root, dir string) error {
 	entries, err := o.enter(root, dir)
 	for _, e := range entries {
-		if _, _, named := parseSegmentName(e.Name()); !strings.HasSuffix(e.Name(), ".wal") {
+		if _, named := parseSegmentName(e.Name()); !strings.HasSuffix(e.Name(), ".wal") {
 			continue
 		} else if !named || !e.Type().IsRegular() {
 			o.odd = fmt.Sprintf("%q is no segment of a log that we know", e.Name())

@@ -152,15 +152,16 @@ func (c *Contents) readLog(ctx context.Context, paths []string) error {
 		switch crc = end.crc; {
 		case err != nil:
 			return err
+		case end.why == nil:
+			continue
 		case errors.Is(end.why, errUnknownRecord):
 			c.Unknown = end.why.Error()
-			return nil
-		case end.why != nil:
+		default:
 			c.Damage = fmt.Sprintf("its log is broken before its tail, in %s at byte %d (%v)", filepath.Base(path), end.offset, end.why)
-			return nil
 		}
+		return nil
 	}
-	if _, first, _ := parseSegmentName(paths[0]); first > c.snapshot {
+	if first, _ := parseSegmentName(paths[0]); first > c.snapshot {
 		c.Damage = fmt.Sprintf("its log begins at index %d, but its snapshot ends at %d: a segment is missing", first, c.snapshot)
 	}
 	return nil
@@ -203,10 +204,10 @@ func flush(f *os.File) error {
 	return nil
 }
 
-func parseSegmentName(path string) (sequence, firstIndex uint64, ok bool) {
-	name := filepath.Base(path)
-	_, err := fmt.Sscanf(name, "%016x-%016x.wal", &sequence, &firstIndex)
-	return sequence, firstIndex, err == nil
+func parseSegmentName(path string) (firstIndex uint64, ok bool) {
+	var sequence uint64
+	_, err := fmt.Sscanf(filepath.Base(path), "%016x-%016x.wal", &sequence, &firstIndex)
+	return firstIndex, err == nil
 }
 
 // Cursor lets the log of a running etcd be read on from where the last reading ended. The zero value is ready to use.

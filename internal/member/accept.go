@@ -16,7 +16,7 @@ func Accept() Procedure {
 		if s.Unfinished.Command != "" {
 			return nil, moveUnfinished(s.Name, s.Unfinished.Command)
 		}
-		text, err := s.Finding.meaningOfAccept(s.Report)
+		text, err := s.meaningOfAccept(s.Report)
 		step := func(ctx context.Context) error { return s.accept(ctx, s.Report, s.Finding) }
 		return &Plan{Text: text, Steps: []Action{step}, Releases: s.Phase == Released}, err
 	}

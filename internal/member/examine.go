@@ -137,7 +137,7 @@ func (n *Node) gatherEvidence(ctx context.Context, s subject, m mark, place etcd
 	urls := slices.DeleteFunc(slices.Concat(known.PeerURLs, s.settings.Peers(), ownList), func(url string) bool { return slices.Contains(e.ownURLs, url) })
 	urls = slices.Compact(slices.Sorted(slices.Values(urls)))
 	question := fmt.Sprint(acceptanceOf(e.found), " ", urls)
-	if clear := decide(e) == ""; clear && (e.found.Running && !e.found.Empty() || m.Asked.settles(question)) {
+	if decide(e) == "" && (e.found.Running && !e.found.Empty() || m.Asked.settles(question)) {
 		return e, m.Asked, nil
 	} else if s.hearing == nil || len(urls) == 0 {
 		return e, asked, nil

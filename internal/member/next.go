@@ -134,14 +134,8 @@ func Next(rec *state.HostRecord, f Facts) Decision {
 		return Decision{Phase: Released}
 	case phase == Moving:
 		return Decision{Phase: Moving, Permit: MayNotStart, Cause: moveUnfinished(f.Name, rec.Moving)}
-	case phase == Paused && f.Flagged && f.Done < Thaw: // so that the operator can put data back
-		return Decision{Phase: Paused, Permit: HandsOff, Step: Thaw}
-	case phase == Paused && f.Verified && f.Holds:
-		return Decision{Phase: Paused, Permit: HandsOff, Cause: f.Verdict}
-	case phase == Paused && f.Verified:
-		return Decision{Phase: Paused, Permit: HandsOff}
 	case phase == Paused:
-		return Decision{Phase: Paused, Permit: HandsOff, Cause: cmp.Or(f.Unsure, error(notMounted(f, true)))}
+		return f.whilePaused()
 	case f.Unsure != nil:
 		return Decision{Phase: Unchecked, Cause: f.Unsure}
 	case f.Verified && f.flagStep() != Rest:
@@ -180,6 +174,19 @@ func Next(rec *state.HostRecord, f Facts) Decision {
 		return take(Publish)
 	}
 	return refuse(notMounted(f, false))
+}
+
+func (f Facts) whilePaused() Decision {
+	d := Decision{Phase: Paused, Permit: HandsOff}
+	switch {
+	case f.Flagged && f.Done < Thaw: // so that the operator can put data back
+		d.Step = Thaw
+	case !f.Verified:
+		d.Cause = cmp.Or(f.Unsure, error(notMounted(f, true)))
+	case f.Holds:
+		d.Cause = f.Verdict
+	}
+	return d
 }
 
 // flagStep makes the kernel's flag agree with the verdict.
