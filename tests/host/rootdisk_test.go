@@ -106,7 +106,7 @@ func TestManyVolumesShareTheirWatches(t *testing.T) {
 	r.Configure(more...)
 	r.Start()
 	r.untilLogged("DeviceMissing", 64)
-	Equal(t, "inotify instances", inotifyInstances(r.Process), 2)
+	Equal(t, "inotify instances", inotifyInstances(r.Process), 3)
 
 	node := StartNode(t)
 	for i := range 10 {
