@@ -74,7 +74,7 @@ func (s Situation) planAdoptDisk(ctx context.Context, a mounter.Adoption) (*Plan
 	}
 	into := unusedName(l.names)
 	// An adopt that has accepted the disk and left no intent was interrupted in its own move into data/.
-	if c.FSUUID == c.Replaces && s.Request.FSUUID == uuid.Nil && l.stored == "" && len(l.members.Under(defaultSubdir)) == 0 {
+	if c.FSUUID == c.Replaces && s.Request.FSUUID == uuid.Nil && cmp.Or(l.stored, ".") == "." && len(l.members.Under(defaultSubdir)) == 0 {
 		into = defaultSubdir
 	}
 	sink := s.planSink(Intent{Command: adoptCommand, FSUUID: c.FSUUID, Subdir: into})
