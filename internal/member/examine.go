@@ -88,6 +88,9 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 	reason, process := decide(e), processOf(e.found.Holder)
 	switch {
 	case reason == "":
+		if hold && m.Stale != nil && !m.Stale.Ran && e.found.HasLog { // the right copy is back, and etcd never ran on the old one
+			n.acknowledge(&s.Report, mounter.Rollback)
+		}
 		m.advance(e, fingerprint(s.settings))
 		m.Asked = asked
 	case reason == Stale && (process == "" || process != m.Spared || m.Stale != nil):

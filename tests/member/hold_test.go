@@ -163,15 +163,20 @@ func TestOlderCopyOfTheDisk(t *testing.T) {
 		r.comesBack()
 		r.write(3)
 		r.opens()
-		r.us.Kill()
-		r.Reboot()
-		Link(r.t, old.Path, r.Device)
+		plug := func(disk *Disk) {
+			r.us.Kill()
+			r.Reboot()
+			Link(r.t, disk.Path, r.Device)
+		}
+		plug(old)
 		r.holds(member.Stale, "behind the term")
-		r.Fails("adopt etcd-main", "MemberStale") // it says whose disk it is, and no more
-
-		r.Reboot()
-		Link(r.t, r.disk.Path, r.Device)
+		Contains(r.t, r.Says(), "Rollback")
+		plug(r.disk)
 		r.comesBack()
+		Lacks(r.t, r.Says(), "Rollback")
+
+		plug(old)
+		r.Fails("adopt etcd-main", "MemberStale") // it says whose disk it is, and no more
 	})
 }
 
