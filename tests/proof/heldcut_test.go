@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"sync"
 	"testing"
 	"time"
@@ -74,6 +75,10 @@ func heldPowerCuts(t *testing.T, fs string, cuts int) {
 		if m := h.Status().Member; !starting {
 			Equal(t, "the mark has moved on", m.Mark.Index > mark, true)
 			mark = m.Mark.Index
+		} else if cut == 0 && m != nil && m.MemberID != "" && m.Position.Term == 0 {
+			// etcd itself never serves again after a cut between its log's head and its first entry.
+			Must(t, os.RemoveAll(h.DataDir+"/member"))
+			h.Do("accept", "etcd-main", "--yes")
 		}
 	}
 	StartEtcd(t, h.DataDir)
