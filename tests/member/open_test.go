@@ -37,6 +37,26 @@ func TestTornTail(t *testing.T) {
 	})
 }
 
+// This etcd flushes nothing, which holds open the moment between a write and its flush.
+func TestMarkIsNeverAheadOfTheDisk(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1, "etcd")
+	r.us.flags = append(r.us.flags, "--unsafe-no-fsync")
+	r.us.Stop()
+	for _, killedFirst := range []bool{false, true} {
+		r.start(r.us)
+		if r.write(5); killedFirst {
+			r.us.Kill()
+		}
+		r.opens()
+		Shutdown(t, r.DataDir)
+		r.us.Kill()
+		r.Reboot()
+		r.disk.UntilFree()
+		r.opens()
+	}
+}
+
 func TestFarBehindAndThenSentASnapshot(t *testing.T) {
 	r := three(t, "--snapshot-count=20", "--snapshot-catchup-entries=5")
 	r.us.Stop()
