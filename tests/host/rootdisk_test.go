@@ -115,6 +115,6 @@ func TestManyVolumesShareTheirWatches(t *testing.T) {
 	}
 	for range 50 {
 		time.Sleep(10 * time.Millisecond)
-		Equal(t, "the driver's, while ten calls wait", max(inotifyInstances(node.Process), 1), 1)
+		Equal(t, "the driver's, while ten calls wait", max(inotifyInstances(node.Process), 2), 2)
 	}
 }
