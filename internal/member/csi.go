@@ -117,5 +117,6 @@ func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, 
 func (n *Node) Drop(id string) error {
 	n.forgetReading(id)
 	n.guard.watch(id, site{}, false)
+	n.guard.saw(id, false)
 	return errors.Join(n.memories.Delete(id), n.marks.Delete(id))
 }

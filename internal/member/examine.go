@@ -85,6 +85,7 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 		return f, err
 	}
 	f.evidence = e
+	n.guard.saw(s.ID, e.found.Empty())
 	reason, process := decide(e), processOf(e.found.Holder)
 	switch {
 	case reason == "":

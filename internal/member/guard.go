@@ -19,6 +19,9 @@ type guard struct {
 	mu      sync.Mutex
 	watcher *dirwatch.Watcher // nil unless a daemon runs
 	watches map[int]watched
+	// empty are the volumes that had no member to take at the last look. Were they frozen
+	// too, the removal of an empty member/ at the end of one freeze would begin the next.
+	empty map[string]bool
 }
 
 // watched is one directory on the way to a member's files.
@@ -35,14 +38,14 @@ func (n *Node) Guard(ctx context.Context, changed func(id string)) (err error) {
 	g := &n.guard
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.watches = map[int]watched{}
+	g.watches, g.empty = map[int]watched{}, map[string]bool{}
 	g.watcher, err = dirwatch.New(ctx, func(e dirwatch.Event) {
 		g.mu.Lock()
 		w, known := g.watches[e.Watch]
-		all := slices.Collect(maps.Values(g.watches))
+		all, empty := slices.Collect(maps.Values(g.watches)), g.empty[w.volume]
 		g.mu.Unlock()
 		vital := slices.Contains(w.vital, e.Name)
-		if vital && e.Gone && !n.isPaused(w.volume) {
+		if vital && e.Gone && !empty && !n.isPaused(w.volume) {
 			if err := w.site.freeze(); err != nil {
 				klog.ErrorS(err, "Cannot freeze etcd's directory", "volume", w.volume)
 			}
@@ -86,6 +89,15 @@ func (g *guard) watch(id string, s site, on bool) {
 		}
 	}
 	maps.Copy(g.watches, now)
+}
+
+// saw records whether a look found no member.
+func (g *guard) saw(id string, empty bool) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if delete(g.empty, id); empty && g.watcher != nil {
+		g.empty[id] = true
+	}
 }
 
 // vitalEntries maps each directory on the way to the member's files to its entries that lead there.

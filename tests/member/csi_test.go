@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 
@@ -41,6 +42,10 @@ func TestHoldUnderCSI(t *testing.T) {
 
 		node.MustCLI("accept", v.ID, "--yes")
 		Must(t, v.Publish())
+		for range 200 { // the end of a freeze must not bring on the next
+			time.Sleep(time.Millisecond)
+			Equal(t, "frozen directories", len(SealedUnder(v.Target)), 0)
+		}
 		Serves(t, v.Target, "")
 		Must(t, v.Down().Delete())
 		Equal(t, "marks", Run(t, "find", node.StateDir+"/marks", "-name", "*.json"), "")
