@@ -42,7 +42,7 @@ func TestWipedAndRolledBack(t *testing.T) {
 		second.Boot()
 		verify(c)
 
-		first.Run(`rm -rf "$DATA/member"; pkill -KILL -x etcd || true`)
+		first.Run(`rm -rf "$DATA/member" || true; pkill -KILL -x etcd || true`) // the freeze may be quicker than rm's last step
 		Contains(c, first.UntilRefused(member.Missing), "holds no member")
 		staysDown(c, first)
 		c.Serves(second, third)
