@@ -13,7 +13,7 @@ GO_TEST := go test -count=1 -exec '$(AS_ROOT)'
 
 export CGO_ENABLED := 0
 
-.PHONY: help build demo test e2e e2e-ha playground vmtest race soak fuzz bench lint manifests image dist clean packages node-parts
+.PHONY: help build demo test e2e e2e-ha playground vmtest race proof soak fuzz bench lint manifests image dist clean packages node-parts
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -33,6 +33,9 @@ race: packages $(TEST_TOOLS) ## Run the tests with the race detector, in the bin
 	@tests/tools/packages.sh gcc libc6-dev
 	CGO_ENABLED=1 go build -race -o bin/mountgate-race ./cmd/mountgate
 	CGO_ENABLED=1 go test -race -count=1 -exec '$(AS_ROOT)-race "GORACE=halt_on_error=1 atexit_sleep_ms=0"' $(or $(ARGS),./...)
+
+proof: packages build $(TEST_TOOLS) ## Run tests/proof in full, of which make test runs a sample
+	$(GO_TEST) -timeout 1h ./tests/proof -stride=1 -rapid.checks=12 -cuts=25 -move-cuts=10 $(ARGS)
 
 soak: packages build $(TOOLS)/etcd ## Run the model tests and the power cuts for long, with a new seed
 	$(GO_TEST) -timeout 0 -v ./tests/proof -run 'Model|PowerCuts' -rapid.seed=0 -rapid.checks=300 -rapid.steps=80 -cuts=100 -move-cuts=100 -held-cuts=200 $(ARGS)

@@ -15,25 +15,28 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "12", "rapid.steps": "40", "rapid.nofailfile": "true", "rapid.shrinktime": "20s"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "4", "rapid.steps": "40", "rapid.nofailfile": "true", "rapid.shrinktime": "20s"} {
 		_ = flag.Set(name, value)
 	}
 	Main(m.Run)
 }
 
+// An odd stride keeps both the steps that a reboot follows and the others.
+var stride = flag.Int("stride", 7, "steps from one kill to the next; make proof has 1")
+
 // atEveryStep runs a scenario with its process killed before the first step,
-// then before the second, and so on until it runs to its end.
+// then a stride later, and so on until it runs to its end.
 func atEveryStep(t *testing.T, name string, scenario func(t *testing.T, trap *Trap, step int)) {
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
-		for step := 1; ; step++ {
+		for step := 1; ; step += *stride {
 			var trap Trap
 			ok := t.Run(fmt.Sprint(step), func(t *testing.T) { scenario(t, &trap, step) })
 			if at := trap.Sprung(); !ok {
 				t.Fatalf("it was killed before %s", at)
 			} else if at == "" {
 				Equal(t, "the trap has sprung", step > 1, true)
-				t.Logf("killed at each of %d steps", step-1)
+				t.Logf("killed at %d steps", (step-1) / *stride)
 				return
 			}
 		}

@@ -149,7 +149,7 @@ func TestMovesOfTheReleaseAreFinished(t *testing.T) {
 	}
 }
 
-var moveCuts = flag.Int("move-cuts", 10, "power cuts for each command that moves data, and each choice of disks")
+var moveCuts = flag.Int("move-cuts", 2, "power cuts for each command that moves data, and each choice of disks")
 
 // seedOf is rapid's seed, or a new one if that is 0.
 func seedOf(t *testing.T) uint64 {

@@ -13,7 +13,7 @@ import (
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
-var cuts = flag.Int("cuts", 25, "power cuts for each filesystem and kind of disk")
+var cuts = flag.Int("cuts", 5, "power cuts for each filesystem and kind of disk")
 
 func TestPowerCuts(t *testing.T) {
 	t.Parallel()
