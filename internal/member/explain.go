@@ -105,7 +105,7 @@ func describeLoss(known *sighting, now *etcddir.Member) string {
 		had += " in " + known.Path
 	}
 	if now == nil {
-		return had + ", which is gone: etcd starts empty"
+		return had + ", which is gone"
 	}
 	return fmt.Sprintf("%s, but %q is a new directory: etcd has started empty, or on a copy or a restore", had, filepath.Join(now.Path, "member"))
 }
