@@ -3,6 +3,8 @@
 package ha
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/mountgate/mountgate/internal/member"
@@ -18,7 +20,17 @@ func staysDown(c *lab.Cluster, m *lab.Machine) {
 		return err
 	})
 	c.Until(m.Name+" to have no etcd", func() error { return Expect(m.EtcdPid(), "") })
-	Contains(c, m.Run("mountgate status"), "is withdrawn")
+	untilStatusSays(c, m, "is withdrawn")
+}
+
+func untilStatusSays(c *lab.Cluster, m *lab.Machine, words string) {
+	c.Helper()
+	c.Until(m.Name+"'s status", func() error {
+		if status := m.Run("mountgate status"); !strings.Contains(status, words) {
+			return fmt.Errorf("want %q in:\n%s", words, status)
+		}
+		return nil
+	})
 }
 
 func replaceMember(c *lab.Cluster, m, healthy *lab.Machine) {
@@ -46,7 +58,7 @@ func TestWipedAndRolledBack(t *testing.T) {
 		Contains(c, first.UntilRefused(member.Missing), "holds no member")
 		staysDown(c, first)
 		c.Serves(second, third)
-		Contains(c, first.Run("mountgate status"), "its peers have a quorum")
+		untilStatusSays(c, first, "its peers have a quorum")
 
 		second.Shutdown()
 		newer := second.Unplug()
@@ -67,7 +79,8 @@ func TestWipedAndRolledBack(t *testing.T) {
 		second.Unplug()
 		second.Plug(older)
 		second.Boot()
-		Contains(c, second.UntilRefused(member.Stale), "its peers have a quorum")
+		second.UntilRefused(member.Stale)
+		untilStatusSays(c, second, "its peers have a quorum")
 		replaceMember(c, second, third)
 	})
 }
