@@ -43,7 +43,16 @@ func NewDiskOfSize(t T, size int64) *Disk {
 // DiskOf puts an image in a Dir on a loop device.
 func DiskOf(t T, file string) *Disk {
 	t.Helper()
-	return &Disk{t: t, File: file, Path: Run(t, "losetup", "--find", "--show", "--partscan", file)}
+	d := &Disk{t: t, File: file}
+	// Another test may be renewing the very device that losetup has found free.
+	Eventually(t, "a loop device", func() error {
+		out, err := exec.Command("losetup", "--find", "--show", "--partscan", file).CombinedOutput()
+		if d.Path = strings.TrimSpace(string(out)); err != nil {
+			return fmt.Errorf("%w: %s", err, out)
+		}
+		return nil
+	})
+	return d
 }
 
 // NewPartitionedDisk returns a disk with a GPT, and its blank partitions of the given sizes.
