@@ -102,9 +102,11 @@ func TestRollbackByOneCheckWhateverTheClock(t *testing.T) {
 		r := newRig(t, "ext4")
 		Must(t, unix.Setxattr(r.Staging, "trusted.mountgate.stamp", binary.BigEndian.AppendUint64(nil, uint64(stamp.UnixNano())), 0))
 		r.Do("host", "--once")
-		Run(t, "fsfreeze", "-f", r.Staging)
-		old := r.disk.Clone()
-		Run(t, "fsfreeze", "-u", r.Staging)
+		old := func() *Disk {
+			Run(t, "fsfreeze", "-f", r.Staging)
+			defer Run(t, "fsfreeze", "-u", r.Staging) // also on failure: a frozen filesystem outlives its mounts
+			return r.disk.Clone()
+		}()
 		r.Do("host", "--once")
 		r.Reboot()
 		Link(t, old.Path, r.Device)
