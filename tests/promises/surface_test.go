@@ -75,9 +75,9 @@ func fields(t *testing.T, command, document string) (lines []string) {
 	return lines
 }
 
-// series lists each metric of ours with the names of its labels, once all that are awaited show.
-func series(t *testing.T, of, address string, awaited ...string) (lines []string) {
-	for _, name := range awaited {
+// series lists each metric of ours with the names of its labels, once those show that take a check or two.
+func series(t *testing.T, of, address string) (lines []string) {
+	for _, name := range []string{"mountgate_volume_refusal", "mountgate_volume_free_bytes", "mountgate_volume_warning", "mountgate_probe_duration_seconds"} {
 		Eventually(t, name, func() error { return Expect(strings.Contains(Scrape(t, address), "\n"+name), true) })
 	}
 	for _, sample := range regexp.MustCompile(`(?m)^mountgate_\w+(\{.*\})?`).FindAllString(Scrape(t, address), -1) {
@@ -100,7 +100,7 @@ func hostSurface(t *testing.T) (lines []string) {
 	address := fmt.Sprint("127.0.0.1:", Port())
 	h.Args = []string{"--metrics-address", address, "--check-interval", "100ms"}
 	defer h.Start().Kill()
-	lines = append(lines, series(t, "host", address, "mountgate_volume_refusal", "mountgate_volume_free_bytes", "mountgate_volume_warning")...)
+	lines = append(lines, series(t, "host", address)...)
 	Seed(t, h.DataDir, "kept")
 	status, err := CLI(h.StateDir, "status", "-o", "json")
 	Must(t, err)
@@ -119,7 +119,7 @@ func driverSurface(t *testing.T) (lines []string) {
 	Must(t, err)
 	Seed(t, v.Up().Target, "kept")
 	Refused(t, n.Volume("wrong", "", NewDisk(t).Mkfs("ext4")).Stage(), "WrongDisk")
-	lines = series(t, "csi", address, "mountgate_volume_refusal", "mountgate_volume_free_bytes", "mountgate_volume_warning")
+	lines = series(t, "csi", address)
 
 	ofNode, err := n.NodeGetCapabilities(context.Background(), &csi.NodeGetCapabilitiesRequest{})
 	Must(t, err)
