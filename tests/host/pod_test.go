@@ -115,5 +115,5 @@ func TestReadyFollowsItsEtcd(t *testing.T) {
 	cmd, url := EtcdCommand(h.DataDir, "--listen-metrics-urls", fmt.Sprint("http://[::1]:", Port()))
 	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID}
 	etcd := ServeEtcd(t, cmd, url)
-	Equal(t, "the probe", Run(t, "nsenter", "--pid", "--target", fmt.Sprint(etcd.Pid), "unshare", "--mount-proc", Binary(), "ready"), "ready")
+	Equal(t, "the probe", Run(t, "nsenter", "--pid", "--target", fmt.Sprint(etcd.Pid), "unshare", "--mount-proc", "--propagation=slave", Binary(), "ready"), "ready")
 }

@@ -86,8 +86,8 @@ func TestConfigFileIsRead(t *testing.T) {
 func TestRunningEtcdOutranksItsManifest(t *testing.T) {
 	r := oneFS(t)
 	cmd, url := EtcdCommand("/mnt/live", "--name", "seen")
-	// As in a container, it has a path of its own to the volume.
-	contained := exec.Command("unshare", append([]string{"-m", "sh", "-c", `mount --bind "$0" /mnt && exec "$@"`, r.DataDir}, cmd.Args...)...)
+	// As in a container, it has a path of its own to the volume. As a slave, its namespace lets go of the other tests' mounts.
+	contained := exec.Command("unshare", append([]string{"-m", "--propagation=slave", "sh", "-c", `mount --bind "$0" /mnt && exec "$@"`, r.DataDir}, cmd.Args...)...)
 	ServeEtcd(t, contained, url)
 	Contains(t, r.Says(), "etcd seen keeps its data in "+r.DataDir+"/live, going by the running etcd")
 }
