@@ -1,9 +1,11 @@
 package mounter
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
@@ -18,31 +20,41 @@ const (
 
 // watch is what repeated inspections of one volume share.
 type watch struct {
-	running bool
-	probes  []time.Duration
+	turn   chan struct{}             // full while one runs
+	since  atomic.Pointer[time.Time] // when that began
+	probes []time.Duration
 }
 
-// startWatch returns nil while the volume's last inspection has not ended, so
+// turnWithin is how long an inspection may run before others stop waiting for it, and take the disk to hang.
+const turnWithin = 2 * time.Second
+
+// startWatch returns nil if the volume's last inspection does not end, so
 // that a hanging disk holds one thread and no more.
-func (g *Gate) startWatch(id string) *watch {
+func (g *Gate) startWatch(ctx context.Context, id string) *watch {
 	g.mu.Lock()
-	defer g.mu.Unlock()
 	w := g.watches[id]
 	if w == nil {
-		w = &watch{}
+		w = &watch{turn: make(chan struct{}, 1)}
 		g.watches[id] = w
 	}
-	if w.running {
-		return nil
+	g.mu.Unlock()
+	patience := turnWithin
+	if since := w.since.Load(); since != nil {
+		patience -= time.Since(*since)
 	}
-	w.running = true
-	return w
+	select {
+	case w.turn <- struct{}{}:
+		w.since.Store(new(time.Now()))
+		return w
+	case <-time.After(patience):
+	case <-ctx.Done():
+	}
+	return nil
 }
 
-func (g *Gate) endWatch(w *watch) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	w.running = false
+func (w *watch) end() {
+	w.since.Store(nil)
+	<-w.turn
 }
 
 func (g *Gate) dropWatch(id string) {

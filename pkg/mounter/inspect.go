@@ -91,9 +91,9 @@ func (g *Gate) Inspect(ctx context.Context, id string) (Report, error) {
 		recorded.dropSlowDisk()
 		return recorded, nil
 	}
-	if w := g.startWatch(id); w != nil {
+	if w := g.startWatch(ctx, id); w != nil {
 		report, err := hang.Await(ctx, func() (Report, error) {
-			defer g.endWatch(w)
+			defer w.end()
 			return op.inspect(w)
 		})
 		if err == nil || ctx.Err() == nil {

@@ -72,7 +72,9 @@ func TestTimerReachesMetricsAndStatus(t *testing.T) {
 
 	Shutdown(t, v.Target)
 	until(`mountgate_volume_refusal{reason="FilesystemDead",volume="a"}`)
-	Contains(t, health(v), "INACCESSIBLE FilesystemDead")
+	for range 200 { // some of these meet the timer's check
+		Contains(t, health(v), "INACCESSIBLE FilesystemDead")
+	}
 	disk.Set(ReadsFail)
 	storage, err := node.NodeGetStorageHealth(context.Background(), &csi.NodeGetStorageHealthRequest{})
 	Must(t, err)
