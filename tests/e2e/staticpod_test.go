@@ -44,7 +44,7 @@ func staticPod(c cluster) {
 	c.run("reboot", withoutAPI(func(c cluster) { rebootWithoutTheDisk(c, disk) }))
 	c.run("upgrade", kubeadmUpgrade)
 	c.run("restore", restoreSnapshot)
-	c.run("wipe", withoutAPI(wipeUnderADeafKubelet))
+	c.run("wipe", withoutAPI(wipeAndRestart))
 	c.run("by-hand", withoutAPI(withoutMountgate))
 	replacement := NewDiskOfSize(c, 1<<30)
 	c.run("replace", func(c cluster) { replaceDisk(c, replacement) })
@@ -198,12 +198,14 @@ func restoreSnapshot(c cluster) {
 	c.hasKey("kept")
 }
 
-// This kubelet has not heard from the API server, so it goes on restarting a pod whose manifest is withdrawn.
-func wipeUnderADeafKubelet(c cluster) {
+// The daemon is stopped before it can withdraw the manifest, so only the kernel keeps kubelet from restarting etcd.
+func wipeAndRestart(c cluster) {
 	c.powerOff()
 	c.start("containerd", "kubelet", "mountgate")
 	c.hasKey("kept")
 	Must(c, os.Rename(dataDir+"/member", dataDir+"/aside"))
+	c.until("the freeze", func() error { return Expect(fmt.Sprint(SealedUnder(dataDir)), "["+dataDir+"]") })
+	c.stop("mountgate")
 	signal("etcd --", syscall.SIGKILL)
 	c.untilLogged("kube-system_etcd-*/etcd", "operation not permitted")
 	Equal(c, "the verdict", Status(c, stateDir, "etcd-main").Refusal.Reason, member.Missing)
