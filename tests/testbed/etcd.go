@@ -44,7 +44,7 @@ func StartEtcd(t T, dataDir string, args ...string) *Etcd {
 func ServeEtcd(t T, cmd *exec.Cmd, url string) *Etcd {
 	t.Helper()
 	e := &Etcd{Process: Start(t, cmd), EtcdClient: EtcdClient{URL: url}}
-	Eventually(t, "etcd", func() error {
+	Within(t, Patience, "etcd", func() error { // a large database takes long to open
 		if !e.Alive() {
 			t.Fatalf("etcd has exited")
 		}
