@@ -212,7 +212,7 @@ func TestFileNeverHasTwoLoopDevices(t *testing.T) {
 	v := node.MustCreate("a", "").Up().Fill()
 	loop, err := os.Readlink(v.Context["devicePath"])
 	Must(t, err)
-	v.Deadline = 2 * time.Second
+	v.Hurried = true
 	for _, path := range []string{loop, "/sys/block/" + strings.TrimPrefix(loop, "/dev/") + "/loop/backing_file"} {
 		heal := FailOpens(t, node.Process, path)
 		Code(t, v.Publish(), codes.Unavailable, "too many open files")

@@ -85,7 +85,7 @@ func TestReadsFail(t *testing.T) {
 	eachFS(t, func(r rig) {
 		disk := NewFaultyDisk(r)
 		r.v.LeadTo(disk.Disk)
-		r.v.Deadline = 2 * time.Second
+		r.v.Hurried = true
 		for _, fault := range []Fault{ReadsFail, SparesFail} {
 			disk.Set(fault)
 			disk.Untouched(func() { Refused(r, r.v.Stage(), mounter.Unreadable) })
@@ -151,7 +151,7 @@ func TestLateDevice(t *testing.T) {
 			r.v.ShowsOwnData().Down()
 		}
 		Must(r, os.Remove(link))
-		r.v.Deadline = 2 * time.Second
+		r.v.Hurried = true
 		Refused(r, r.v.Stage(), mounter.DeviceMissing)
 	})
 }

@@ -5,7 +5,6 @@ import (
 	"os"
 	"slices"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
@@ -181,14 +180,14 @@ func (m *model) mislead(t *rapid.T, s *subject) {
 	switch wrong := []*Disk{other, m.damaged, m.blank, nil}[rapid.IntRange(0, 3).Draw(t, "disk")]; {
 	case wrong == nil:
 		_ = os.Remove(s.Context["devicePath"])
-		s.Deadline = 2 * time.Second
+		s.Hurried = true
 	case wrong != m.blank || s.remembered:
 		s.LeadTo(wrong)
 		s.atBlank = wrong == m.blank
 	}
 	s.cures = append(s.cures, func() {
 		s.LeadTo(s.disk)
-		s.atBlank, s.Deadline = false, time.Minute
+		s.atBlank, s.Hurried = false, false
 	})
 }
 

@@ -27,6 +27,8 @@ type Volume struct {
 	Mode            csi.VolumeCapability_AccessMode_Mode
 	ReadOnly        bool
 	Deadline        time.Duration
+	// Hurried has a call try short deadlines first, which soon end the driver's wait for a disk.
+	Hurried bool
 }
 
 func (n *Node) volume(id, fsType string) *Volume {
@@ -73,10 +75,20 @@ func (v *Volume) Capability() *csi.VolumeCapability {
 }
 
 func call[Request, Response, Option any](v *Volume, rpc func(context.Context, Request, ...Option) (Response, error), request Request) error {
-	ctx, stop := context.WithTimeout(context.Background(), v.Deadline)
-	defer stop()
-	_, err := rpc(ctx, request)
-	return err
+	within := func(deadline time.Duration) error {
+		ctx, stop := context.WithTimeout(context.Background(), deadline)
+		defer stop()
+		_, err := rpc(ctx, request)
+		return err
+	}
+	for deadline := 2 * time.Second; v.Hurried && deadline < v.Deadline; deadline *= 2 {
+		err := within(deadline)
+		if status.Code(err) != codes.DeadlineExceeded {
+			return err
+		}
+		time.Sleep(deadline) // a busy machine is still at work on that call
+	}
+	return within(v.Deadline)
 }
 
 // Stage calls NodeStageVolume.
