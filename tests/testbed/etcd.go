@@ -44,14 +44,17 @@ func StartEtcd(t T, dataDir string, args ...string) *Etcd {
 func ServeEtcd(t T, cmd *exec.Cmd, url string) *Etcd {
 	t.Helper()
 	e := &Etcd{Process: Start(t, cmd), EtcdClient: EtcdClient{URL: url}}
-	Within(t, Patience, "etcd", func() error { // a large database takes long to open
+	// A large database takes long to open. The pace is steady, because benchmarks time this.
+	for deadline := time.Now().Add(Patience); ; time.Sleep(10 * time.Millisecond) {
 		if !e.Alive() {
 			t.Fatalf("etcd has exited")
 		}
-		_, err := e.Get("ready")
-		return err
-	})
-	return e
+		if _, err := e.Get("ready"); err == nil {
+			return e
+		} else if time.Now().After(deadline) {
+			t.Fatalf("waiting for etcd: %v", err)
+		}
+	}
 }
 
 // EtcdClient speaks to etcd's JSON gateway.
