@@ -42,7 +42,7 @@ soak: packages build $(TOOLS)/etcd ## Run the model tests and the power cuts for
 
 FUZZTIME ?= 1m
 fuzz: ## Fuzz each parser for $(FUZZTIME)
-	for parser in linux/filesystem:. etcddir:WAL etcddir:Database state:.; do \
+	for parser in linux/filesystem:. etcddir:WAL etcddir:Skim etcddir:Database state:.; do \
 		go test -fuzz $${parser#*:} -fuzztime $(FUZZTIME) ./internal/$${parser%:*} || exit; done
 
 bench: packages build $(TOOLS)/etcd ## Measure speed and memory; ARGS='-run race -socket PATH' races another plugin

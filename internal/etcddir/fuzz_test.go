@@ -1,9 +1,13 @@
 package etcddir
 
 import (
+	"crypto/subtle"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -21,7 +25,7 @@ func segment(f *testing.F) []byte {
 	if err != nil {
 		f.Fatal(err)
 	}
-	if err := w.Save(raftpb.HardState{Term: 3, Commit: 7}, nil); err != nil {
+	if err := w.Save(raftpb.HardState{Term: 3, Commit: 7}, []raftpb.Entry{{Term: 3, Index: 7, Data: []byte("a write")}}); err != nil {
 		f.Fatal(err)
 	}
 	_ = w.Close()
@@ -52,6 +56,35 @@ func FuzzWAL(f *testing.F) {
 		got := fmt.Sprint(members[0].MemberID, members[0].ClusterID, " ", position)
 		if want := "ac term 3, index 7"; keep >= 200 && got != want {
 			t.Fatalf("got %q, want %q", got, want)
+		}
+	})
+}
+
+// FuzzSkim flips bits in a segment. Skimming must not change what etcd's decoder makes of it.
+func FuzzSkim(f *testing.F) {
+	whole := segment(f)
+	for at := range 130 {
+		f.Add(uint8(at), []byte{1 << (at % 8)})
+	}
+	f.Fuzz(func(t *testing.T, at uint8, flips []byte) {
+		damaged := slices.Clone(whole)
+		subtle.XORBytes(damaged[at:], damaged[at:], flips)
+		path := t.TempDir() + "/0.wal"
+		if err := os.WriteFile(path, damaged, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		file, err := os.Open(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer file.Close()
+		read := func(log *Log, from spot) string {
+			end, err := readRecords(file, from, smallReads, log.apply)
+			return fmt.Sprint(*log, end.spot, end.why == io.EOF, errors.Is(end.why, io.ErrUnexpectedEOF), err) //nolint:errorlint // the decoder never wraps it
+		}
+		var plain, skimmed Log
+		if want, got := read(&plain, spot{}), read(&skimmed, new(skimmer).skim(file, spot{}, &skimmed)); got != want {
+			t.Fatalf("got %s, want %s", got, want)
 		}
 	})
 }

@@ -16,6 +16,7 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/wal/walpb"
 	"go.etcd.io/raft/v3/raftpb"
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/encoding/protowire"
 )
 
 // Position is how far a member's log has come: its term and commit index. The zero value is unknown.
@@ -60,9 +61,7 @@ func (l *Log) apply(record *walpb.Record) (err error) {
 			l.MemberID, l.ClusterID = fmt.Sprintf("%x", ids.NodeID), fmt.Sprintf("%x", ids.ClusterID)
 		}
 	case wal.EntryType:
-		var entry raftpb.Entry
-		err = entry.Unmarshal(record.Data)
-		l.Last = entry.Index
+		l.Last, err = indexOf(record.Data)
 	case wal.StateType:
 		var state raftpb.HardState
 		err = state.Unmarshal(record.Data)
@@ -78,6 +77,22 @@ func (l *Log) apply(record *walpb.Record) (err error) {
 		l.snapshot = max(l.snapshot, l.pending)
 	}
 	return err
+}
+
+// indexOf reads an entry's index, and does not copy its data.
+func indexOf(entry []byte) (uint64, error) {
+	const indexField = 3
+	for len(entry) > 0 {
+		field, kind, size := protowire.ConsumeField(entry)
+		if size < 0 {
+			return 0, protowire.ParseError(size)
+		} else if field == indexField && kind == protowire.VarintType {
+			index, _ := protowire.ConsumeVarint(entry[protowire.SizeTag(field):])
+			return index, nil
+		}
+		entry = entry[size:]
+	}
+	return 0, nil
 }
 
 // spot is a place between two records of a segment, and the rolling checksum there.
@@ -144,11 +159,12 @@ func readRecords(f *os.File, from spot, buffer int, visit func(*walpb.Record) er
 // readLog reads every segment, the oldest first, and flushes the last.
 func (c *Contents) readLog(ctx context.Context, paths []string) error {
 	var crc uint32
+	var s skimmer
 	for i, path := range paths {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		end, err := c.readWhole(path, crc, i == len(paths)-1)
+		end, err := c.readWhole(&s, path, crc, i == len(paths)-1)
 		switch crc = end.crc; {
 		case err != nil:
 			return err
@@ -168,14 +184,14 @@ func (c *Contents) readLog(ctx context.Context, paths []string) error {
 }
 
 // readWhole gives an ending with no why if the segment is whole, or is the last and has a torn tail.
-func (c *Contents) readWhole(path string, crc uint32, last bool) (ending, error) {
+func (c *Contents) readWhole(s *skimmer, path string, crc uint32, last bool) (ending, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return ending{}, err
 	}
 	defer f.Close()
 	c.MemberID = ""
-	end, err := readRecords(f, spot{crc: crc}, largeReads, c.apply)
+	end, err := readRecords(f, s.skim(f, spot{crc: crc}, &c.Log), largeReads, c.apply)
 	switch torn := errors.Is(end.why, io.ErrUnexpectedEOF); {
 	case err != nil || !errors.Is(end.why, io.EOF) && (!torn || !last):
 		return end, err
