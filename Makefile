@@ -42,7 +42,7 @@ soak: packages build $(TOOLS)/etcd ## Run the model tests and the power cuts for
 
 FUZZTIME ?= 1m
 fuzz: ## Fuzz each parser for $(FUZZTIME)
-	for parser in linux/filesystem:. etcddir:WAL etcddir:Skim etcddir:Database state:.; do \
+	for parser in linux/filesystem:. etcddir:WAL etcddir:Skim etcddir:Database etcd:Roster state:.; do \
 		go test -fuzz $${parser#*:} -fuzztime $(FUZZTIME) ./internal/$${parser%:*} || exit; done
 
 bench: packages build $(TOOLS)/etcd ## Measure speed and memory; ARGS='-run race -socket PATH' races another plugin
@@ -109,9 +109,9 @@ $(eval $(call tool,etcd-next,etcd-next,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,etcd-3.5,etcd-3.5,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,etcd-3.7,etcd-3.7,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,crictl,crictl,sigs.k8s.io/cri-tools/cmd/crictl))
-$(eval $(call tool,csi-provisioner,provisioner,github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner))
-$(eval $(call tool,csi-resizer,resizer,github.com/kubernetes-csi/external-resizer/v2/cmd/csi-resizer))
-$(eval $(call tool,csi-registrar,registrar,github.com/kubernetes-csi/node-driver-registrar/cmd/csi-node-driver-registrar))
+$(eval $(call tool,csi-provisioner,sidecars,github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner))
+$(eval $(call tool,csi-resizer,sidecars,github.com/kubernetes-csi/external-resizer/v2/cmd/csi-resizer))
+$(eval $(call tool,csi-registrar,sidecars,github.com/kubernetes-csi/node-driver-registrar/cmd/csi-node-driver-registrar))
 
 $(TOOLS)/release:
 	mkdir -p $@.tmp
