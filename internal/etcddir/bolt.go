@@ -19,6 +19,8 @@ const (
 	boltMagic, boltVersion  = 0xED0CDAED, 2
 	pageHeader, elementSize = 16, 16
 	branchPage, leafPage    = 0x01, 0x02
+	// A bucket has its root page, which is 0 if that follows inline, and a sequence.
+	bucketHeader = 16
 	// Far more than those buckets ever take.
 	maxPages, maxPageBytes = 256, 1 << 20
 )
@@ -34,14 +36,13 @@ var errUnknownBolt = errors.New("its database has another version of bbolt's for
 
 type boltFile struct {
 	*os.File
-	pageSize, root, pages uint64
-	read                  int
+	pageSize, root, pages, tx uint64
+	read                      int
 }
 
 // openBolt finds the newer of the two meta pages that are valid, as bbolt does.
 func openBolt(f *os.File) (*boltFile, error) {
 	var newest *boltFile
-	var newestTx uint64
 	for offset := uint64(0); offset <= 64<<10; offset = max(2*offset, 1<<10) {
 		page := make([]byte, pageHeader+64)
 		if _, err := f.ReadAt(page, int64(offset)); errors.Is(err, io.EOF) {
@@ -56,12 +57,12 @@ func openBolt(f *os.File) (*boltFile, error) {
 		case order.Uint32(meta) != boltMagic || order.Uint64(meta[56:]) != sum.Sum64() || offset != 0 && offset != pageSize:
 		case order.Uint32(meta[4:]) != boltVersion:
 			return nil, errUnknownBolt
-		case pageSize >= 1<<10 && pageSize <= maxPageBytes && (newest == nil || tx > newestTx):
-			newest, newestTx = &boltFile{File: f, pageSize: pageSize, root: order.Uint64(meta[16:]), pages: order.Uint64(meta[40:])}, tx
+		case pageSize >= 1<<10 && pageSize <= maxPageBytes && (newest == nil || tx > newest.tx):
+			newest = &boltFile{File: f, pageSize: pageSize, root: order.Uint64(meta[16:]), pages: order.Uint64(meta[40:]), tx: tx}
 		}
 	}
 	if newest == nil {
-		return nil, flaw("has no valid meta page")
+		return nil, ErrNoDatabase
 	}
 	info, err := f.Stat()
 	if err == nil && uint64(info.Size())/newest.pageSize < newest.pages {
@@ -70,20 +71,34 @@ func openBolt(f *os.File) (*boltFile, error) {
 	return newest, err
 }
 
+// Extent is how far a database reaches as of one transaction. What is read between two equal ones is whole.
+type Extent struct {
+	Size        int64
+	Transaction uint64
+}
+
+// ExtentOf needs no lock. An error about the content reads on from "the database".
+func ExtentOf(f *os.File) (Extent, error) {
+	b, err := openBolt(f)
+	if err != nil {
+		return Extent{}, err
+	}
+	return Extent{int64(b.pages * b.pageSize), b.tx}, nil
+}
+
 // bucket returns all that a top-level bucket holds. A missing one is empty.
 func (b *boltFile) bucket(name string) (map[string][]byte, error) {
 	buckets, pairs := map[string][]byte{}, map[string][]byte{}
 	if err := b.collect(b.root, buckets); err != nil {
 		return nil, err
 	}
-	const header = 16 // its root page, which is 0 if that follows inline, and a sequence
 	switch value, found := buckets[name]; {
 	case !found:
 		return pairs, nil
-	case len(value) < header:
+	case len(value) < bucketHeader:
 		return nil, flaw("has a damaged bucket")
 	case order.Uint64(value) == 0:
-		return pairs, b.collectPage(value[header:], pairs)
+		return pairs, b.collectPage(value[bucketHeader:], pairs)
 	default:
 		return pairs, b.collect(order.Uint64(value), pairs)
 	}

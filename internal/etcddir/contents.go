@@ -44,9 +44,7 @@ type Outline struct {
 type Contents struct {
 	Outline
 	Log
-	// Applied is the database's consistent index, and Peers its list of members.
-	Applied uint64
-	Peers   []Peer
+	Database
 	// Damage says what is broken, and Unknown why that cannot be told.
 	Damage, Unknown string
 }

@@ -16,6 +16,7 @@ type Peer struct {
 	Name       string   `json:"name"`
 	PeerURLs   []string `json:"peerURLs"`
 	ClientURLs []string `json:"clientURLs"`
+	IsLearner  bool     `json:"isLearner"`
 }
 
 // Started reports whether the member has ever run: only then does it have client URLs.
@@ -24,23 +25,57 @@ func (p Peer) Started() bool { return len(p.ClientURLs) > 0 }
 // MemberID is the id as etcd prints it.
 func (p Peer) MemberID() string { return fmt.Sprintf("%x", p.ID) }
 
-// newestMinor is the last etcd 3.x whose files we know.
-const newestMinor = 7
+// At reports whether the member has one of the peer URLs.
+func (p Peer) At(urls []string) bool {
+	return slices.ContainsFunc(p.PeerURLs, func(url string) bool { return slices.Contains(urls, url) })
+}
 
-// readDatabase adds the index that the database has applied, and its list of members. It reads a few pages.
+// Version is a minor release of etcd. The zero value is unknown.
+type Version struct {
+	Major int `json:"major"`
+	Minor int `json:"minor"`
+}
+
+// Newest is the last etcd whose files we know.
+var Newest = Version{3, 7}
+
+// ParseVersion reads the start of a text such as 3.6.5.
+func ParseVersion(text string) (v Version) {
+	if n, _ := fmt.Sscanf(text, "%d.%d", &v.Major, &v.Minor); n != 2 {
+		return Version{}
+	}
+	return v
+}
+
+// After reports whether both are known, and v is the later.
+func (v Version) After(other Version) bool {
+	return other != Version{} && cmp.Or(cmp.Compare(v.Major, other.Major), cmp.Compare(v.Minor, other.Minor)) > 0
+}
+
+func (v Version) String() string { return fmt.Sprintf("%d.%d", v.Major, v.Minor) }
+
+// Database is what a few pages of etcd's database tell.
+type Database struct {
+	// Applied is its consistent index, and Peers its list of members.
+	Applied uint64
+	Peers   []Peer
+	// Revision is that of its last write, and Version the release that its cluster ran.
+	Revision int64
+	Version  Version
+	// format is written from etcd 3.6 on.
+	format Version
+}
+
+// readDatabase adds what the database tells, or what is wrong with it.
 func (c *Contents) readDatabase(path string) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	var meta, members map[string][]byte
 	db, err := openBolt(f)
 	if err == nil {
-		meta, err = db.bucket("meta")
-	}
-	if err == nil {
-		members, err = db.bucket("members")
+		c.Database, err = db.describe()
 	}
 	if found, damaged := errors.AsType[flaw](err); damaged {
 		c.Damage = cmp.Or(c.Damage, "its database "+string(found))
@@ -49,18 +84,45 @@ func (c *Contents) readDatabase(path string) error {
 		c.Unknown = err.Error()
 		return nil
 	}
-	if index := meta["consistent_index"]; len(index) == 8 {
-		c.Applied = binary.BigEndian.Uint64(index)
+	if c.format.After(Newest) {
+		c.Unknown = "its database is in the format of etcd " + c.format.String()
 	}
-	var major, minor int // etcd writes it from 3.6 on
-	if n, _ := fmt.Sscanf(string(meta["storageVersion"]), "%d.%d", &major, &minor); n == 2 && (major > 3 || minor > newestMinor) {
-		c.Unknown = fmt.Sprintf("its database is in the format of etcd %d.%d", major, minor)
+	return err
+}
+
+func (b *boltFile) describe() (d Database, _ error) {
+	meta, err := b.bucket("meta")
+	if err != nil {
+		return d, err
+	}
+	members, err := b.bucket("members")
+	if err != nil {
+		return d, err
+	}
+	if index := meta["consistent_index"]; len(index) == 8 {
+		d.Applied = binary.BigEndian.Uint64(index)
 	}
 	for _, value := range members {
 		if p := (Peer{}); json.Unmarshal(value, &p) == nil {
-			c.Peers = append(c.Peers, p)
+			d.Peers = append(d.Peers, p)
 		}
 	}
-	slices.SortFunc(c.Peers, func(a, b Peer) int { return cmp.Compare(a.ID, b.ID) })
-	return err
+	slices.SortFunc(d.Peers, func(a, b Peer) int { return cmp.Compare(a.ID, b.ID) })
+	// No verdict rests on the rest, so a flaw there leaves it unknown.
+	cluster, _ := b.bucket("cluster")
+	last, _ := b.lastKey("key")
+	d.Revision = max(revisionOf(last), revisionOf(meta["finishedCompactRev"]))
+	d.format = ParseVersion(string(meta["storageVersion"]))
+	if d.Version = ParseVersion(string(cluster["clusterVersion"])); d.format.After(d.Version) || d.Version == (Version{}) {
+		d.Version = d.format
+	}
+	return d, nil
+}
+
+// revisionOf reads a key such as MAIN_SUB, in which a tombstone has one more letter. It is 0 for any other.
+func revisionOf(key []byte) int64 {
+	if len(key) != 17 && len(key) != 18 || key[8] != '_' {
+		return 0
+	}
+	return int64(binary.BigEndian.Uint64(key))
 }

@@ -33,6 +33,9 @@ func database(t testing.TB, members, pageSize int) []byte {
 	for id := range members {
 		put("members", fmt.Sprint(id), fmt.Appendf(nil, `{"id":%d,"name":%q}`, id, strings.Repeat("n", 60*id)))
 	}
+	for revision := range uint64(3 * members) {
+		put("key", string(binary.BigEndian.AppendUint64(nil, revision+1))+"_"+string(make([]byte, 8)), make([]byte, 500))
+	}
 	put("meta", "consistent_index", binary.BigEndian.AppendUint64(nil, 41))
 	put("meta", "consistent_index", binary.BigEndian.AppendUint64(nil, 42))
 	content, _ := os.ReadFile(path)
@@ -90,6 +93,45 @@ func TestPagesThatLeadInACircle(t *testing.T) {
 	}
 }
 
+func checkAsSnapshot(t *testing.T, content []byte) (Database, error) {
+	f, err := os.CreateTemp(t.TempDir(), "db")
+	if err == nil {
+		defer f.Close()
+		_, err = f.Write(content)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return CheckDatabase(t.Context(), f)
+}
+
+// A page that bbolt calls free may hold anything, and every other counts.
+func TestEveryPageInUseIsChecked(t *testing.T) {
+	whole, path := database(t, 30, 4096), t.TempDir()+"/db"
+	if err := os.WriteFile(path, whole, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	db, err := bbolt.Open(path, 0o600, &bbolt.Options{NoFreelistSync: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer db.Close()
+	_ = db.View(func(tx *bbolt.Tx) error {
+		for id := 2; int64(id)*4096 < tx.Size(); id++ {
+			page, _ := tx.Page(id)
+			content := slices.Clone(whole)
+			clear(content[id*4096:][:4096])
+			if _, err := checkAsSnapshot(t, content); (err == nil) != (page.Type == "free") {
+				t.Errorf("with the %s page %d zeroed: %v", page.Type, id, err)
+			}
+			if page.Type != "free" {
+				id += page.OverflowCount
+			}
+		}
+		return nil
+	})
+}
+
 // FuzzDatabase overwrites part of a database. The reader must come back, and with no error: damage is a finding.
 func FuzzDatabase(f *testing.F) {
 	whole := database(f, 20, 1024)
@@ -100,8 +142,9 @@ func FuzzDatabase(f *testing.F) {
 	f.Fuzz(func(t *testing.T, offset uint16, noise []byte) {
 		content := slices.Clone(whole)
 		copy(content[int(offset)%len(content):], noise)
-		if c := readAsDatabase(t, content); slices.Equal(content, whole) && c.Applied != 42 {
-			t.Fatalf("the whole database gives index %d", c.Applied)
+		db, err := checkAsSnapshot(t, content)
+		if c := readAsDatabase(t, content); slices.Equal(content, whole) && (c.Applied != 42 || err != nil || db.Revision != 60) {
+			t.Fatalf("the whole database gives index %d, revision %d and %v", c.Applied, db.Revision, err)
 		}
 	})
 }

@@ -49,6 +49,8 @@ const (
 	Unfinished = ".tmp"
 	// Released is in the name of what a released volume leaves on its disk.
 	Released = ".released-"
+	// SetAside is in the name of what a new member has taken the place of.
+	SetAside = ".set-aside-"
 )
 
 // Find searches root. A read that fails is an error: what cannot be read may
@@ -76,7 +78,8 @@ func Find(root string, likely ...string) (Members, error) {
 		}
 		for _, e := range entries {
 			name := e.Name()
-			skip := name == "lost+found" || m != nil && name == "member" || strings.HasSuffix(name, Unfinished) || strings.Contains(name, Released)
+			outOfUse := strings.HasSuffix(name, Unfinished) || strings.Contains(name, Released) || strings.Contains(name, SetAside)
+			skip := name == "lost+found" || m != nil && name == "member" || outOfUse
 			if e.IsDir() && !skip && strings.Count(dir, "/") < maxDepth-1 {
 				queue = append(queue, filepath.Join(dir, name))
 			}

@@ -31,7 +31,9 @@ func databaseHeld(path string) (held bool, holder int, _ error) {
 	}
 	var st unix.Stat_t
 	if unix.Fstat(int(f.Fd()), &st) == nil {
-		holder, _, _ = lockOn(deviceField(st.Dev) + fmt.Sprint(st.Ino, " "))
+		if pids, _ := locksOn(deviceField(st.Dev) + fmt.Sprint(st.Ino, " ")); len(pids) > 0 {
+			holder = pids[0]
+		}
 	}
 	return true, holder, nil
 }
@@ -45,25 +47,28 @@ func walHeld(f *os.File) (bool, error) {
 // LockedOn reports whether any process holds a lock like etcd's on the device's
 // filesystem. It needs no mount of it.
 func LockedOn(device uint64) (bool, error) {
-	_, found, err := lockOn(deviceField(device))
-	return found, err
+	pids, err := HoldersOn(device)
+	return len(pids) > 0, err
 }
+
+// HoldersOn lists the process of each such lock, or 0 where that cannot be seen.
+func HoldersOn(device uint64) ([]int, error) { return locksOn(deviceField(device)) }
 
 func deviceField(device uint64) string {
 	return fmt.Sprintf(" %02x:%02x:", unix.Major(device), unix.Minor(device))
 }
 
-// lockOn finds an exclusive lock in lines such as "7: FLOCK ADVISORY WRITE 812 07:03:15 0 EOF".
-func lockOn(file string) (pid int, found bool, _ error) {
+// locksOn finds exclusive locks in lines such as "7: FLOCK ADVISORY WRITE 812 07:03:15 0 EOF".
+func locksOn(file string) (pids []int, _ error) {
 	locks, err := os.ReadFile("/proc/locks")
 	for line := range strings.Lines(string(locks)) {
 		fields := strings.Fields(line)
 		if strings.Contains(line, file) && (fields[1] == "FLOCK" || fields[1] == "OFDLCK") && fields[3] == "WRITE" {
-			pid, _ = strconv.Atoi(fields[4])
-			return max(pid, 0), true, nil
+			pid, _ := strconv.Atoi(fields[4])
+			pids = append(pids, max(pid, 0))
 		}
 	}
-	return 0, false, err
+	return pids, err
 }
 
 // HeldBy says, for people, what runs a member that lies below top.
