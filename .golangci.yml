@@ -51,7 +51,7 @@ linters:
             - github.com/mountgate/mountgate/pkg/mounter
             - github.com/mountgate/mountgate/internal/member
         front-ends:
-          files: ["**/internal/host/**", "**/internal/pod/**", "**/internal/driver/**", "**/internal/kube/**", "!$test"]
+          files: ["**/internal/host/**", "**/internal/pod/**", "**/internal/run/**", "**/internal/driver/**", "**/internal/kube/**", "!$test"]
           deny:
             - {pkg: github.com/mountgate/mountgate/pkg/driver, desc: one front end does not call another}
             - {pkg: github.com/mountgate/mountgate/internal/host, desc: one front end does not call another}

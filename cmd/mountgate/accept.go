@@ -1,11 +1,7 @@
 package main
 
 import (
-	"errors"
-	"os"
-
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/mountgate/mountgate/internal/member"
 )
@@ -20,14 +16,7 @@ of a loss. With no terminal to ask on, it needs --yes.`,
 		Example: "  mountgate accept etcd-main --dry-run\n  mountgate accept etcd-main",
 		Args:    oneArgument("volume"),
 	}
-	which, ask := addVolumeFlags(cmd), addConfirm(cmd)
-	confirm := func(plan string) error {
-		err := ask(plan)
-		if yes, _ := cmd.Flags().GetBool("yes"); err == nil && !yes && !term.IsTerminal(int(os.Stdin.Fd())) {
-			return errors.New("there is no terminal to ask on, so nothing was changed; to go on, add --yes")
-		}
-		return err
-	}
+	which, confirm := addVolumeFlags(cmd), addStrictConfirm(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		h, v, err := which.findHost(args[0])
 		if h != nil {

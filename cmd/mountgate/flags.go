@@ -102,9 +102,28 @@ func addConfirm(cmd *cobra.Command) func(plan string) error {
 	}
 }
 
+// addStrictConfirm is addConfirm, but with no terminal it needs --yes.
+func addStrictConfirm(cmd *cobra.Command) func(plan string) error {
+	ask := addConfirm(cmd)
+	return func(plan string) error {
+		err := ask(plan)
+		if yes, _ := cmd.Flags().GetBool("yes"); err == nil && !yes && !term.IsTerminal(int(os.Stdin.Fd())) {
+			return errors.New("there is no terminal to ask on, so nothing was changed; to go on, add --yes")
+		}
+		return err
+	}
+}
+
+func newDialog(confirm func(plan string) error) *member.Dialog {
+	return &member.Dialog{
+		Confirm: confirm, Progress: showProgress(), Say: func(line string) { fmt.Fprintln(os.Stderr, line) },
+		Conclude: func(lines ...string) { fmt.Println(strings.Join(lines, "\n")) },
+	}
+}
+
 // addDialog is addConfirm for a command that may move data.
 func addDialog(cmd *cobra.Command) *member.Dialog {
-	dialog := &member.Dialog{Confirm: addConfirm(cmd), Progress: showProgress(), Say: func(line string) { fmt.Fprintln(os.Stderr, line) }}
+	dialog := newDialog(addConfirm(cmd))
 	cmd.Flags().DurationVar(&dialog.Wait, "wait", 40*time.Second, "how long to wait for an etcd that is being stopped")
 	return dialog
 }
@@ -116,7 +135,7 @@ func finish(err error, done string) error {
 	if errors.Is(err, errDryRun) {
 		done, err = "Nothing was changed.", nil
 	}
-	if err == nil {
+	if err == nil && done != "" {
 		fmt.Println(done)
 	}
 	return err

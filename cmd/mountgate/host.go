@@ -31,6 +31,8 @@ kubelet see etcd's manifest. It needs no API server. Stopping it disturbs no etc
 	untilOpen := flags.Bool("until-open", false, "keep trying, and exit 0 as soon as every gate is open")
 	validate := flags.Bool("validate", false, "only check the config, and print it as it was understood")
 	interval := flags.Duration("check-interval", 10*time.Second, "how often open gates are verified")
+	var chores host.Chores
+	flags.DurationVar(&chores.RejoinAfter, "rejoin-after", time.Minute, "how long a loss must last before onLoss: rejoin replaces the member")
 	metricsAddress := addMetricsAddress(cmd)
 	cmd.MarkFlagsMutuallyExclusive("once", "until-open", "validate")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -65,10 +67,10 @@ kubelet see etcd's manifest. It needs no API server. Stopping it disturbs no etc
 		case *untilOpen:
 			ctx, opened := context.WithCancel(cmd.Context())
 			defer opened()
-			return finish(errors.Join(h.Run(ctx, *interval, opened), cmd.Context().Err()), done)
+			return finish(errors.Join(h.Run(ctx, *interval, nil, opened), cmd.Context().Err()), done)
 		}
 		go notifySystemd(cmd.Context())
-		return h.Run(cmd.Context(), *interval, nil)
+		return h.Run(cmd.Context(), *interval, &chores, nil)
 	}
 	return cmd
 }
@@ -94,10 +96,7 @@ func pauseCommand(pause bool) *cobra.Command {
 	}
 	which := addVolumeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		h, v, err := which.findHost(args[0])
-		if err == nil && h == nil {
-			err = fmt.Errorf("there is no host volume %q; mountgate status lists them", args[0])
-		}
+		h, v, err := which.mustFindHost(args[0])
 		if err != nil {
 			return err
 		}

@@ -66,6 +66,15 @@ func (f volumeFlags) findHost(name string) (*host.Host, host.Volume, error) {
 	return h, v, nil
 }
 
+// mustFindHost is findHost for a command that no CSI volume has.
+func (f volumeFlags) mustFindHost(name string) (*host.Host, host.Volume, error) {
+	h, v, err := f.findHost(name)
+	if err == nil && h == nil {
+		err = fmt.Errorf("there is no host volume %q; mountgate status lists them", name)
+	}
+	return h, v, err
+}
+
 func (f volumeFlags) isCSI(id string) bool {
 	gate, err := mounter.New(mounter.Options{StateDir: f.dir.String()})
 	if err != nil {

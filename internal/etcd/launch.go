@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/google/shlex"
@@ -22,7 +23,11 @@ type launch struct {
 	read   Reader
 	// opaque, if set, names something that may give etcd settings which we cannot see.
 	opaque string
+	// program is etcd as its command names it.
+	program string
 }
+
+const inScript = "its script"
 
 // environment holds variables as KEY=VALUE. The last one counts.
 type environment []string
@@ -66,6 +71,10 @@ type options struct {
 	MetricsURLs         string     `json:"listen-metrics-urls"`
 	InitialCluster      string     `json:"initial-cluster"`
 	InitialClusterState string     `json:"initial-cluster-state"`
+	ListenPeerURLs      string     `json:"listen-peer-urls"`
+	Discovery           string     `json:"discovery"`
+	DiscoverySRV        string     `json:"discovery-srv"`
+	ForceNewCluster     bool       `json:"force-new-cluster"`
 	Client              tlsOptions `json:"client-transport-security"`
 	Peer                tlsOptions `json:"peer-transport-security"`
 }
@@ -74,11 +83,24 @@ type tlsOptions struct {
 	CA   string `json:"trusted-ca-file"`
 	Cert string `json:"cert-file"`
 	Key  string `json:"key-file"`
+
+	ClientCert string `json:"client-cert-file"`
+	ClientKey  string `json:"client-key-file"`
 }
 
 // option returns a flag, or else its variable.
 func (l launch) option(name string) string {
-	return cmp.Or(flagValue(l.args, name), l.env.get("ETCD_"+strings.ToUpper(strings.ReplaceAll(name, "-", "_"))))
+	return cmp.Or(flagValue(l.args, name), l.env.get(variableOf(name)))
+}
+
+func variableOf(option string) string {
+	return "ETCD_" + strings.ToUpper(strings.ReplaceAll(option, "-", "_"))
+}
+
+// isOn reads an option that needs no value.
+func (l launch) isOn(name string) bool {
+	on, _ := strconv.ParseBool(l.option(name))
+	return on || slices.Contains(l.args, "--"+name) || slices.Contains(l.args, "-"+name)
 }
 
 // options follows etcd: with a config file, it ignores its flags and its environment.
@@ -98,12 +120,17 @@ func (l launch) options() (o options, _ error) {
 		return o, nil
 	}
 	tls := func(prefix string) tlsOptions {
-		return tlsOptions{CA: l.option(prefix + "trusted-ca-file"), Cert: l.option(prefix + "cert-file"), Key: l.option(prefix + "key-file")}
+		return tlsOptions{
+			CA: l.option(prefix + "trusted-ca-file"), Cert: l.option(prefix + "cert-file"), Key: l.option(prefix + "key-file"),
+			ClientCert: l.option(prefix + "client-cert-file"), ClientKey: l.option(prefix + "client-key-file"),
+		}
 	}
 	o = options{
 		Name: l.option("name"), DataDir: l.option("data-dir"), WALDir: l.option("wal-dir"),
 		PeerURLs: l.option("initial-advertise-peer-urls"), ClientURLs: l.option("advertise-client-urls"), MetricsURLs: l.option("listen-metrics-urls"),
 		InitialCluster: l.option("initial-cluster"), InitialClusterState: l.option("initial-cluster-state"),
+		ListenPeerURLs: l.option("listen-peer-urls"), ForceNewCluster: l.isOn("force-new-cluster"),
+		Discovery: cmp.Or(l.option("discovery"), l.option("discovery-token")), DiscoverySRV: l.option("discovery-srv"),
 		Client: tls(""), Peer: tls("peer-"),
 	}
 	if o.DataDir == "" && l.opaque != "" {
@@ -132,13 +159,21 @@ func (l launch) settings() (Settings, error) {
 	}
 	name := cmp.Or(o.Name, "default")
 	dataDir := cmp.Or(o.DataDir, name+".etcd")
-	tls := func(o tlsOptions) TLS { return TLS{CA: l.path(o.CA), Cert: l.path(o.Cert), Key: l.path(o.Key)} }
+	tls := func(o tlsOptions) TLS {
+		return TLS{CA: l.path(o.CA), Cert: l.path(o.Cert), Key: l.path(o.Key), ClientCert: l.path(o.ClientCert), ClientKey: l.path(o.ClientKey)}
+	}
 	urls := func(list string) []string { return strings.Fields(strings.ReplaceAll(list, ",", " ")) }
 	s := Settings{
 		Source: l.source, Name: name, DataDir: l.path(dataDir), WALDir: l.path(o.WALDir),
 		PeerURLs: urls(o.PeerURLs), ClientURLs: urls(o.ClientURLs), MetricsURLs: urls(o.MetricsURLs),
 		InitialCluster: o.InitialCluster, InitialClusterState: cmp.Or(o.InitialClusterState, "new"),
 		ClientTLS: tls(o.Client), PeerTLS: tls(o.Peer),
+		ListenPeerURLs: urls(o.ListenPeerURLs), ConfigFile: l.path(l.option("config-file")),
+	}
+	if o.ForceNewCluster {
+		s.Founding = "force-new-cluster"
+	} else if o.Discovery != "" || o.DiscoverySRV != "" {
+		s.Founding = "discovery"
 	}
 	switch {
 	case s.DataDir == Path{}:
@@ -159,12 +194,12 @@ func (l *launch) setCommand(argv []string) bool {
 	for i, word := range argv {
 		switch {
 		case isEtcd(word) && !isArgument(argv[:i]):
-			l.args = untilOperator(argv[i+1:])
+			l.program, l.args = word, untilOperator(argv[i+1:])
 			return true
 		case strings.HasPrefix(word, "ETCD_"):
 			l.env = append(l.env, word)
 		case i > 0 && strings.HasSuffix(argv[i-1], "c") && strings.HasPrefix(argv[i-1], "-") && strings.HasSuffix(argv[0], "sh"):
-			l.opaque, l.dir = "its script", ""
+			l.opaque, l.dir = inScript, ""
 			return l.setScript(word)
 		}
 	}
@@ -173,7 +208,7 @@ func (l *launch) setCommand(argv []string) bool {
 
 // isArgument reports whether a word that comes after these is no program, but something that a program is given.
 func isArgument(before []string) bool {
-	return len(before) > 0 && !slices.Contains([]string{"exec", "env", "nice", "ionice", "taskset", "chrt"}, filepath.Base(before[0])) && !strings.Contains(before[0], "=")
+	return len(before) > 0 && !slices.Contains([]string{"exec", "env", "nice", "ionice", "taskset", "chrt", "mountgate"}, filepath.Base(before[0])) && !strings.Contains(before[0], "=")
 }
 
 // setScript finds the command of a shell script that runs etcd.
@@ -192,4 +227,9 @@ func untilOperator(words []string) []string {
 		return words[:i]
 	}
 	return words
+}
+
+// FromCommand reads the command line of an etcd that this process is about to become.
+func FromCommand(argv, env []string, dir string) (Settings, error) {
+	return launch{source: "etcd's command line", args: argv[1:], env: env, dir: dir, read: ReadFile, onHost: sameOnHost}.settings()
 }

@@ -3,6 +3,7 @@ package etcd
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/client-go/transport"
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
@@ -26,11 +26,17 @@ const maxPeers = 32
 
 // Answer is what one peer says. It needs no quorum, so unless it leads it may be out of date.
 type Answer struct {
+	URL string
+	// Empty means that no etcd runs there, but a mountgate run that has no data either.
+	Empty     bool
 	ClusterID string
 	Members   []etcddir.Peer
 	// Leader is nil unless the peer says that it leads.
 	Leader *Leader
 }
+
+// EmptyHeader marks such an answer, whose status etcd takes for a peer that is not up yet.
+const EmptyHeader, EmptyStatus = "X-Mountgate-Empty", http.StatusServiceUnavailable
 
 // Leader is a leader's view of its followers.
 type Leader struct {
@@ -57,38 +63,58 @@ func (s Settings) Peers() (urls []string) {
 // FoundsAlone reports whether etcd, given no data, would begin a cluster of its own and ask nobody.
 func (s Settings) FoundsAlone() bool { return s.InitialClusterState == "new" && len(s.Peers()) == 0 }
 
-// Ask asks each peer at once, with the member's own certificates. It returns what
-// it has once a leader has answered, or AskWithin is over.
-func (s Settings) Ask(ctx context.Context, urls []string) (answers []Answer) {
+// Ask asks each peer at once, with the member's own certificates. It returns what it has
+// once a leader has answered, or AskWithin is over. The error says why some have not answered.
+func (s Settings) Ask(ctx context.Context, urls []string) ([]Answer, error) {
+	return s.ask(ctx, urls, false)
+}
+
+// AskAll is Ask, but waits for the others too.
+func (s Settings) AskAll(ctx context.Context, urls []string) ([]Answer, error) {
+	return s.ask(ctx, urls, true)
+}
+
+func (s Settings) ask(ctx context.Context, urls []string, all bool) (answers []Answer, silences error) {
 	ctx, stop := context.WithTimeout(ctx, AskWithin)
 	defer stop()
 	urls = urls[:min(len(urls), maxPeers)]
-	arrivals := make(chan *Answer, len(urls))
+	type arrival struct {
+		*Answer
+		err error
+	}
+	arrivals := make(chan arrival, len(urls))
 	for _, url := range urls {
 		go func() {
 			answer, err := s.askOne(ctx, url)
+			if errors.Is(err, context.DeadlineExceeded) {
+				err = fmt.Errorf("no answer in %s", AskWithin)
+			}
 			if err != nil {
 				klog.V(1).InfoS("A peer does not answer", "peer", url, "because", err)
+				err = fmt.Errorf("%q: %w", url, err)
 			}
-			arrivals <- answer
+			arrivals <- arrival{answer, err}
 		}()
 	}
 	for range urls {
-		if answer := <-arrivals; answer != nil {
-			if answers = append(answers, *answer); answer.Leader != nil {
+		a := <-arrivals
+		if silences = errors.Join(silences, a.err); a.err == nil {
+			if answers = append(answers, *a.Answer); a.Leader != nil && !all {
 				break
 			}
 		}
 	}
-	return answers
+	return answers, silences
 }
 
 func (s Settings) askOne(ctx context.Context, url string) (*Answer, error) {
-	members, header, err := get[[]etcddir.Peer](ctx, s.PeerTLS, url+"/members")
-	if err != nil {
+	members, header, err := get[[]etcddir.Peer](ctx, s.AsPeer, url+"/members")
+	if header.Get(EmptyHeader) != "" {
+		return &Answer{URL: url, Empty: true}, nil
+	} else if err != nil {
 		return nil, err
 	}
-	answer := &Answer{ClusterID: header.Get("X-Etcd-Cluster-Id"), Members: members}
+	answer := &Answer{URL: url, ClusterID: header.Get("X-Etcd-Cluster-Id"), Members: members}
 	i := slices.IndexFunc(members, func(p etcddir.Peer) bool { return p.Started() && slices.Contains(p.PeerURLs, url) })
 	if answer.ClusterID == "" {
 		return nil, errors.New("it is no etcd")
@@ -102,7 +128,7 @@ func (s Settings) askOne(ctx context.Context, url string) (*Answer, error) {
 			ID    string `json:"id"`
 			State string `json:"raftState"`
 		} `json:"raft.status"`
-	}](ctx, s.ClientTLS, members[i].ClientURLs[0]+"/debug/vars")
+	}](ctx, s.AsClient, members[i].ClientURLs[0]+"/debug/vars")
 	if vars.Raft.State == "StateLeader" && vars.Raft.ID == members[i].MemberID() {
 		answer.Leader = &vars.Raft.Leader
 	}
@@ -110,11 +136,11 @@ func (s Settings) askOne(ctx context.Context, url string) (*Answer, error) {
 }
 
 // get uses no proxy and follows no redirect: the certificate goes only where the cluster's own list says.
-func get[T any](ctx context.Context, files TLS, url string) (value T, _ http.Header, _ error) {
+func get[T any](ctx context.Context, secure func() (*tls.Config, error), url string) (value T, _ http.Header, _ error) {
 	direct := &http.Transport{DisableKeepAlives: true}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err == nil && request.URL.Scheme == "https" {
-		direct.TLSClientConfig, err = transport.TLSConfigFor(&transport.Config{TLS: transport.TLSConfig{CAFile: files.CA.Host, CertFile: files.Cert.Host, KeyFile: files.Key.Host}})
+		direct.TLSClientConfig, err = secure()
 	}
 	if err != nil {
 		return value, nil, err
@@ -125,7 +151,7 @@ func get[T any](ctx context.Context, files TLS, url string) (value T, _ http.Hea
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return value, nil, fmt.Errorf("it answers %s", response.Status)
+		return value, response.Header, fmt.Errorf("it answers %s", response.Status)
 	}
 	err = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&value)
 	return value, response.Header, cmp.Or(err, ctx.Err())

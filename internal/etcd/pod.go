@@ -26,12 +26,41 @@ func PodName(manifest []byte) string {
 
 // FromPod reads the one container of a static pod that is etcd. A sidecar's flags do not count.
 func FromPod(source string, manifest []byte, read Reader) (Settings, error) {
+	c, err := findContainer(source, manifest, read)
+	if err != nil {
+		return Settings{}, err
+	}
+	s, err := c.settings()
+	s.Image, s.User, s.Group = c.image, c.user, c.group
+	return s, err
+}
+
+// container is the one of a pod's that runs etcd.
+type container struct {
+	launch
+	index              int
+	image, user, group string
+}
+
+func containerOf(pod corev1.Pod, index int, l launch) container {
+	c := pod.Spec.Containers[index]
+	outer, inner := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{}), cmp.Or(c.SecurityContext, &corev1.SecurityContext{})
+	text := func(id *int64) string {
+		if id == nil {
+			return ""
+		}
+		return fmt.Sprint(*id)
+	}
+	return container{l, index, c.Image, text(cmp.Or(inner.RunAsUser, outer.RunAsUser)), text(cmp.Or(inner.RunAsGroup, outer.RunAsGroup))}
+}
+
+func findContainer(source string, manifest []byte, read Reader) (container, error) {
 	var pod corev1.Pod
 	if err := yaml.Unmarshal(manifest, &pod); err != nil {
-		return Settings{}, fmt.Errorf("%s: it is no pod: %w", source, err)
+		return container{}, fmt.Errorf("%s: it is no pod: %w", source, err)
 	}
-	var found []launch
-	for _, c := range pod.Spec.Containers {
+	var found []container
+	for index, c := range pod.Spec.Containers {
 		l := launch{source: source, dir: c.WorkingDir, read: read, onHost: func(path string) Path { return onHost(pod, c, path) }}
 		for _, variable := range c.Env {
 			value := "$(" + variable.Name + ")" // only kubelet can fill it in
@@ -45,16 +74,16 @@ func FromPod(source string, manifest []byte, read Reader) (Settings, error) {
 			argv[i] = expand(argv[i], l.env)
 		}
 		if l.setCommand(argv) {
-			found = append(found, l)
+			found = append(found, containerOf(pod, index, l))
 		} else if len(c.Command) == 0 && (c.Name == "etcd" || isEtcdImage(c.Image)) {
 			l.args, l.opaque = argv, "its image"
-			found = append(found, l)
+			found = append(found, containerOf(pod, index, l))
 		}
 	}
 	if len(found) != 1 {
-		return Settings{}, fmt.Errorf("%s: %d of its containers are seen to run etcd", source, len(found))
+		return container{}, fmt.Errorf("%s: %d of its containers are seen to run etcd", source, len(found))
 	}
-	return found[0].settings()
+	return found[0], nil
 }
 
 func isEtcdImage(image string) bool {

@@ -32,6 +32,18 @@ type Settings struct {
 	InitialClusterState string   `json:"initialClusterState,omitempty"`
 	ClientTLS           TLS      `json:"clientTLS,omitzero"`
 	PeerTLS             TLS      `json:"peerTLS,omitzero"`
+
+	// The rest is for giving etcd a new member, and is not remembered.
+
+	ListenPeerURLs []string `json:"-"`
+	// ConfigFile is zero unless etcd takes its settings from one.
+	ConfigFile Path `json:"-"`
+	// Image is a pod's, and Program a unit's. User and Group are whom either runs as, if it says.
+	Image, Program, User, Group string `json:"-"`
+	// Embedder is the program that runs this etcd, and manages its members itself.
+	Embedder string `json:"-"`
+	// Founding names a setting with which etcd would not join, or not stay in, a cluster that exists.
+	Founding string `json:"-"`
 }
 
 // TLS names the files of one side of etcd's traffic.
@@ -39,6 +51,9 @@ type TLS struct {
 	CA   Path `json:"ca,omitzero"`
 	Cert Path `json:"cert,omitzero"`
 	Key  Path `json:"key,omitzero"`
+	// ClientCert and ClientKey, if they are set, are what etcd shows as a client.
+	ClientCert Path `json:"clientCert,omitzero"`
+	ClientKey  Path `json:"clientKey,omitzero"`
 }
 
 // Path is a file that etcd is given. At most one field is set.

@@ -58,18 +58,25 @@ func (s Systemd) FromUnit(name string, read Reader) (Settings, error) {
 	case err != nil || len(argv) == 0:
 		return Settings{}, fmt.Errorf("%s: it has no ExecStart that can be read", name)
 	case slices.Contains(embedders, filepath.Base(argv[0])):
-		return l.embedded(argv)
+		settings, err := l.embedded(argv)
+		settings.Embedder = filepath.Base(argv[0])
+		return settings, err
 	case !l.setCommand(argv):
 		return Settings{}, fmt.Errorf("%s: it runs %s, which is not etcd itself", name, argv[0])
 	}
-	return l.settings()
+	settings, err := l.settings()
+	settings.Program, settings.User, settings.Group = l.program, svc.user, svc.group
+	return settings, err
 }
 
 // service is what counts of a unit's [Service] sections.
 type service struct {
 	start, dir string
-	env        environment
-	envFiles   []string
+	// startAsWritten is the last ExecStart, but for that of JoinDropIn.
+	startAsWritten string
+	user, group    string
+	env            environment
+	envFiles       []string
 }
 
 func (s Systemd) load(name string, read Reader) (svc service, _ error) {
@@ -91,6 +98,9 @@ func (s Systemd) load(name string, read Reader) (svc service, _ error) {
 			if o.Section == "Service" {
 				svc.set(o.Name, specifiers.Replace(o.Value))
 			}
+			if o.Section == "Service" && o.Name == "ExecStart" && filepath.Base(file) != JoinDropIn {
+				svc.startAsWritten = o.Value
+			}
 		}
 	}
 	return svc, nil
@@ -103,6 +113,10 @@ func (svc *service) set(key, value string) {
 	switch {
 	case key == "ExecStart":
 		svc.start = strings.TrimLeft(value, "-+!:")
+	case key == "User":
+		svc.user = value
+	case key == "Group":
+		svc.group = value
 	case key == "WorkingDirectory":
 		svc.dir = value
 	case key == "Environment" && value == "":

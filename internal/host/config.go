@@ -128,11 +128,14 @@ func eachKey(node *yaml.Node, visit func(key string, keyNode, value *yaml.Node) 
 }
 
 func parseVolume(node *yaml.Node) (Volume, error) {
-	var v Volume
+	v := Volume{Params: map[string]string{}}
 	fields := map[string]*string{"name": &v.Name, "id": &v.ID, "device": &v.Device, "datadir": &v.DataDir, "manifest": &v.Manifest}
 	err := eachKey(node, func(key string, keyNode, value *yaml.Node) error {
 		if key == "mountoptions" && value.Kind == yaml.SequenceNode {
 			return value.Decode(&v.MountOptions)
+		}
+		if key == "backup" {
+			return parseBackup(keyNode, value, v.Params)
 		}
 		var text string
 		notText := value.Decode(&text)
@@ -140,12 +143,12 @@ func parseVolume(node *yaml.Node) (Volume, error) {
 		_, unknown, err := mounter.ParseParams(map[string]string{key: text})
 		if key == member.OnLossKey {
 			unknown = nil
-			_, err = member.ParseOnLoss(map[string]string{key: text})
+			_, err = member.ParseHostOnLoss(map[string]string{key: text})
 		}
 		field := fields[key]
 		switch {
 		case field == nil && key != "mountoptions" && len(unknown) > 0:
-			return at(keyNode, "unknown key %q; a volume has name, device, dataDir, manifest, id, onLoss, mountOptions, fsType, format, fsUUID, subdir and owner", keyNode.Value)
+			return at(keyNode, "unknown key %q; a volume has name, device, dataDir, manifest, id, onLoss, backup, mountOptions, fsType, format, fsUUID, subdir and owner", keyNode.Value)
 		case notText != nil:
 			return at(keyNode, "%s takes a single value", keyNode.Value)
 		case err != nil:
@@ -154,9 +157,6 @@ func parseVolume(node *yaml.Node) (Volume, error) {
 		case key == "mountoptions":
 			v.MountOptions = []string{text}
 		case field == nil:
-			if v.Params == nil {
-				v.Params = map[string]string{}
-			}
 			if v.Params[key] = text; key != "subdir" {
 				v.Params[key] = strings.ToLower(text)
 			}
@@ -209,6 +209,8 @@ func (v Volume) check(stateDir string) error {
 		return fmt.Errorf("dataDir must lie apart from the state directory %s", stateDir)
 	case v.Manifest != "" && mountutils.PathWithinBase(kmount.Resolve(filepath.Dir(v.Manifest)), v.ResolvedDataDir()):
 		return errors.New("the manifest must lie outside dataDir")
+	case v.Backups().Dir != "" && mountutils.PathWithinBase(v.Backups().Dir, v.DataDir):
+		return errors.New("the backup's dir must lie outside dataDir, on another disk")
 	case request.Subdir == "." || request.Subdir == member.ManifestsDir:
 		return fmt.Errorf("subdir may not be %q, where the manifest is kept; mountgate adopt moves data out of the root", request.Subdir)
 	case flags.ReadOnly():

@@ -53,8 +53,8 @@ func (h *Host) Once(ctx context.Context) (errs error) {
 }
 
 // Run keeps every gate until ctx ends, and unmounts nothing then. It calls
-// opened, if set, each time that it finds every gate open.
-func (h *Host) Run(ctx context.Context, interval time.Duration, opened func()) error {
+// opened, if set, each time that it finds every gate open. chores may be nil.
+func (h *Host) Run(ctx context.Context, interval time.Duration, chores *Chores, opened func()) error {
 	watchers, err := h.watch(ctx)
 	if err != nil {
 		return err
@@ -63,7 +63,13 @@ func (h *Host) Run(ctx context.Context, interval time.Duration, opened func()) e
 	var mu sync.Mutex
 	reports, open := map[string]mounter.Report{}, map[string]bool{}
 	h.each(func(v Volume) {
+		var lost loss
+		var begin sync.Once
 		h.keep(ctx, v, watchers[v.Name], interval, func(report mounter.Report, err error) {
+			if lost.follow(err); chores != nil {
+				begin.Do(func() { h.startChores(ctx, v, *chores, &lost) })
+			}
+			h.metrics.SetBackup(v.Name, h.member(v).NewestBackup(), v.Backups().Every)
 			report = h.complete(v, report)
 			mu.Lock()
 			defer mu.Unlock()

@@ -60,8 +60,8 @@ func (h *Host) Find(name string) (Volume, bool) {
 }
 
 func (h *Host) member(v Volume) *member.Volume {
-	onLoss, _ := member.ParseOnLoss(v.Params) // checked with the config
-	return &member.Volume{Node: h.node, Config: state.HostConfig(v), Request: v.request(h.stateDir), OnLoss: onLoss, Launcher: launcher{h, v}}
+	onLoss, _ := member.ParseHostOnLoss(v.Params) // checked with the config
+	return &member.Volume{Node: h.node, Config: state.HostConfig(v), Request: v.request(h.stateDir), OnLoss: onLoss, Backups: v.Backups(), Launcher: launcher{h, v}}
 }
 
 func (h *Host) standing(v Volume) member.Standing {

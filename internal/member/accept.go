@@ -17,7 +17,10 @@ func Accept() Procedure {
 			return nil, moveUnfinished(s.Name, s.Unfinished.Command)
 		}
 		text, err := s.meaningOfAccept(s.Report)
-		step := func(ctx context.Context) error { return s.accept(ctx, s.Report, s.Finding) }
+		step := func(ctx context.Context) error {
+			s.noteRecovery(s.Name, func(r *recovery) { r.Rejoin, r.Restore = rejoining{}, restoring{} })
+			return s.accept(ctx, s.Report, s.Finding)
+		}
 		return &Plan{Text: text, Steps: []Action{step}, Releases: s.Phase == Released}, err
 	}
 }
@@ -83,7 +86,7 @@ func (n *Node) accept(ctx context.Context, r mounter.Report, f Finding) error {
 	}
 	unsaved, err := n.withMark(ctx, r.ID, func(m *mark) error {
 		// The place is kept, or a copy that was set aside would be taken for the member.
-		*m = mark{Header: m.Header, OnLoss: m.OnLoss, Member: &marked{Place: e.found.Place}, Accepted: acceptanceOf(e.found)}
+		*m = mark{Header: m.Header, OnLoss: m.OnLoss, Revision: m.Revision, Member: &marked{Place: e.found.Place}, Accepted: acceptanceOf(e.found)}
 		return nil
 	})
 	return cmp.Or(err, unsaved)

@@ -41,6 +41,8 @@ type hearing struct {
 	answers []etcd.Answer
 }
 
+func isEmptyToo(a etcd.Answer) bool { return a.Empty }
+
 // Finding is the result of an examination.
 type Finding struct {
 	// Verdict is nil if there is none.
@@ -77,7 +79,7 @@ func (n *Node) examine(ctx context.Context, s subject) (Finding, error) {
 }
 
 func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, err error) {
-	hold := cmp.Or(s.policy, m.OnLoss) == Hold
+	hold := cmp.Or(s.policy, m.OnLoss).holds()
 	f.site = site{Staging: s.Staging, Subdir: s.Subdir, Device: s.Device, Place: s.place(m.Member)}
 	n.guard.watch(s.ID, f.site, hold && !s.paused)
 	e, asked, err := n.gatherEvidence(ctx, s, *m, f.site.Place)
@@ -147,7 +149,8 @@ func (n *Node) gatherEvidence(ctx context.Context, s subject, m mark, place etcd
 		return e, asked, nil
 	}
 	if !slices.Equal(s.hearing.asked, urls) {
-		*s.hearing = hearing{urls, s.settings.Ask(ctx, urls)}
+		answers, _ := s.settings.Ask(ctx, urls) // silence proves nothing, whatever its cause
+		*s.hearing = hearing{urls, slices.DeleteFunc(answers, isEmptyToo)}
 	}
 	// etcd may have started meanwhile. If not, this reads nothing again.
 	e.answers = s.hearing.answers

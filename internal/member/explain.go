@@ -36,7 +36,11 @@ func (f Facts) refusal(reason mounter.Reason, found, next string) *mounter.Refus
 }
 
 func moveUnfinished(volume, command string) *mounter.Refusal {
-	return Facts{Name: volume}.refusal(MoveUnfinished, "a move of its data has not finished", "Nothing is lost. Run it again: "+words.Command(command, volume))
+	what := "move of its data"
+	if command == rejoinCommand || command == restoreCommand {
+		what = command
+	}
+	return Facts{Name: volume}.refusal(MoveUnfinished, "a "+what+" has not finished", "Nothing is lost. Run it again: "+words.Command(command, volume))
 }
 
 func notMounted(f Facts, paused bool) *mounter.Refusal {
@@ -95,7 +99,7 @@ func checkFailed(cause string) mounter.Warning {
 func dataWiped(id, found string) mounter.Warning {
 	return mounter.Warning{
 		Reason: mounter.DataWiped, Found: found,
-		Next: "If that was not on purpose, stop etcd, and replace the member or restore a snapshot. To acknowledge, run: " + words.Command("adopt", id),
+		Next: "If that was not on purpose, run mountgate rejoin, or restore a snapshot. To acknowledge, run: " + words.Command("adopt", id),
 	}
 }
 

@@ -56,7 +56,7 @@ func (v *Volume) lookAtMember(ctx context.Context, rec *state.HostRecord, f *Fac
 	if err == nil && f.Holds && !f.Running {
 		f.Running, err = etcddir.LockedOn(f.Report.Device)
 	}
-	if err != nil && v.OnLoss == Hold {
+	if err != nil && v.OnLoss.holds() {
 		f.Unsure, f.Verified = fmt.Errorf("volume %s could not be checked: %w", f.Name, err), false
 	} else if err != nil {
 		f.Report.Warnings = append(f.Report.Warnings, checkFailed(err.Error()))

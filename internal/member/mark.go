@@ -4,45 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
 
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/state"
-	"github.com/mountgate/mountgate/pkg/mounter"
 )
-
-// OnLoss is what a verdict does to etcd.
-type OnLoss string
-
-// The policies.
-const (
-	Warn OnLoss = "warn" // say so, and open
-	Hold OnLoss = "hold" // keep etcd down
-)
-
-// OnLossKey is the policy's name in a config and among a volume's parameters, in lower case.
-const OnLossKey = "onloss"
-
-// ParseOnLoss finds the policy among parameters. It is Warn if they have none.
-func ParseOnLoss(parameters map[string]string) (OnLoss, error) {
-	var policy OnLoss
-	for key, text := range parameters {
-		switch value := OnLoss(strings.ToLower(strings.TrimSpace(text))); {
-		case !strings.EqualFold(strings.TrimSpace(key), OnLossKey) || value == "":
-		case value != Warn && value != Hold:
-			return "", fmt.Errorf("%w onLoss %.64q: use warn or hold", mounter.ErrInvalid, text)
-		case policy != "" && policy != value:
-			return "", fmt.Errorf("%w onLoss: it is given twice; keep one", mounter.ErrInvalid)
-		default:
-			policy = value
-		}
-	}
-	return cmp.Or(policy, Warn), nil
-}
 
 // mark is what the node knows that a volume's member must have. It lies off the
 // volume, and outlives both a change of disk and mountgate forget.
@@ -52,6 +20,8 @@ type mark struct {
 	OnLoss OnLoss `json:"onLoss,omitempty"`
 	// Member changes only while there is no verdict.
 	Member *marked `json:"member,omitempty"`
+	// Revision is the highest that any member here has had. A restore must pass it.
+	Revision int64 `json:"revision,omitempty"`
 	// Invited is the id under which peers were last seen to wait for this node.
 	Invited string `json:"invited,omitempty"`
 	// Accepted names what the operator has let etcd start on, until it has.
@@ -74,6 +44,7 @@ type marked struct {
 	Position  etcddir.Position `json:"position"`
 	Birth     string           `json:"birth,omitempty"`
 	CA        string           `json:"ca,omitempty"`
+	Version   etcddir.Version  `json:"version,omitzero"`
 	OwnURLs   []string         `json:"ownURLs,omitempty"`
 	PeerURLs  []string         `json:"peerURLs,omitempty"`
 	// Listed are the ids that its database last listed, with its own.
@@ -132,7 +103,8 @@ func (m *mark) advance(e evidence, ca string) {
 	case found.Unknown != "" || found.Damage != "", found.HasLog && found.Position.Term == 0:
 		return
 	}
-	next := marked{Place: found.Place, MemberID: found.MemberID, ClusterID: found.ClusterID, Position: found.Position, Birth: found.Birth, CA: ca}
+	next := marked{Place: found.Place, MemberID: found.MemberID, ClusterID: found.ClusterID, Position: found.Position, Birth: found.Birth, CA: ca, Version: found.Version}
+	m.Revision = max(m.Revision, found.Revision)
 	next.Name, next.OwnURLs, next.PeerURLs = rosterOf(found)
 	if len(next.OwnURLs) > 0 {
 		for _, p := range found.Peers {
@@ -143,6 +115,7 @@ func (m *mark) advance(e evidence, ca string) {
 	}
 	if old := m.Member; old != nil && old.ClusterID == next.ClusterID {
 		// A running etcd's list cannot always be read, nor the CA at every moment. A removed member's list lacks it.
+		next.Version = cmp.Or(next.Version, old.Version)
 		if next.CA = cmp.Or(next.CA, old.CA); len(next.OwnURLs) == 0 {
 			next.Name, next.OwnURLs, next.PeerURLs = old.Name, old.OwnURLs, old.PeerURLs
 		}
@@ -188,8 +161,8 @@ func (m *mark) noteStale(found etcddir.Contents) {
 // dropMark has the next look take whatever member is there, unless the volume is to be held.
 func (n *Node) dropMark(ctx context.Context, id string, policy OnLoss) error {
 	unsaved, err := n.withMark(ctx, id, func(m *mark) error {
-		if cmp.Or(policy, m.OnLoss) != Hold {
-			*m = mark{Header: m.Header}
+		if !cmp.Or(policy, m.OnLoss).holds() {
+			*m = mark{Header: m.Header, Revision: m.Revision}
 		}
 		return nil
 	})

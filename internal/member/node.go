@@ -1,7 +1,7 @@
 // Package member answers whether an etcd may start. The gate below it settles
 // whose disk it is; this package follows the member on that disk, judges it
 // (verdict.go), decides a host volume's next step (next.go), and runs the procedures
-// that move its data (procedure.go).
+// that move its data or bring it back (procedure.go).
 package member
 
 import (
@@ -16,13 +16,15 @@ import (
 
 // Node is a gate, with what is remembered of the members on its volumes.
 type Node struct {
-	Gate     *mounter.Gate
-	disks    state.Records // the gate's own, which are only read here
-	records  state.HostRecords
-	memories state.Store[memory, *memory]
-	marks    state.Store[mark, *mark]
-	refused  func(*mounter.Refusal)
-	guard    guard
+	Gate       *mounter.Gate
+	disks      state.Records // the gate's own, which are only read here
+	records    state.HostRecords
+	memories   state.Store[memory, *memory]
+	marks      state.Store[mark, *mark]
+	recoveries state.Store[recovery, *recovery]
+	ledgers    state.Store[ledger, *ledger]
+	refused    func(*mounter.Refusal)
+	guard      guard
 
 	mu       sync.Mutex
 	readings map[string]*reading
@@ -33,6 +35,7 @@ func NewNode(options mounter.Options) (*Node, error) {
 	gate, err := mounter.New(options)
 	n := &Node{Gate: gate, disks: state.RecordsIn(options.StateDir), records: state.HostRecordsIn(options.StateDir), refused: options.OnRefusal}
 	n.memories.Dir, n.marks.Dir = filepath.Join(options.StateDir, "members"), filepath.Join(options.StateDir, "marks")
+	n.recoveries.Dir, n.ledgers.Dir = filepath.Join(options.StateDir, "recoveries"), filepath.Join(options.StateDir, "backups")
 	n.readings = map[string]*reading{}
 	return n, err
 }

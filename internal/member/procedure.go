@@ -64,6 +64,9 @@ type Plan struct {
 	Verify Action
 	// Releases means that the gate serves the volume no more.
 	Releases bool
+	// End, if set, takes the place of the pass that ends a run, and runs with the volume
+	// unlocked. It is given the run's error. Two such runs never overlap.
+	End func(ctx context.Context, failure error) error
 }
 
 // Action is one repeatable step of a plan.
@@ -102,15 +105,19 @@ type Dialog struct {
 	Progress treecopy.Progress
 	// Say tells of a wait, or of something that is left to do.
 	Say func(string)
+	// Conclude is given the last words of a run that has succeeded, if it has any.
+	Conclude func(lines ...string)
 	// Wait is how long to wait for an etcd that is being stopped.
 	Wait time.Duration
 }
+
+func timeInNames() string { return time.Now().UTC().Format("20060102T150405") }
 
 var errChanged = errors.New("the volume is no longer as the plan found it, so nothing was changed; to see the new plan, run this again")
 
 // Run carries out a procedure, and then makes a pass, so that it needs no daemon.
 func (v *Volume) Run(ctx context.Context, procedure Procedure, dialog Dialog) error {
-	s := Situation{Volume: v, Dialog: dialog, Time: time.Now().UTC().Format("20060102T150405")}
+	s := Situation{Volume: v, Dialog: dialog, Time: timeInNames()}
 	v.hearing = &hearing{}
 	agreed, err := s.planOnceStopped(ctx, procedure)
 	if err != nil {
@@ -119,7 +126,14 @@ func (v *Volume) Run(ctx context.Context, procedure Procedure, dialog Dialog) er
 	if err := dialog.Confirm(strings.Join(agreed.Text, "\n")); err != nil {
 		return err
 	}
-	begun := false
+	if agreed.End != nil {
+		unlock, err := v.lockRecovery(ctx)
+		if err != nil {
+			return err
+		}
+		defer unlock()
+	}
+	var begun *Plan
 	err = v.locked(ctx, func(rec *state.HostRecord) error {
 		s.agreed = true
 		plan, err := s.plan(ctx, procedure, rec)
@@ -128,11 +142,13 @@ func (v *Volume) Run(ctx context.Context, procedure Procedure, dialog Dialog) er
 		} else if !slices.Equal(plan.Text, agreed.Text) {
 			return errChanged
 		}
-		begun = true
+		begun = plan
 		return v.carryOut(ctx, plan, rec)
 	})
-	if !begun {
+	if begun == nil {
 		return err
+	} else if begun.End != nil {
+		return begun.End(ctx, err)
 	}
 	// After a failure too: the hold must end, unless the volume is Moving.
 	_, passErr := v.Pass(context.WithoutCancel(ctx), UntilDone)

@@ -93,6 +93,8 @@ func (v *Volume) describe(rec *state.HostRecord, f Facts, d Decision) mounter.Re
 	}
 	if d.Phase != Released {
 		r.Checks = append(r.Checks, v.describeEtcd(f))
+		v.describeRecovery(&r, f, d)
+		v.describeBackups(&r)
 	}
 	return r
 }

@@ -69,7 +69,7 @@ func (l listing) added() bool { return !l.Started() && l.Name == "" }
 func (e evidence) listings() (all []listing) {
 	for _, answer := range e.answers {
 		for _, p := range answer.Members {
-			if slices.ContainsFunc(p.PeerURLs, func(url string) bool { return slices.Contains(e.ownURLs, url) }) {
+			if p.At(e.ownURLs) {
 				all = append(all, listing{p, answer})
 			}
 		}

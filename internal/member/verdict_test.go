@@ -19,7 +19,7 @@ func whole() evidence {
 		mark: mark{Member: &marked{Place: place, MemberID: "a", ClusterID: "c", Position: at, Birth: "first"}},
 		found: etcddir.Contents{
 			Outline: etcddir.Outline{Place: place, HasLog: true, HasDB: true, Birth: "first", Signature: "files"},
-			Log:     etcddir.Log{MemberID: "a", ClusterID: "c", Position: at, Last: 102}, Applied: 90,
+			Log:     etcddir.Log{MemberID: "a", ClusterID: "c", Position: at, Last: 102}, Database: etcddir.Database{Applied: 90},
 		},
 		ownURLs: []string{ownURL},
 	}

@@ -66,7 +66,8 @@ func (e evidence) describeFound(reason mounter.Reason, s subject) string {
 
 // describePeers returns a clause on what they say, and the cure that follows from it.
 func (e evidence) describePeers(s subject) (heard, cure string) {
-	const replace, restore = "replace the member (runbooks.md)", "restore a snapshot (runbooks.md)"
+	replace := "replace the member (" + words.Command(rejoinCommand, s.ID) + ")"
+	restore := "restore a snapshot (" + words.Command(restoreCommand, s.ID) + ")"
 	ours := slices.DeleteFunc(slices.Clone(e.answers), func(a etcd.Answer) bool {
 		return e.Member != nil && e.Member.ClusterID != "" && a.ClusterID != e.Member.ClusterID
 	})
@@ -74,7 +75,7 @@ func (e evidence) describePeers(s subject) (heard, cure string) {
 	case s.dataDir == "":
 		return "", "If not, and the other members have a quorum, remove this one and add it again on a new claim; if they have none, keep this claim, which may hold the last copy"
 	case e.found.Empty() && e.foundsAlone && e.listed(listing.added):
-		return "; its peers have added it, but etcd is set to found a cluster of its own", "If not, give etcd their --initial-cluster, and --initial-cluster-state=existing"
+		return "; its peers have added it, but etcd is set to found a cluster of its own", "If not, " + replace + ", or give etcd their --initial-cluster, and --initial-cluster-state=existing"
 	case slices.ContainsFunc(ours, func(a etcd.Answer) bool { return a.Leader != nil }):
 		return "; its peers have a quorum", "If not, " + replace
 	case len(ours) > 0:

@@ -23,6 +23,7 @@ type Volume struct {
 	// Request is what the gate is asked for.
 	Request  mounter.Volume
 	OnLoss   OnLoss
+	Backups  BackupPolicy
 	Launcher Launcher
 
 	hearing *hearing
@@ -42,6 +43,27 @@ type Launcher interface {
 	Hold(context.Context) (lift func(), err error)
 	// HandBack lets etcd start with no gate from now on.
 	HandBack(context.Context) error
+	Starter
+}
+
+// Starter is what a Launcher does for a procedure that gives etcd a new member.
+type Starter interface {
+	// VolumeOf returns the gated volume that holds one of etcd's directories, or nil.
+	VolumeOf(etcd.Path) *Volume
+	// Stop asks whatever runs etcd to stop it, and to leave it stopped.
+	Stop(context.Context)
+	// CanJoin returns the error that Join would, and changes nothing.
+	CanJoin(etcd.Roster) error
+	// Join sets etcd to join a cluster, and Joined takes back what must not stay of that.
+	Join(context.Context, etcd.Roster) error
+	Joined(context.Context) error
+	// Ready comes before the gate opens, and Start after it. Between them nothing starts etcd.
+	// After a restore, Ready also ends what has cached the old cluster's objects.
+	Ready(ctx context.Context, restored bool) error
+	// Start returns what the operator must do instead, if anything.
+	Start(context.Context) (byHand string)
+	// Wake ends kubelet's backoff, if a part of the control plane is down.
+	Wake(context.Context)
 }
 
 // Standing is what a Launcher needs to know of a volume.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/http"
 	"slices"
@@ -30,8 +31,14 @@ type Metrics struct {
 	probes   *prometheus.HistogramVec
 	volumes  atomic.Pointer[[]mounter.Report]
 
-	mu     sync.Mutex
-	probed map[string]bool // the volumes that have a series in probes
+	mu      sync.Mutex
+	probed  map[string]bool // the volumes that have a series in probes
+	backups map[string]backups
+}
+
+type backups struct {
+	newest time.Time
+	every  time.Duration
 }
 
 var (
@@ -39,6 +46,8 @@ var (
 	shutDesc    = prometheus.NewDesc("mountgate_volume_refusal", "1 for the reason that a volume's gate is shut.", []string{"volume", "reason"}, nil)
 	warningDesc = prometheus.NewDesc("mountgate_volume_warning", "1 for each warning on a volume.", []string{"volume", "reason"}, nil)
 	verdictDesc = prometheus.NewDesc("mountgate_member_verdict", "1 for the verdict on a volume's member, held or not, and 0 for the others.", []string{"volume", "verdict"}, nil)
+	ageDesc     = prometheus.NewDesc("mountgate_backup_age_seconds", "The age of a volume's newest verified backup; +Inf if one is scheduled and there is none.", []string{"volume"}, nil)
+	everyDesc   = prometheus.NewDesc("mountgate_backup_interval_seconds", "How often a volume's backup is scheduled.", []string{"volume"}, nil)
 	freeDesc    = prometheus.NewDesc("mountgate_volume_free_bytes", "Free space on a staged volume.", []string{"volume"}, nil)
 )
 
@@ -46,7 +55,7 @@ var (
 func New(r prometheus.Registerer) *Metrics {
 	with := promauto.With(r)
 	m := &Metrics{
-		probed: map[string]bool{},
+		probed: map[string]bool{}, backups: map[string]backups{},
 		calls: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "mountgate_calls_total", Help: "CSI calls, by method and gRPC code.",
 		}, []string{"method", "code"}),
@@ -62,7 +71,7 @@ func New(r prometheus.Registerer) *Metrics {
 		}, []string{"volume"}),
 	}
 	if r != nil {
-		r.MustRegister(prometheus.CollectorFunc(m.collectVolumes))
+		r.MustRegister(prometheus.CollectorFunc(m.collectVolumes), prometheus.CollectorFunc(m.collectBackups))
 	}
 	return m
 }
@@ -132,6 +141,30 @@ func (m *Metrics) collectVolumes(out chan<- prometheus.Metric) {
 		}
 		if r.Usage != nil {
 			gauge(freeDesc, float64(r.Usage.FreeBytes), r.ID)
+		}
+	}
+}
+
+// SetBackup records a volume's newest backup and its schedule. Either may be zero.
+func (m *Metrics) SetBackup(volume string, newest time.Time, every time.Duration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.backups[volume] = backups{newest, every}
+}
+
+func (m *Metrics) collectBackups(out chan<- prometheus.Metric) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for volume, b := range m.backups {
+		age := math.Inf(1)
+		if !b.newest.IsZero() {
+			age = time.Since(b.newest).Seconds()
+		}
+		if b != (backups{}) {
+			out <- prometheus.MustNewConstMetric(ageDesc, prometheus.GaugeValue, age, volume)
+		}
+		if b.every > 0 {
+			out <- prometheus.MustNewConstMetric(everyDesc, prometheus.GaugeValue, b.every.Seconds(), volume)
 		}
 	}
 }

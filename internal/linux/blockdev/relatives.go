@@ -2,6 +2,7 @@ package blockdev
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -58,4 +59,15 @@ func NumberAt(path string) uint64 {
 		return 0
 	}
 	return st.Rdev
+}
+
+// WholeNumber returns the number of the disk that a device is a partition of, or else its own.
+func WholeNumber(number uint64) uint64 {
+	var major, minor uint32
+	if dir := sysfsDir(number); attribute(dir+"/partition") != "" {
+		if n, _ := fmt.Sscanf(attribute(dir+"/../dev"), "%d:%d", &major, &minor); n == 2 {
+			return unix.Mkdev(major, minor)
+		}
+	}
+	return number
 }

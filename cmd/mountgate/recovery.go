@@ -1,0 +1,139 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/internal/words"
+)
+
+// The commands that bring a host volume's member back.
+
+func rejoinCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rejoin VOLUME",
+		Short: "Replace this node's member with a new one, which gets its data from the others",
+		Long: `Remove this node's member from its cluster, set its data aside, and add a new one.
+It takes the same disk or a blank new one, and returns once the member votes and
+serves. It refuses unless the other members have a quorum without this one. It
+needs no API server and no etcdctl. If it is interrupted, run it again.`,
+		Example: "  mountgate rejoin etcd-main\n  mountgate rejoin etcd-main --endpoints https://10.0.0.2:2379",
+		Args:    oneArgument("volume"),
+	}
+	var o member.RejoinOptions
+	which, dialog := addVolumeFlags(cmd), newDialog(addStrictConfirm(cmd))
+	cmd.Flags().StringSliceVar(&o.Endpoints, "endpoints", nil, "other members' client `URLs`, if this node's record is lost")
+	cmd.Flags().StringVar(&o.ClusterID, "cluster-id", "", "join the cluster with this `id`, although this node has belonged to another")
+	cmd.Flags().DurationVar(&o.Timeout, "timeout", 15*time.Minute, "how long to wait for the new member to be added, and then to serve")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if o.Timeout <= 0 {
+			return fmt.Errorf("invalid --timeout %s: it must be positive", o.Timeout)
+		}
+		h, v, err := which.mustFindHost(args[0])
+		if err != nil {
+			return err
+		}
+		return finish(h.Do(cmd.Context(), v, member.Rejoin(o), *dialog), "")
+	}
+	return cmd
+}
+
+func restoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore VOLUME",
+		Short: "Bring back a cluster that has lost its quorum for good, from a snapshot",
+		Long: `Verify a snapshot, set this node's member aside, and start one of a new cluster
+that has the snapshot's data. Whatever was written after the snapshot is lost.
+It takes the same disk or a blank new one, and a snapshot of mountgate's or of
+etcdctl's. Run it on one node: it prints the command for the others, and does not
+wait for them. If it is interrupted, run it again.`,
+		Example: "  mountgate restore etcd-main\n  mountgate restore etcd-main --snapshot /backup/etcd.db --peers-lost",
+		Args:    oneArgument("volume"),
+	}
+	var o member.RestoreOptions
+	which, dialog, flags := addVolumeFlags(cmd), newDialog(addStrictConfirm(cmd)), cmd.Flags()
+	flags.StringVar(&o.Snapshot, "snapshot", "", "the `file`, the same on every node (default for a lone member: its newest good backup)")
+	flags.BoolVar(&o.PeersLost, "peers-lost", false, "go on although other members are silent: they are lost, or stopped")
+	flags.StringVar(&o.ID, "restore-id", "", "the `word` that names this restore on every node (default: a new one)")
+	flags.Uint64Var(&o.Bump, "bump-revision", 0, "how far to raise the revision (default: 1000000000; with no --restore-id, more if this node has seen more)")
+	flags.StringVar(&o.InitialCluster, "initial-cluster", "", "NAME=PEER_URL of every member, with commas (default: the snapshot's started voters)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if flags.Changed("bump-revision") && o.Bump == 0 {
+			return errors.New("invalid --bump-revision 0: without a bump, Kubernetes goes on listing objects that are gone")
+		}
+		h, v, err := which.mustFindHost(args[0])
+		if err == nil && flags.Changed("snapshot") {
+			o.Snapshot, err = absolute("--snapshot", o.Snapshot)
+		}
+		if err != nil {
+			return err
+		}
+		return finish(h.Do(cmd.Context(), v, member.Restore(o), *dialog), "")
+	}
+	return cmd
+}
+
+// absolute refuses an empty path, which is what a variable that is not set gives.
+func absolute(flag, path string) (string, error) {
+	if path == "" {
+		return "", fmt.Errorf("%s needs a path", flag)
+	}
+	return filepath.Abs(path)
+}
+
+func backupCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "backup VOLUME",
+		Short: "Save a verified snapshot of this node's member",
+		Long: `Save one ordinary etcd snapshot, through the member's own API and certificates.
+It needs no quorum. The file gets its name only once it has been verified, and holds
+every Secret. In the config's backup directory, it also deletes the oldest of this
+node's own files, beyond the config's keep.`,
+		Example: "  mountgate backup etcd-main --to /backup",
+		Args:    oneArgument("volume"),
+	}
+	which := addVolumeFlags(cmd)
+	dir := cmd.Flags().String("to", "", "a `directory` on another disk (default: the config's)")
+	dryRun := cmd.Flags().Bool("dry-run", false, "say what would be done, and stop")
+	cmd.Flags().BoolP("yes", "y", false, "")
+	cmd.Flags().Lookup("yes").Hidden = true // it never asks, but a script may give this to every command
+	dialog := newDialog(func(plan string) error {
+		if !*dryRun {
+			return nil
+		}
+		fmt.Println(plan)
+		return errDryRun
+	})
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		h, v, err := which.mustFindHost(args[0])
+		if err != nil {
+			return err
+		}
+		to := v.Backups()
+		if cmd.Flags().Changed("to") || to.Dir == "" {
+			if *dir, err = absolute("--to", *dir); err != nil {
+				return err
+			} else if *dir != to.Dir {
+				to = member.BackupPolicy{Dir: *dir}
+			}
+		}
+		made, pruned, err := h.Backup(cmd.Context(), v, to, *dialog)
+		if err != nil {
+			return finish(err, "")
+		}
+		fmt.Printf("Saved and verified %s (%s, revision %d).\n", made.Path, words.Size(made.Size), made.Revision)
+		for _, old := range pruned {
+			fmt.Printf("Deleted %s.\n", old.Path)
+		}
+		if made.Doubt != "" {
+			fmt.Printf("It may not be the real cluster's, because %s. So restore takes it only by name, and none was deleted.\n", made.Doubt)
+		}
+		return finish(nil, "It holds every Secret. Keep a copy off this machine.")
+	}
+	return cmd
+}

@@ -1,0 +1,143 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/etcddir"
+)
+
+// Voters are the members through which the list is changed. Each change is tried until
+// its context ends, because etcd refuses one for as long as a connection is young.
+type Voters struct {
+	Settings  etcd.Settings
+	ClusterID string
+	URLs      []string
+	// Waiting is told why a change has been refused for now.
+	Waiting func(error)
+}
+
+// Serving returns the members that serve, but for one.
+func (v View) Serving(but uint64) (urls []string) {
+	for _, m := range v.Members {
+		if m.Status.Err == nil && m.ID != but {
+			urls = append(urls, m.Status.URL)
+		}
+	}
+	return urls
+}
+
+const retryEvery, callWithin = 200 * time.Millisecond, 5 * time.Second
+
+// ErrGone means that the member has been removed meanwhile.
+var ErrGone = errors.New("the cluster no longer lists it")
+
+func (v Voters) change(ctx context.Context, call func(context.Context, *Client) error) (last error) {
+	for turn := 0; ; turn++ {
+		err := Explain(v.try(ctx, v.URLs[turn%len(v.URLs)], call))
+		if err == nil || errors.Is(err, ErrAuth) || errors.Is(err, ErrGone) {
+			return err
+		} else if ctx.Err() == nil || last == nil {
+			last = inOurWords(err)
+			v.Waiting(last)
+		}
+		select {
+		case <-ctx.Done():
+			return last
+		case <-time.After(retryEvery):
+		}
+	}
+}
+
+func (v Voters) try(ctx context.Context, url string, call func(context.Context, *Client) error) error {
+	ctx, stop := context.WithTimeout(ctx, callWithin)
+	defer stop()
+	c, err := Dial(v.Settings, url)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	// A long wait leaves time for a restore.
+	if r, err := c.Status(ctx, url); err != nil {
+		return err
+	} else if hex(r.Header.ClusterId) != v.ClusterID {
+		return fmt.Errorf("%q now answers as another cluster", url)
+	}
+	return call(ctx, c)
+}
+
+func inOurWords(err error) error {
+	switch {
+	case errors.Is(err, rpctypes.ErrUnhealthy):
+		return errors.New("etcd changes no member until its voters have been connected for 5 s; before 3.6.17, it adds none while any voter is down")
+	case errors.Is(err, rpctypes.ErrTooManyLearners):
+		return errors.New("another learner has yet to be promoted")
+	case errors.Is(err, rpctypes.ErrMemberLearnerNotReady):
+		return errors.New("the new member has yet to start and catch up")
+	}
+	return err
+}
+
+// Remove takes a member out. One that is out already is no error.
+func (v Voters) Remove(ctx context.Context, id uint64) error {
+	return v.change(ctx, func(ctx context.Context, c *Client) error {
+		if _, err := c.MemberRemove(ctx, id); !errors.Is(err, rpctypes.ErrMemberNotFound) {
+			return err
+		}
+		return nil
+	})
+}
+
+// AddLearner adds a member with these URLs, or takes over one that has been added with them and has not started.
+func (v Voters) AddLearner(ctx context.Context, urls []string) (added etcddir.Peer, all []etcddir.Peer, _ error) {
+	find := func() bool {
+		i := slices.IndexFunc(all, func(p etcddir.Peer) bool { return p.At(urls) && p.Name == "" })
+		if i >= 0 {
+			added = all[i]
+		}
+		return i >= 0
+	}
+	err := v.change(ctx, func(ctx context.Context, c *Client) error {
+		list, err := c.MemberList(ctx)
+		if err != nil {
+			return err
+		} else if all = peersOf(list.Members); find() {
+			return nil
+		}
+		r, err := c.MemberAddAsLearner(ctx, urls)
+		if err != nil {
+			return err
+		} else if all = peersOf(r.Members); !find() {
+			return ErrGone
+		}
+		return nil
+	})
+	return added, all, err
+}
+
+// Promote makes a voter of a learner, once that has caught up.
+func (v Voters) Promote(ctx context.Context, id uint64) error {
+	return v.change(ctx, func(ctx context.Context, c *Client) error {
+		list, err := c.MemberList(ctx)
+		if err != nil {
+			return err
+		}
+		all := peersOf(list.Members)
+		switch i := slices.IndexFunc(all, func(p etcddir.Peer) bool { return p.ID == id }); {
+		case i < 0:
+			return ErrGone
+		case !all[i].IsLearner:
+			return nil
+		case !all[i].Started(): // it has the leader's log, but may not be able to apply it
+			return rpctypes.ErrMemberLearnerNotReady
+		}
+		_, err = c.MemberPromote(ctx, id)
+		return err
+	})
+}

@@ -1,0 +1,69 @@
+package etcd
+
+import (
+	"cmp"
+	"context"
+	"os/exec"
+	"os/user"
+	"regexp"
+	"strconv"
+	"time"
+
+	"github.com/mountgate/mountgate/internal/etcddir"
+)
+
+// What runs, and as whom.
+
+var (
+	inTag    = regexp.MustCompile(`:v?(3\.\d+)(?:[.@-][^/]*)?$`)
+	inOutput = regexp.MustCompile(`etcd Version: (\S+)`)
+)
+
+// Version goes by the tag of a pod's image, or asks a unit's program.
+func (s Settings) Version(ctx context.Context) etcddir.Version {
+	match := inTag.FindStringSubmatch(s.Image)
+	if s.Program != "" {
+		ctx, stop := context.WithTimeout(ctx, 5*time.Second)
+		defer stop()
+		ask := exec.CommandContext(ctx, s.Program, "--version")
+		out, _ := ask.Output()
+		match = inOutput.FindStringSubmatch(string(out))
+	}
+	if match == nil {
+		return etcddir.Version{}
+	}
+	return etcddir.ParseVersion(match[1])
+}
+
+// Owner returns whom etcd runs as, if its settings say.
+func (s Settings) Owner() (uid, gid int, known bool) {
+	u := &user.User{Uid: s.User, Gid: "0"}
+	if named, err := user.Lookup(s.User); err == nil {
+		u = named
+	}
+	g := cmp.Or(s.Group, u.Gid)
+	if named, err := user.LookupGroup(s.Group); err == nil {
+		g = named.Gid
+	}
+	uid, uidErr := strconv.Atoi(u.Uid)
+	gid, gidErr := strconv.Atoi(g)
+	return uid, gid, uidErr == nil && gidErr == nil
+}
+
+// OwnPeerURLs are PeerURLs, or etcd's default.
+func (s Settings) OwnPeerURLs() []string { return orDefault(s.PeerURLs, "http://localhost:2380") }
+
+// OwnClientURLs are ClientURLs, or etcd's default.
+func (s Settings) OwnClientURLs() []string { return orDefault(s.ClientURLs, "http://localhost:2379") }
+
+// OwnListenPeerURLs are ListenPeerURLs, or etcd's default.
+func (s Settings) OwnListenPeerURLs() []string {
+	return orDefault(s.ListenPeerURLs, "http://localhost:2380")
+}
+
+func orDefault(urls []string, usual string) []string {
+	if len(urls) == 0 {
+		return []string{usual}
+	}
+	return urls
+}

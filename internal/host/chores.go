@@ -1,0 +1,96 @@
+package host
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// Chores are the daemon's work beside the gate. Each has a goroutine of its own, which no pass waits for.
+type Chores struct {
+	// RejoinAfter is how long a loss must last before onLoss: rejoin acts.
+	RejoinAfter time.Duration
+}
+
+// loss is when a volume's present verdict began, or nil.
+type loss struct{ atomic.Pointer[time.Time] }
+
+func (l *loss) follow(passErr error) {
+	if mounter.RefusedFor(passErr, member.Verdicts...) {
+		l.CompareAndSwap(nil, new(time.Now()))
+	} else {
+		l.Store(nil)
+	}
+}
+
+func (h *Host) startChores(ctx context.Context, v Volume, chores Chores, lost *loss) {
+	if h.member(v).OnLoss == member.Replace {
+		go h.rejoinWhenLost(ctx, v, chores.RejoinAfter, lost)
+	}
+	if h.member(v).Backups.Every > 0 {
+		go h.backUp(ctx, v)
+	}
+	go wait.UntilWithContext(ctx, func(ctx context.Context) {
+		if h.member(v).FollowRestore(ctx) {
+			pause(ctx, time.Minute) // for kubelet to do its work
+		}
+	}, 5*time.Second)
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+}
+
+func (h *Host) rejoinWhenLost(ctx context.Context, v Volume, after time.Duration, lost *loss) {
+	said := ""
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		since := lost.Load()
+		if (since == nil || time.Since(*since) < after) && !h.member(v).OwesRejoin() {
+			return
+		}
+		lostAt := time.Now()
+		if since != nil {
+			lostAt = *since
+		}
+		err := h.member(v).Home().RejoinUnasked(ctx, lostAt)
+		if h.wake(); err != nil && err.Error() != said {
+			said = err.Error()
+			klog.ErrorS(err, "The member has not been replaced yet", "volume", v.Name)
+		}
+		pause(ctx, 3*time.Second)
+	}, time.Second)
+}
+
+func (h *Host) backUp(ctx context.Context, v Volume) {
+	policy := h.member(v).Backups
+	for ctx.Err() == nil {
+		// A backup by hand, or a step of the clock, moves the next one.
+		if due := h.member(v).BackupDue(); due > 0 {
+			pause(ctx, min(due, time.Minute))
+			continue
+		}
+		made, pruned, err := h.member(v).TakeBackup(ctx, policy, func(string) error { return nil }, func(int64, int64) {})
+		if h.wake(); err != nil {
+			klog.ErrorS(err, "The backup has failed", "volume", v.Name)
+			pause(ctx, min(policy.Every, time.Minute))
+		} else {
+			klog.InfoS("Saved a backup", "volume", v.Name, "file", made.Path, "pruned", len(pruned))
+		}
+	}
+}
+
+// Backup saves one snapshot now.
+func (h *Host) Backup(ctx context.Context, v Volume, to member.BackupPolicy, dialog member.Dialog) (made member.Backup, pruned []member.Backup, err error) {
+	defer h.wake()
+	h.setStanding(v, h.member(v).Glance(ctx)) // so that a config file on the volume may be read
+	return h.member(v).TakeBackup(ctx, to, dialog.Confirm, func(done, total int64) { dialog.Progress("saving", done, total) })
+}

@@ -1,0 +1,81 @@
+package host
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+)
+
+// On a stacked node, kubelet's API server has no other etcd than the local one. While that is
+// down, each call of kubelet's waits 34 s, and it reads no manifest meanwhile. A call that is
+// refused costs nothing, so the quick way is to end the API server, and start kubelet afresh.
+
+const kubelet, apiServer = "kubelet.service", "kube-apiserver"
+
+// controlPlane has the command lines of the static pods beside etcd's, by program.
+type controlPlane map[string][]string
+
+func controlPlaneBeside(manifest string) controlPlane {
+	plane := controlPlane{}
+	if manifest == "" {
+		return plane
+	}
+	for _, program := range []string{apiServer, "kube-controller-manager", "kube-scheduler"} {
+		var pod corev1.Pod
+		text, err := etcd.ReadFile(filepath.Join(filepath.Dir(manifest), program+".yaml"))
+		if err == nil && yaml.Unmarshal(text, &pod) == nil && len(pod.Spec.Containers) > 0 && len(pod.Spec.Containers[0].Command) > 0 {
+			plane[program] = slices.Concat(pod.Spec.Containers[0].Command, pod.Spec.Containers[0].Args)
+		}
+	}
+	return plane
+}
+
+func (p controlPlane) exists() bool { return p[apiServer] != nil }
+
+// processes finds those with a pod's very command line. The node may also host other clusters' API servers.
+func (p controlPlane) processes(program string) (pids []int) {
+	want := strings.Join(p[program], "\x00") + "\x00"
+	entries, _ := os.ReadDir("/proc")
+	for _, e := range entries {
+		if pid, err := strconv.Atoi(e.Name()); err == nil {
+			if cmdline, _ := os.ReadFile(filepath.Join("/proc", e.Name(), "cmdline")); string(cmdline) == want {
+				pids = append(pids, pid)
+			}
+		}
+	}
+	return pids
+}
+
+func (p controlPlane) runs() bool {
+	for program := range p {
+		if len(p.processes(program)) == 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// halt stops kubelet and the API server, unless that has other etcds to serve from. After a restore, all of them have stale caches.
+func (p controlPlane) halt(ctx context.Context, restored bool) {
+	servesOn := slices.ContainsFunc(p[apiServer], func(arg string) bool { return strings.HasPrefix(arg, "--etcd-servers=") && strings.Contains(arg, ",") })
+	_ = systemctl(ctx, "stop", kubelet) // if it runs on, it is only slower
+	for program := range p {
+		if !restored && (program != apiServer || servesOn) {
+			continue
+		}
+		for _, pid := range p.processes(program) {
+			// They hold no data, and with no etcd they take minutes to leave by themselves.
+			if process, err := os.FindProcess(pid); err == nil {
+				_, _ = process.Kill(), process.Release()
+			}
+		}
+	}
+}

@@ -1,0 +1,189 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/internal/words"
+)
+
+// The launcher's part in a rejoin or a restore: stopping etcd, setting it to join, and starting it.
+
+func (l launcher) VolumeOf(path etcd.Path) *member.Volume {
+	for _, v := range l.volumes {
+		if _, inside := path.Under(v.ResolvedDataDir()); inside {
+			return l.member(v)
+		}
+	}
+	return nil
+}
+
+// unit returns the service that runs etcd, or "" for a static pod.
+func (l launcher) unit() string {
+	if settings, err := l.Etcd(); err == nil && settings.Source != l.v.Manifest {
+		return settings.Source
+	}
+	return ""
+}
+
+func systemctl(ctx context.Context, verb string, units ...string) error {
+	ctx, stop := context.WithTimeout(ctx, 2*time.Minute)
+	defer stop()
+	args := strings.Fields(verb)
+	if len(units) > 0 {
+		args = append(append(args, "--"), units...)
+	}
+	out, err := exec.CommandContext(ctx, "systemctl", args...).CombinedOutput()
+	if err != nil {
+		err = fmt.Errorf("systemctl %s: %s", verb, cmp.Or(strings.Join(strings.Fields(string(out)), " "), err.Error()))
+		klog.V(1).ErrorS(err, "systemd has not done as it was asked", "units", units)
+	}
+	return err
+}
+
+// Stop leaves a pod to the withdrawn manifest. Whatever still runs afterwards is signalled.
+func (l launcher) Stop(ctx context.Context) {
+	if unit := l.unit(); unit != "" {
+		_ = systemctl(ctx, "stop", unit)
+	}
+}
+
+func joinDropIn(unit string) string {
+	return filepath.Join(etcd.ThisHost[0], unit+".d", etcd.JoinDropIn)
+}
+
+// joining returns the file that has etcd join, and what it must hold.
+func (l launcher) joining(roster etcd.Roster, manifest []byte) (path string, content []byte, _ error) {
+	settings, err := l.Etcd()
+	switch path = settings.ConfigFile.Host; {
+	case err != nil:
+	case path != "":
+		if content, err = l.readUnlessShut(path); err == nil {
+			content, err = roster.InConfigFile(content)
+		}
+	case l.unit() != "":
+		path = joinDropIn(l.unit())
+		content, err = etcd.ThisHost.DropIn(l.unit(), roster, l.readUnlessShut)
+	default:
+		path = l.v.Manifest
+		content, err = roster.InPod(path, manifest, l.readUnlessShut)
+	}
+	return path, content, err
+}
+
+func (l launcher) CanJoin(roster etcd.Roster) error {
+	path, _, err := l.joining(roster, l.peek(l.v.Manifest).likeliest())
+	if err == nil && l.gates(etcd.Path{Host: path}) && path != l.v.Manifest {
+		return errors.New("its config file lies on the gated volume")
+	}
+	return err
+}
+
+func (l launcher) Join(ctx context.Context, roster etcd.Roster) error {
+	path, content, err := l.joining(roster, l.peek(l.v.Manifest).likeliest())
+	switch {
+	case err != nil:
+		return err
+	case path == l.v.Manifest:
+		err = l.withManifest(ctx, path, func(m *manifest) error { return m.holdAs(content) })
+	default:
+		err = rewrite(path, content)
+	}
+	if settings, readErr := l.Etcd(); err == nil && !settings.Joins(roster) {
+		return cmp.Or(readErr, fmt.Errorf("%s is set to join, but something overrides it", path))
+	}
+	return err
+}
+
+// holdAs withdraws the entry, and has content linked in its place once the gate opens.
+func (m *manifest) holdAs(content []byte) error {
+	if err := m.hold(); err != nil {
+		return err
+	}
+	return m.remember(content, true)
+}
+
+// rewrite keeps the mode and the owner of a file that exists, and any link to it.
+func rewrite(path string, content []byte) error {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		path = resolved
+	}
+	old, err := os.Stat(path)
+	if err != nil {
+		return cmp.Or(durable.MkdirAll(filepath.Dir(path), 0o755), durable.WriteFile(path, filepath.Dir(path), content, 0o644))
+	}
+	// Under another name first, so that etcd's user can read it at every moment.
+	next, owner := beside(path, "new"), old.Sys().(*syscall.Stat_t)
+	if err := durable.WriteFile(next, filepath.Dir(path), content, old.Mode()); err != nil {
+		return err
+	} else if err := os.Chown(next, int(owner.Uid), int(owner.Gid)); err != nil {
+		return err
+	}
+	return durable.Rename(next, path)
+}
+
+// Joined leaves a manifest and a config file as they are: changing the one would restart
+// etcd, and either is safer so. But the drop-in would hide any later change of ExecStart.
+func (l launcher) Joined(ctx context.Context) error {
+	unit := l.unit()
+	if unit == "" {
+		return nil
+	}
+	err := durable.Remove(joinDropIn(unit))
+	_ = systemctl(ctx, "daemon-reload") // there may be no systemd
+	return err
+}
+
+func (l launcher) Ready(ctx context.Context, restored bool) error {
+	if l.unit() != "" || l.v.Manifest == "" {
+		return nil
+	}
+	// An operator may have moved the manifest away, to stop etcd.
+	err := l.withManifest(ctx, l.v.Manifest, func(m *manifest) error {
+		if content := m.likeliest(); m.entry.kind == absent && !m.rec.Withdrawn && content != nil {
+			return m.remember(content, true)
+		}
+		return nil
+	})
+	if plane := controlPlaneBeside(l.v.Manifest); err == nil && plane.exists() {
+		plane.halt(ctx, restored)
+	}
+	return err
+}
+
+func (l launcher) Start(ctx context.Context) (byHand string) {
+	unit := l.unit()
+	if _, err := l.Etcd(); err != nil {
+		return "Start etcd now."
+	} else if unit == "" && !controlPlaneBeside(l.v.Manifest).exists() {
+		return ""
+	} else if unit != "" {
+		_ = systemctl(ctx, "daemon-reload") // the start reports what is wrong
+		_ = systemctl(ctx, "reset-failed", unit)
+	}
+	unit = cmp.Or(unit, kubelet)
+	if err := systemctl(ctx, "start --no-block", unit); err != nil {
+		return fmt.Sprintf("Start %s yourself, if it does not run (%v).", words.Quote(unit), err)
+	}
+	return ""
+}
+
+func (l launcher) Wake(ctx context.Context) {
+	if plane := controlPlaneBeside(l.v.Manifest); l.unit() == "" && plane.exists() && !plane.runs() {
+		klog.InfoS("Restarting kubelet, to end its backoff after the restore", "volume", l.v.Name)
+		_ = systemctl(ctx, "try-restart", kubelet) // the backoff ends by itself
+	}
+}

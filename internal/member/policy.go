@@ -1,0 +1,51 @@
+package member
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// OnLoss is what a verdict does to etcd.
+type OnLoss string
+
+// The policies.
+const (
+	Warn    OnLoss = "warn"   // say so, and open
+	Hold    OnLoss = "hold"   // keep etcd down
+	Replace OnLoss = "rejoin" // hold, and then rejoin if the guards allow
+)
+
+func (o OnLoss) holds() bool { return o == Hold || o == Replace }
+
+// OnLossKey is the policy's name in a config and among a volume's parameters, in lower case.
+const OnLossKey = "onloss"
+
+// ParseOnLoss finds the policy among a CSI volume's parameters. It is Warn if they have none.
+func ParseOnLoss(parameters map[string]string) (OnLoss, error) {
+	return parseOnLoss(parameters, "warn or hold; a pod rejoins with mountgate run", Warn, Hold)
+}
+
+// ParseHostOnLoss is ParseOnLoss for a host volume.
+func ParseHostOnLoss(parameters map[string]string) (OnLoss, error) {
+	return parseOnLoss(parameters, "warn, hold or rejoin", Warn, Hold, Replace)
+}
+
+func parseOnLoss(parameters map[string]string, advice string, allowed ...OnLoss) (OnLoss, error) {
+	var policy OnLoss
+	for key, text := range parameters {
+		switch value := OnLoss(strings.ToLower(strings.TrimSpace(text))); {
+		case !strings.EqualFold(strings.TrimSpace(key), OnLossKey) || value == "":
+		case !slices.Contains(allowed, value):
+			return "", fmt.Errorf("%w onLoss %.64q: use %s", mounter.ErrInvalid, text, advice)
+		case policy != "" && policy != value:
+			return "", fmt.Errorf("%w onLoss: it is given twice; keep one", mounter.ErrInvalid)
+		default:
+			policy = value
+		}
+	}
+	return cmp.Or(policy, Warn), nil
+}

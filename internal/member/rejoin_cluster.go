@@ -1,0 +1,137 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/etcd/cluster"
+	"github.com/mountgate/mountgate/internal/etcddir"
+)
+
+// rejoiner takes a rejoin's steps in the cluster, for a host volume and for mountgate run alike.
+type rejoiner struct {
+	rejoinFacts
+	course
+	settings            etcd.Settings
+	peerURLs, endpoints []string
+	// record keeps underway.
+	record func(rejoining) error
+	say    func(string)
+}
+
+// survey asks the cluster, and decides. It also returns a roster like the one that add will.
+func (r *rejoiner) survey(ctx context.Context) (_ etcd.Roster, err error) {
+	endpoints := slices.Concat(r.endpoints, r.underway.Endpoints)
+	r.ownURLs, r.asked = r.settings.OwnPeerURLs(), len(r.peerURLs)+len(endpoints) > 0
+	r.view = cluster.Survey(ctx, r.settings, r.peerURLs, endpoints, r.known.ClusterID)
+	if r.course, err = decideRejoin(r.rejoinFacts); err != nil {
+		return etcd.Roster{}, cmp.Or(ctx.Err(), err)
+	} else if r.settings.Founding != "" {
+		return etcd.Roster{}, &obstacle{"etcd is set to " + r.settings.Founding + ", with which it joins no cluster that exists", "Take that out of " + r.settings.Source}
+	}
+	others := slices.DeleteFunc(r.view.Peers(), func(p etcddir.Peer) bool { return p.ID == r.entry.ID })
+	roster, err := etcd.RosterOf(append(others, etcddir.Peer{PeerURLs: r.ownURLs}), 0, r.settings.Name)
+	if err != nil {
+		return roster, &obstacle{err.Error(), "Correct that first"}
+	}
+	return roster, nil
+}
+
+// electionWithin is how long a refusal waits for a leader: the lost member may just have been that.
+const electionWithin = 3 * time.Second
+
+// surveyUntil tries again for a while if the peers answer, and too few of them serve.
+func (r *rejoiner) surveyUntil(ctx context.Context, limit time.Duration) (roster etcd.Roster, err error) {
+	_ = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, limit, true, func(context.Context) (bool, error) {
+		roster, err = r.survey(ctx)
+		voters, serving := r.countVoters(r.entry.ID)
+		return err == nil || r.view.ClusterID == "" || voters <= 2 && r.entry.ID != 0 || serving > voters/2 || errors.Is(r.view.Trouble, cluster.ErrAuth), nil
+	})
+	return roster, err
+}
+
+func (r *rejoiner) voters() cluster.Voters {
+	var said []string
+	since := time.Now()
+	urls := r.view.Serving(r.entry.ID)
+	if len(urls) == 0 {
+		urls = []string{r.view.Source.URL}
+	}
+	return cluster.Voters{Settings: r.settings, ClusterID: r.view.ClusterID, URLs: urls, Waiting: func(why error) {
+		if line := "Waiting: " + why.Error() + "."; time.Since(since) > time.Second && !slices.Contains(said, line) {
+			said = append(said, line)
+			r.say(line)
+		}
+	}}
+}
+
+func (r *rejoiner) note(change func(*rejoining)) error {
+	r.underway.ClusterID, r.underway.Endpoints = r.view.ClusterID, r.voters().URLs
+	change(&r.underway)
+	return r.record(r.underway)
+}
+
+// settleWithin covers the election after a leader has stopped, and the 5 s that etcd wants of a connection.
+const settleWithin = 20 * time.Second
+
+// removeStopped checks every guard again, now that etcd is down for good, and removes the member.
+func (r *rejoiner) removeStopped(ctx context.Context, localID string) error {
+	r.localID, r.whole, r.runsHere, r.known.ClusterID = localID, false, false, r.view.ClusterID
+	if _, err := r.surveyUntil(ctx, settleWithin); err != nil {
+		return err
+	} else if !r.remove {
+		return r.note(func(*rejoining) {})
+	}
+	before := r.underway
+	if err := r.note(func(u *rejoining) { u.Removed, u.Added = r.entry.MemberID(), "" }); err != nil {
+		return err
+	}
+	limited, stop := context.WithTimeout(ctx, settleWithin)
+	defer stop()
+	if err := r.voters().Remove(limited, r.entry.ID); err != nil {
+		r.underway = before
+		return errors.Join(&obstacle{fmt.Sprintf("member %s could not be removed: %v", r.entry.MemberID(), err), "Cure that, and run this again"}, r.record(before))
+	}
+	r.say(fmt.Sprintf("Removed member %s.", r.entry.MemberID()))
+	return nil
+}
+
+// add returns the cluster's members, with the new one.
+func (r *rejoiner) add(ctx context.Context) ([]etcddir.Peer, etcd.Roster, error) {
+	added, all, err := r.voters().AddLearner(ctx, r.ownURLs)
+	if err != nil {
+		return nil, etcd.Roster{}, fmt.Errorf("the new member could not be added: %w. If another member is lost too, rejoin that one as well", err)
+	}
+	if err := r.note(func(u *rejoining) { u.Added = added.MemberID() }); err != nil {
+		return nil, etcd.Roster{}, err
+	}
+	r.entry = cluster.Member{Peer: added}
+	r.say(fmt.Sprintf("Added member %s, which does not vote until it has caught up.", added.MemberID()))
+	roster, err := etcd.RosterOf(all, added.ID, r.settings.Name)
+	return all, roster, err
+}
+
+// promote returns once the new member votes and serves.
+func (r *rejoiner) promote(ctx context.Context) (err error) {
+	if err := r.voters().Promote(ctx, r.entry.ID); err != nil {
+		return fmt.Errorf("member %s could not be promoted: %w", r.entry.MemberID(), err)
+	}
+	_ = wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
+		status := cluster.Probe(ctx, r.settings, r.settings.OwnClientURLs()[0])
+		if err = status.Err; err == nil && status.MemberID != r.entry.ID {
+			err = errors.New("another member answers at its URL")
+		}
+		return err == nil, nil
+	})
+	if err != nil {
+		return fmt.Errorf("member %s votes, but does not serve: %w", r.entry.MemberID(), err)
+	}
+	return nil
+}
