@@ -225,7 +225,7 @@ func TestMachineRolledBackWithItsMark(t *testing.T) {
 func TestRestoreByHandNeedsAccept(t *testing.T) {
 	each(t, func(r *rig) {
 		snapshot, restored := r.Dir+"/snapshot.db", r.Dir+"/restored"
-		r.etcdctl(r.us, "snapshot", "save", snapshot)
+		r.us.Etcdctl(r.t, "snapshot", "save", snapshot)
 		for _, p := range r.all() {
 			p.Kill()
 		}
@@ -251,7 +251,7 @@ func TestRestoreByHandNeedsAccept(t *testing.T) {
 func TestOnlyTheOthersWereRestored(t *testing.T) {
 	r := three(t)
 	snapshot := r.Dir + "/snapshot.db"
-	r.etcdctl(r.us, "snapshot", "save", snapshot)
+	r.us.Etcdctl(r.t, "snapshot", "save", snapshot)
 	r.us.flags = []string{"--initial-cluster=" + r.initialCluster()}
 	r.declare()
 	for _, p := range r.all() {
@@ -291,15 +291,15 @@ func TestStatusShowsTheMember(t *testing.T) {
 	Equal(t, "its name", now.Name, "a")
 	Equal(t, "its mark", now.Mark, before.Position)
 	Equal(t, "it has moved on", before.Position.Behind(now.Position), true)
-	Contains(t, r.etcdctl(r.us, "member", "list"), now.MemberID+", started, a,")
+	Contains(t, r.us.Etcdctl(r.t, "member", "list"), now.MemberID+", started, a,")
 	Contains(t, r.Says(), fmt.Sprintf(`"a" is at term %d`, now.Position.Term), fmt.Sprintf("its mark is term %d", now.Position.Term))
 }
 
 func TestEveryReleaseOfEtcd(t *testing.T) {
 	t.Parallel()
-	for name, program := range map[string]string{"3.4": Root() + "/bin/tools/etcd-debs/usr/bin/etcd", "3.5": "etcd-3.5", "3.7": "etcd-3.7"} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t, 3, program, "--snapshot-count=20")
+	for _, version := range []string{"3.4", "3.5", "3.7"} {
+		t.Run(version, func(t *testing.T) {
+			r := newRig(t, 3, Programs[version], "--snapshot-count=20")
 			r.everyDamage()
 			r.write(1)
 			old := r.copyOf(r.us)

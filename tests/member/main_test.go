@@ -89,10 +89,7 @@ func (r *rig) initialCluster() string {
 }
 
 func (p *peer) args(dataDir string) []string {
-	return append([]string{
-		"--name=" + p.name, "--data-dir=" + dataDir, "--listen-client-urls=" + p.URL, "--advertise-client-urls=" + p.URL,
-		"--listen-peer-urls=" + p.peerURL, "--initial-advertise-peer-urls=" + p.peerURL, "--heartbeat-interval=30", "--election-timeout=300",
-	}, p.flags...)
+	return append(EtcdArgs(p.name, dataDir, p.URL, p.peerURL), p.flags...)
 }
 
 // declare writes our member's manifest, in which this machine's paths are the container's too.
@@ -139,19 +136,6 @@ func (r *rig) haveAll(peers ...*peer) {
 			return Expect(strings.TrimLeft(value, "0"), fmt.Sprint(r.writes))
 		})
 	}
-}
-
-// etcdctl outwaits etcd's refusal to change its members while connections are young.
-func (r *rig) etcdctl(p *peer, args ...string) (out string) {
-	r.t.Helper()
-	Eventually(r.t, "etcdctl", func() error {
-		text, err := exec.Command("etcdctl", append([]string{"--endpoints", p.URL}, args...)...).CombinedOutput()
-		if out = string(text); err != nil {
-			return fmt.Errorf("%w: %s", err, text)
-		}
-		return nil
-	})
-	return out
 }
 
 // copyOf returns a copy of a stopped member's directory.

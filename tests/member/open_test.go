@@ -97,7 +97,7 @@ func TestDefragmentation(t *testing.T) {
 	each(t, func(r *rig) {
 		r.Start()
 		for range 3 {
-			r.etcdctl(r.us, "defrag")
+			r.us.Etcdctl(r.t, "defrag")
 			r.opens()
 		}
 		Lacks(r.t, r.Log(), "Member")
@@ -124,7 +124,7 @@ func TestSegmentsPurged(t *testing.T) {
 
 func TestUpgradeOfEtcd(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, 1, Root()+"/bin/tools/etcd-debs/usr/bin/etcd", "--snapshot-count=20")
+	r := newRig(t, 1, Programs["3.4"], "--snapshot-count=20")
 	for version, next := range []string{"etcd-3.5", "etcd", "etcd-3.7"} {
 		Eventually(t, "the cluster's version", func() error {
 			return Expect(strings.Contains(Scrape(t, strings.TrimPrefix(r.us.URL, "http://")), fmt.Sprintf(`cluster_version="3.%d`, 4+version)), true)
@@ -183,10 +183,10 @@ func TestLostRecord(t *testing.T) {
 
 // readd removes our member and adds it again, and returns the flags that it must be given.
 func (r *rig) readd() []string {
-	id := regexp.MustCompile(`(\w+), \w+, \w*, ` + r.us.peerURL).FindStringSubmatch(r.etcdctl(r.others[0], "member", "list"))[1]
-	r.etcdctl(r.others[0], "member", "remove", id)
+	id := regexp.MustCompile(`(\w+), \w+, \w*, ` + r.us.peerURL).FindStringSubmatch(r.others[0].Etcdctl(r.t, "member", "list"))[1]
+	r.others[0].Etcdctl(r.t, "member", "remove", id)
 	time.Sleep(time.Second) // a new id is made from the time, in seconds
-	r.etcdctl(r.others[0], "member", "add", "a", "--peer-urls", r.us.peerURL)
+	r.others[0].Etcdctl(r.t, "member", "add", "a", "--peer-urls", r.us.peerURL)
 	return []string{"--initial-cluster=" + r.initialCluster(), "--initial-cluster-state=existing"}
 }
 
@@ -243,7 +243,7 @@ func TestFirstJoinThatFailed(t *testing.T) {
 		joiner.wipe()
 		joiner.opens()
 
-		r.etcdctl(r.us, "member", "add", "d", "--peer-urls", joiner.us.peerURL)
+		r.us.Etcdctl(r.t, "member", "add", "d", "--peer-urls", joiner.us.peerURL)
 		joiner.opens()
 		joiner.start(joiner.us)
 		joiner.comesBack()

@@ -65,24 +65,81 @@ type EtcdClient struct {
 }
 
 type keyValue struct {
-	Key      []byte `json:"key"`
+	Key      []byte `json:"key,omitempty"`
 	Value    []byte `json:"value,omitempty"`
 	RangeEnd []byte `json:"range_end,omitempty"`
 }
 
-func (c EtcdClient) call(method string, request keyValue) ([]keyValue, error) {
+// Reply is what the tests read of etcd's answers.
+type Reply struct {
+	Header struct {
+		ClusterID uint64 `json:"cluster_id,string"`
+		MemberID  uint64 `json:"member_id,string"`
+		Revision  int64  `json:",string"`
+	}
+	KVs     []keyValue
+	Leader  uint64 `json:",string"`
+	Members []struct {
+		ID        uint64 `json:",string"`
+		IsLearner bool
+	}
+}
+
+// Learners counts those of the members.
+func (r Reply) Learners() (count int) {
+	for _, m := range r.Members {
+		if m.IsLearner {
+			count++
+		}
+	}
+	return count
+}
+
+func (c EtcdClient) post(method string, request keyValue) (reply Reply, _ error) {
 	body, _ := json.Marshal(request)
-	response, err := (&http.Client{Timeout: 5 * time.Second, Transport: c.Transport}).Post(c.URL+"/v3/kv/"+method, "application/json", bytes.NewReader(body))
+	response, err := (&http.Client{Timeout: 5 * time.Second, Transport: c.Transport}).Post(c.URL+"/v3/"+method, "application/json", bytes.NewReader(body))
 	if err != nil {
-		return nil, err
+		return reply, err
 	}
 	defer response.Body.Close()
 	if body, err = io.ReadAll(response.Body); err != nil || response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("etcd answered %s: %s", response.Status, body)
+		return reply, fmt.Errorf("etcd answered %s: %s", response.Status, body)
 	}
-	var reply struct{ KVs []keyValue }
 	err = json.Unmarshal(body, &reply)
+	return reply, err
+}
+
+func (c EtcdClient) call(method string, request keyValue) ([]keyValue, error) {
+	reply, err := c.post("kv/"+method, request)
 	return reply.KVs, err
+}
+
+func (c EtcdClient) await(t T, method string) (reply Reply) {
+	t.Helper()
+	Eventually(t, method, func() (err error) {
+		reply, err = c.post(method, keyValue{})
+		return err
+	})
+	return reply
+}
+
+// List returns the cluster's members, as this one knows them.
+func (c EtcdClient) List(t T) Reply { return c.await(t, "cluster/member/list") }
+
+// Standing returns the member's ids, its revision and its leader.
+func (c EtcdClient) Standing(t T) Reply { return c.await(t, "maintenance/status") }
+
+// Etcdctl outwaits etcd's refusal to change its members while connections are young.
+func (c EtcdClient) Etcdctl(t T, args ...string) (out string) {
+	t.Helper()
+	Eventually(t, "etcdctl", func() error {
+		text, err := exec.Command("etcdctl", append([]string{"--endpoints", c.URL}, args...)...).CombinedOutput()
+		if out = string(text); err != nil {
+			return fmt.Errorf("%w: %s", err, text)
+		}
+		return nil
+	})
+	return out
 }
 
 // Put returns nil only if etcd acknowledged the write.

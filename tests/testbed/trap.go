@@ -27,7 +27,7 @@ var harmless = []uint32{
 	unix.SYS_NEWFSTATAT, unix.SYS_FSTAT, unix.SYS_STATX, unix.SYS_STATFS, unix.SYS_FSTATFS, unix.SYS_GETDENTS64, unix.SYS_READLINKAT,
 	unix.SYS_FACCESSAT, unix.SYS_FACCESSAT2, unix.SYS_FGETXATTR, unix.SYS_OPENAT2, unix.SYS_OPEN_TREE, unix.SYS_FSOPEN,
 	unix.SYS_GETXATTR, unix.SYS_LGETXATTR, unix.SYS_LISTXATTR, unix.SYS_LLISTXATTR, unix.SYS_GETEUID, unix.SYS_GETGID, unix.SYS_GETEGID,
-	unix.SYS_SENDMSG, unix.SYS_ACCEPT4, unix.SYS_GETSOCKNAME, unix.SYS_SETSOCKOPT,
+	unix.SYS_SENDMSG, unix.SYS_ACCEPT4, unix.SYS_GETSOCKNAME, unix.SYS_SETSOCKOPT, unix.SYS_SOCKET, unix.SYS_CONNECT, unix.SYS_GETSOCKOPT, unix.SYS_GETPEERNAME,
 }
 
 // Trap kills a process just before its nth step. It works from outside, through
@@ -35,6 +35,8 @@ var harmless = []uint32{
 type Trap struct {
 	// Instead, if set, runs before that step, and the process then goes on.
 	Instead func()
+	// First, if set, runs just before the kill.
+	First func()
 
 	left atomic.Int64
 	at   atomic.Pointer[string]
@@ -127,6 +129,9 @@ func (t *Trap) watch(listener, pid int) {
 		}
 		if n.isStep(pid) && t.left.Add(-1) == 0 {
 			t.at.Store(new(fmt.Sprint("system call ", n.call)))
+			if t.First != nil {
+				t.First()
+			}
 			if t.Instead == nil {
 				_, _ = unix.Kill(pid, unix.SIGKILL), unix.Kill(int(n.thread), unix.SIGKILL)
 				return // whatever else it tries now fails
