@@ -43,8 +43,21 @@ groups:
         annotations:
           summary: "Volume {{ $labels.volume }}: {{ $labels.reason }}"
           description: The gate is not shut, but etcd's data may be at risk. Run mountgate status on the node.
+      - alert: MountgateLostAgain
+        expr: mountgate_volume_warning{reason="RejoinRepeated"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "Volume {{ $labels.volume }} has lost its member again, within an hour of a rejoin"
+          description: It is not replaced by itself again. Run mountgate status on the node.
+      - alert: MountgateBackupOld
+        expr: mountgate_backup_age_seconds > 2 * mountgate_backup_interval_seconds
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Volume {{ $labels.volume }} has no recent backup"
+          description: Two in a row have been missed. Run mountgate status on the node.
       - alert: MountgateWarning
-        expr: mountgate_volume_warning{reason!~"Rollback|DataWiped|Ungated|StrayManifest|ProbeHangs|Member(Missing|Stale|Foreign|Damaged)"} == 1
+        expr: mountgate_volume_warning{reason!~"Rollback|DataWiped|Ungated|StrayManifest|ProbeHangs|RejoinRepeated|Member(Missing|Stale|Foreign|Damaged)"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:

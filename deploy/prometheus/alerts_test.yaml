@@ -23,7 +23,27 @@ tests:
       - {series: 'mountgate_calls_total{instance="n",method="NodeUnstageVolume",code="Unavailable"}', values: 0+1x45}
       - {series: 'mountgate_calls_total{instance="n",method="NodePublishVolume",code="OK"}', values: 0+1x45}
       - {series: 'up{instance="n",job="mountgate"}', values: 0x15}
+      - {series: 'mountgate_volume_warning{instance="n",volume="again",reason="RejoinRepeated"}', values: 1x20}
+      - {series: 'mountgate_backup_age_seconds{instance="n",volume="none"}', values: Infx20}
+      - {series: 'mountgate_backup_interval_seconds{instance="n",volume="none"}', values: 3600x20}
+      - {series: 'mountgate_backup_age_seconds{instance="n",volume="late"}', values: 4000+60x20}
+      - {series: 'mountgate_backup_interval_seconds{instance="n",volume="late"}', values: 3600x20}
+      - {series: 'mountgate_backup_age_seconds{instance="n",volume="by-hand"}', values: 90000x20}
     alert_rule_test:
+      - eval_time: 1m
+        alertname: MountgateLostAgain
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", volume: again, reason: RejoinRepeated}
+            exp_annotations:
+              summary: Volume again has lost its member again, within an hour of a rejoin
+              description: It is not replaced by itself again. Run mountgate status on the node.
+      - eval_time: 16m
+        alertname: MountgateBackupOld
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", volume: none}
+            exp_annotations:
+              summary: Volume none has no recent backup
+              description: Two in a row have been missed. Run mountgate status on the node.
       - {eval_time: 2m, alertname: MountgateGateShut, exp_alerts: []}
       - eval_time: 4m
         alertname: MountgateGateShut
