@@ -29,18 +29,22 @@ var stride = flag.Int("stride", 7, "steps from one kill to the next; make proof 
 func atEveryStep(t *testing.T, name string, scenario func(t *testing.T, trap *Trap, step int)) {
 	t.Run(name, func(t *testing.T) {
 		t.Parallel()
-		for step := 1; ; step += *stride {
-			var trap Trap
-			ok := t.Run(fmt.Sprint(step), func(t *testing.T) { scenario(t, &trap, step) })
-			if at := trap.Sprung(); !ok {
-				t.Fatalf("it was killed before %s", at)
-			} else if at == "" {
-				Equal(t, "the trap has sprung", step > 1, true)
-				t.Logf("killed at %d steps", (step-1) / *stride)
-				return
-			}
-		}
+		atSteps(t, *stride, scenario)
 	})
+}
+
+func atSteps(t *testing.T, stride int, scenario func(t *testing.T, trap *Trap, step int)) {
+	for step := 1; ; step += stride {
+		var trap Trap
+		ok := t.Run(fmt.Sprint(step), func(t *testing.T) { scenario(t, &trap, step) })
+		if at := trap.Sprung(); !ok {
+			t.Fatalf("it was killed before %s", at)
+		} else if at == "" {
+			Equal(t, "the trap has sprung", step > 1, true)
+			t.Logf("killed at %d steps", (step-1)/stride)
+			return
+		}
+	}
 }
 
 func noStrayFiles(t *testing.T, dirs ...string) {

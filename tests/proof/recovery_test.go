@@ -1,0 +1,151 @@
+package proof
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/mountgate/mountgate/internal/linux/kmount"
+	. "github.com/mountgate/mountgate/tests/testbed"
+)
+
+// victim is the first member of a cluster, whose command is killed, or loses its power.
+type victim struct {
+	*Member
+	q        *Quorum
+	root     string
+	rootDisk *Disk
+	cuts     bool
+}
+
+// interrupted runs a scenario at every step, once for each way to interrupt it. Each takes seconds, so a sample is thinner.
+func interrupted(t *testing.T, name string, o QuorumOptions, scenario func(v *victim) func(t *testing.T, trap *Trap, step int)) {
+	for how, cuts := range map[string]bool{"killed": false, "power-cut": true} {
+		t.Run(name+"-"+how, func(t *testing.T) {
+			t.Parallel()
+			v, o := &victim{root: Dir(t), rootDisk: NewDiskOfSize(t, 1<<30).Mkfs("ext4"), cuts: cuts}, o
+			v.rootDisk.Mount(v.root)
+			o.Root = func(name string) string { return map[bool]string{true: v.root + "/node", false: Dir(t)}[name == "a"] }
+			v.q = NewQuorum(t, o)
+			v.Member = v.q.Members[0]
+			atStep := scenario(v)
+			atSteps(t, *stride**stride, func(t *testing.T, trap *Trap, step int) {
+				v.q.During(t)
+				atStep(t, trap, step)
+			})
+		})
+	}
+}
+
+// interrupt runs a command under the trap, and returns its output and whether it has succeeded.
+func (v *victim) interrupt(trap *Trap, step int, args ...string) (string, bool) {
+	Run(v.T, "sync", "-f", v.root)
+	if v.cuts {
+		trap.First = func() {
+			if at, _ := kmount.Look(v.Staging); at.Mounted {
+				_ = TryShutdown(v.Staging) // it may be dead already
+			}
+			_ = TryShutdown(v.root)
+			v.Kubelet.Off()
+		}
+	}
+	trap.Arm(step)
+	command := trap.Start(v.T, v.Command(args...))
+	ok := command.Wait() == 0
+	Equal(v.T, "it has succeeded, or was killed: "+command.Log(), ok, trap.Sprung() == "")
+	switch {
+	case v.cuts && !ok:
+		UnmountUnder(v.root)
+		v.rootDisk.UntilFree()
+		v.Disk.UntilFree()
+		v.rootDisk.Mount(v.root)
+		v.Boot()
+	case step%2 == 0:
+		v.neverFounds()
+		v.PowerOff()
+		v.Boot()
+	}
+	v.neverFounds()
+	return command.Log(), ok
+}
+
+// neverFounds: an etcd with no member may start only to join.
+func (v *victim) neverFounds() {
+	v.T.Helper()
+	if _, err := os.Stat(v.DataDir + "/member/wal"); err != nil && v.CanStart() {
+		Contains(v.T, v.Entry(), "--initial-cluster-state=existing")
+	}
+}
+
+// losesItsMember prepares a step. The function that it returns finds the old data, if the disk is the same, and clears it away.
+func (v *victim) losesItsMember(blank bool) (isKept func()) {
+	if v.FoundAlone(); blank {
+		v.LoseDisk()
+		return func() {}
+	}
+	Write(v.T, v.DataDir+"/member/old", "old")
+	Run(v.T, "sync", "-f", v.DataDir)
+	return func() {
+		Run(v.T, "sh", "-c", `for dir in "$0"/member.set-aside-*; do [ -e "$dir/old" ] && [ -s "$dir/snap/db" ] && exec rm -r "$0"/member.set-aside-*; done`, v.DataDir)
+	}
+}
+
+func (v *victim) isWell() {
+	v.T.Helper()
+	Contains(v.T, v.Says(), ": open")
+	Lacks(v.T, v.Says(), "Member", "DataWiped", "Rollback", "RecordDamaged", "Unfinished")
+	Lacks(v.T, Names(v.T, v.Staging), ".tmp")
+}
+
+var disks = map[string]bool{"same-disk": false, "blank-disk": true}
+
+func TestRejoinIsInterruptedAtEveryStep(t *testing.T) {
+	t.Parallel()
+	for name, blank := range disks {
+		interrupted(t, name, QuorumOptions{}, func(v *victim) func(*testing.T, *Trap, int) {
+			writer, cluster := v.q.StartWriter(), v.Standing(v.T).Header.ClusterID
+			return func(t *testing.T, trap *Trap, step int) {
+				isKept := v.losesItsMember(blank)
+				v.q.Set("the others", "have a leader")
+				if _, ok := v.interrupt(trap, step, "rejoin", "etcd-main", "--yes"); !ok {
+					v.q.Members[1].Has("key", "first") // which takes a quorum
+					retry(t, func() *exec.Cmd { return v.Command("rejoin", "etcd-main", "--yes") })
+				}
+				v.q.IsWhole(writer)
+				Equal(t, "the cluster", v.Standing(t).Header.ClusterID, cluster)
+				isKept()
+				v.isWell()
+			}
+		})
+	}
+}
+
+func TestRestoreIsInterruptedAtEveryStep(t *testing.T) {
+	t.Parallel()
+	for name, blank := range disks {
+		interrupted(t, name, QuorumOptions{Size: 2}, func(v *victim) func(*testing.T, *Trap, int) {
+			other, restore := v.q.Members[1], []string{"restore", "etcd-main", "--yes", "--peers-lost", "--snapshot", v.Backup()}
+			return func(t *testing.T, trap *Trap, step int) {
+				v.q.Set("key", fmt.Sprint("too late for ", step))
+				before := v.Standing(t).Header
+				other.Kubelet.Off()
+				isKept := v.losesItsMember(blank)
+				out, ok := v.interrupt(trap, step, restore...)
+				if !ok {
+					out = v.Do(restore...)
+				}
+				other.Do(ForTheOthers(t, out)...)
+				other.Kubelet.On()
+				v.q.AllHave("key", "first")
+				v.q.IsWhole(nil)
+				after := v.Standing(t).Header
+				Equal(t, "a new cluster, with a higher revision", after.ClusterID != before.ClusterID && after.Revision > before.Revision, true)
+				isKept()
+				v.isWell()
+				Run(t, "find", strings.Fields(other.DataDir+" -path *.set-aside-* -delete")...)
+			}
+		})
+	}
+}
