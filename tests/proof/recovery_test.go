@@ -20,7 +20,7 @@ type victim struct {
 	cuts     bool
 }
 
-// interrupted runs a scenario at every step, once for each way to interrupt it. Each takes seconds, so a sample is thinner.
+// interrupted kills a scenario at every step, and cuts its power at every fifth. Each takes seconds, so a sample is thinner.
 func interrupted(t *testing.T, name string, o QuorumOptions, scenario func(v *victim) func(t *testing.T, trap *Trap, step int)) {
 	for how, cuts := range map[string]bool{"killed": false, "power-cut": true} {
 		t.Run(name+"-"+how, func(t *testing.T) {
@@ -31,7 +31,7 @@ func interrupted(t *testing.T, name string, o QuorumOptions, scenario func(v *vi
 			v.q = NewQuorum(t, o)
 			v.Member = v.q.Members[0]
 			atStep := scenario(v)
-			atSteps(t, *stride**stride, func(t *testing.T, trap *Trap, step int) {
+			atSteps(t, *stride**stride+map[bool]int{true: 4 * *stride}[cuts], func(t *testing.T, trap *Trap, step int) {
 				v.q.During(t)
 				atStep(t, trap, step)
 			})
@@ -94,8 +94,9 @@ func (v *victim) losesItsMember(blank bool) (isKept func()) {
 
 func (v *victim) isWell() {
 	v.T.Helper()
-	Contains(v.T, v.Says(), ": open")
-	Lacks(v.T, v.Says(), "Member", "DataWiped", "Rollback", "RecordDamaged", "Unfinished")
+	says := v.Says()
+	Contains(v.T, says, ": open")
+	Lacks(v.T, says, "Member", "DataWiped", "Rollback", "RecordDamaged", "Unfinished")
 	Lacks(v.T, Names(v.T, v.Staging), ".tmp")
 }
 

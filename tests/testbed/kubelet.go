@@ -71,7 +71,7 @@ func (k *Kubelet) sync() {
 	switch {
 	case k.alive() && k.runs != string(text) && k.runs != "":
 		_, k.runs = k.etcd.Process.Signal(syscall.SIGTERM), ""
-	case k.alive() || !k.on || yaml.Unmarshal(text, &pod) != nil || len(pod.Spec.Containers) == 0:
+	case k.alive() || !k.on || len(text) == 0 || yaml.Unmarshal(text, &pod) != nil || len(pod.Spec.Containers) == 0:
 	default:
 		c := pod.Spec.Containers[0]
 		_, version, _ := strings.Cut(c.Image, ":")
