@@ -194,7 +194,7 @@ func kubeadmUpgrade(c cluster) {
 func restoreSnapshot(c cluster) {
 	c.etcdctl("snapshot", "save", os.Getenv("SNAPSHOT"))
 	c.etcdctl("put", "key", "spoilt")
-	c.follow("runbooks.md", "1. Stop every member", "2. Restore each", "3. Start each")
+	c.follow("runbooks.md", "2. Restore the first node")
 	c.hasKey("kept")
 }
 
@@ -237,7 +237,7 @@ func replaceDisk(c cluster, replacement *Disk) {
 	Link(c, replacement.Path, diskLink)
 	Shutdown(c, dataDir)
 	c.until("etcd to be stopped", func() error { return Expect(etcdPids(), "[]") })
-	c.follow("runbooks.md", "1. Hold etcd down", "2. Accept the new disk", "1. Stop every member", "2. Restore each", "3. Start each")
+	c.follow("runbooks.md", "2. Restore the first node")
 	c.hasKey("kept")
 	Equal(c, "the filesystem", Status(c, stateDir, "etcd-main").FSUUID.String(), replacement.UUID())
 }
@@ -255,7 +255,7 @@ func release(c cluster) {
 	c.follow("host.md", "Install")
 	c.start("containerd", "kubelet", "mountgate")
 	c.hasKey("kept")
-	c.follow("runbooks.md", "From a static pod")
+	c.follow("maintenance.md", "From a static pod")
 	c.powerOff()
 	c.start("containerd", "kubelet")
 	c.hasKey("kept")

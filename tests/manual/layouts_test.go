@@ -87,7 +87,7 @@ func TestEveryLayoutIsAdoptedRebootedAndReleased(t *testing.T) {
 				Contains(t, m.status(), "open", "running")
 				Lacks(t, m.status(), "DataWiped", "Ungated", "EtcdUnknown", "FAILED")
 
-				m.follow("runbooks.md", "From "+m.kind())
+				m.follow("maintenance.md", "From "+m.kind())
 				m.servesAndWrites("rebooted", "released")
 				Must(t, os.Remove(m.disk))
 				m.reboot()

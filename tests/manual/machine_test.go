@@ -9,7 +9,6 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
-	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -28,28 +27,25 @@ type machine struct {
 	unit    string // kubelet, for a static pod
 	dataDir string
 	etcdDir string
-	flags   []string // etcd's, but for its directory and its URLs
 	env     []string
 	etcd    *Etcd
 	scratch string
-	leave   func()
 }
 
 func newMachine(t *testing.T, unit, dataDir, etcdDir string) *machine {
 	m := &machine{T: t, unit: unit, dataDir: dataDir, etcdDir: etcdDir, scratch: Dir(t)}
 	m.disk = m.scratch + "/by-id/disk"
-	m.env = []string{"DEB=mountgate.deb", "DISK=" + m.disk, "DATA=" + dataDir, "DIR=" + etcdDir, "UNIT=" + unit, "MANIFEST="}
+	m.env = []string{"DEB=mountgate.deb", "DISK=" + m.disk, "DATA=" + dataDir, "UNIT=" + unit, "MANIFEST="}
 	if m.isPod() {
 		m.env = append(m.env, "MANIFEST="+manifest)
 	}
 	t.Setenv("PATH", "/usr/local/bin:"+os.Getenv("PATH"))
 	Run(t, "sh", "testdata/machine.sh", m.scratch, Root(), Binary())
-	m.leave = sync.OnceFunc(func() {
+	t.Cleanup(func() {
 		for _, dir := range []string{"/var/lib", "/run", "/usr", "/etc"} {
 			_ = unix.Unmount(dir, unix.MNT_DETACH)
 		}
 	})
-	t.Cleanup(m.leave)
 	Run(t, "systemctl", "enable", unit)
 	return m
 }
@@ -75,7 +71,7 @@ func (m *machine) start() {
 		command, _, _ = strings.Cut(command, "\n")
 		Run(m, "timeout", append([]string{"30"}, strings.Fields(command)...)...)
 	}
-	m.etcd = StartEtcd(m, m.etcdDir, m.flags...)
+	m.etcd = StartEtcd(m, m.etcdDir)
 	Write(m, "/run/"+m.unit+".running", "")
 }
 

@@ -8,6 +8,8 @@ import (
 var (
 	heading    = regexp.MustCompile(`(?m)^##+ `)
 	shellBlock = regexp.MustCompile("(?s)```(?:sh|text)\n(.*?)```")
+	// An operator reads the plan of these, and answers.
+	asking = regexp.MustCompile(`(?m)^mountgate (rejoin|restore) .*$`)
 )
 
 // CommandsOf returns the shell commands that the manual has under a heading, up to the next one.
@@ -16,7 +18,7 @@ func CommandsOf(t T, page, title string) (script string) {
 	for _, section := range heading.Split(Read(t, Root()+"/docs/"+page), -1) {
 		if strings.HasPrefix(section, title+"\n") {
 			for _, block := range shellBlock.FindAllStringSubmatch(section, -1) {
-				script += block[1]
+				script += asking.ReplaceAllString(block[1], "$0 --yes")
 			}
 		}
 	}
