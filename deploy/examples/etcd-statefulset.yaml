@@ -1,5 +1,6 @@
 # A three-member etcd on gated volumes. It has no TLS and no authentication: add
-# both before it holds anything of value.
+# both before it holds anything of value. To replace a member, delete its claim
+# and its pod.
 apiVersion: v1
 kind: Service
 metadata:
@@ -60,11 +61,21 @@ spec:
         runAsGroup: 2379
         fsGroup: 2379
         seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        - name: mountgate
+          image: localhost/mountgate:dev # the driver's image
+          args: [copy-to, /mountgate]
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: mountgate, mountPath: /mountgate}
       containers:
         - name: etcd
           image: gcr.io/etcd-development/etcd:v3.6.17
-          command:
-            - etcd
+          command: [/mountgate/mountgate, run, --on-loss=rejoin, --, etcd]
+          args:
             - --name=$(POD)
             - --data-dir=/var/lib/etcd
             - --listen-client-urls=http://0.0.0.0:2379
@@ -73,9 +84,6 @@ spec:
             - --advertise-client-urls=http://$(POD).$(DOMAIN):2379
             - --initial-advertise-peer-urls=http://$(POD).$(DOMAIN):2380
             - --initial-cluster=etcd-0=http://etcd-0.$(DOMAIN):2380,etcd-1=http://etcd-1.$(DOMAIN):2380,etcd-2=http://etcd-2.$(DOMAIN):2380
-          # It is made once the cluster has formed, and then tells an empty member to join.
-          envFrom:
-            - configMapRef: {name: etcd-formed, optional: true}
           env:
             - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
@@ -105,6 +113,9 @@ spec:
             requests: {cpu: 100m, memory: 256Mi}
           volumeMounts:
             - {name: data, mountPath: /var/lib/etcd}
+            - {name: mountgate, mountPath: /mountgate, readOnly: true}
+      volumes:
+        - {name: mountgate, emptyDir: {}}
   volumeClaimTemplates:
     - metadata:
         name: data
