@@ -52,24 +52,48 @@ func TestChart(t *testing.T) {
 		whole()
 
 		pod := k.Get("pods -l app=etcd --field-selector spec.nodeName="+first.Name, "{.items[0].metadata.name}")
-		other := k.Get("pods -l app=etcd --field-selector spec.nodeName="+second.Name, "{.items[0].metadata.name}")
 		volume := k.Get("pvc/data-"+pod, "{.spec.volumeName}")
-		c.Until("the replacement", func() error {
-			replace := CommandsOf(t, "install.md", "Replacing a member of the example")
-			if out, err := exec.Command("env", "POD="+pod, "ETCDCTL_ENDPOINTS="+k.EtcdOf(other).URL, "bash", "-c", replace).CombinedOutput(); err != nil {
-				return fmt.Errorf("%w: %s", err, out)
-			}
-			return nil
-		})
+		deleteClaim(c, pod)
+		untilLogged(c, pod, "It votes and serves")
 		whole()
 		Equal(t, "it has a new volume", k.Get("pvc/data-"+pod, "{.spec.volumeName}") != volume, true)
 
 		changeAClass(c)
 		whole()
 		writer.Stop()
+		foundsNoSecondCluster(c)
 		k.Remove("statefulset/etcd", "--cascade=foreground")
 		Run(t, "helm", "uninstall", "mountgate", "-n", "kube-system")
 	})
+}
+
+func deleteClaim(c *lab.Cluster, pod string) {
+	Run(c, "env", "POD="+pod, "bash", "-ec", CommandsOf(c, "install.md", "Replacing a member of the example"))
+}
+
+func untilLogged(c *lab.Cluster, pod, words string) {
+	c.Helper()
+	c.Until(pod+" to log "+words, func() error {
+		log, _ := c.Kube().Try("logs", pod, "-c", "etcd")
+		return Expect(strings.Contains(log, words), true)
+	})
+}
+
+// foundsNoSecondCluster deletes two claims while the third pod is down.
+func foundsNoSecondCluster(c *lab.Cluster) {
+	k := c.Kube()
+	node := k.Get("pod/"+pods[2], "{.spec.nodeName}")
+	k.Do("cordon", node)
+	defer k.Do("uncordon", node)
+	k.Remove("pod/" + pods[2])
+	k.Do("delete", "pvc/data-"+pods[0], "pvc/data-"+pods[1], "pod/"+pods[0], "pod/"+pods[1])
+	for _, pod := range pods[:2] {
+		// Each has heard that the other is empty, and waits for the third alone.
+		untilLogged(c, pod, `and ["http://etcd-2.etcd.default.svc:2380"] may hold the cluster's data`)
+	}
+	for _, pod := range pods[:2] {
+		Lacks(c, k.Do("logs", pod, "-c", "etcd"), `"level"`)
+	}
 }
 
 // installExample labels the nodes as kubeadm, as k3s, RKE2 and k0s, and as MicroK8s do.

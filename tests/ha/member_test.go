@@ -33,19 +33,6 @@ func untilStatusSays(c *lab.Cluster, m *lab.Machine, words string) {
 	})
 }
 
-func replaceMember(c *lab.Cluster, m, healthy *lab.Machine) {
-	c.UseEtcdctl(m, healthy)
-	m.Follow("runbooks.md", "1. Hold etcd down", "2. Or keep the disk, and set the member aside")
-	// etcd changes no member while a connection between the others is young.
-	c.Until("the new member", func() error {
-		_, err := m.Try(CommandsOf(c, "runbooks.md", "3. Give it a member"))
-		return err
-	})
-	m.Follow("runbooks.md", "4. Start etcd")
-	verify(c)
-	m.Run(`rm -rf "$DIR"/member.old-*`)
-}
-
 // The first node's manifest would found a new cluster.
 func TestWipedAndRolledBack(t *testing.T) {
 	onCluster(t, func(c *lab.Cluster, first, second, third *lab.Machine) {
@@ -73,7 +60,8 @@ func TestWipedAndRolledBack(t *testing.T) {
 		second.Plug(newer)
 		second.Boot()
 		c.Serves(second, third)
-		replaceMember(c, first, third)
+		rejoin(first)
+		verify(c)
 
 		second.Shutdown()
 		second.Unplug()
@@ -81,6 +69,6 @@ func TestWipedAndRolledBack(t *testing.T) {
 		second.Boot()
 		second.UntilRefused(member.Stale)
 		untilStatusSays(c, second, "its peers have a quorum")
-		replaceMember(c, second, third)
+		rejoin(second)
 	})
 }

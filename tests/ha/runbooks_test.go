@@ -7,113 +7,121 @@ import (
 	"testing"
 
 	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/pkg/mounter"
 	"github.com/mountgate/mountgate/tests/lab"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
-// joinUngated puts a new machine in a node's place.
-func joinUngated(c *lab.Cluster, m *lab.Machine, prepare func()) {
-	leave(c, m)
-	m.Reinstall()
-	c.Prepare(m)
-	prepare()
-	c.Join(m)
-	c.Verify()
-	m.Follow("host.md", "Install")
+func replaceDisk(m *lab.Machine) {
+	m.Unplug()
+	m.Plug(m.NewDisk())
 }
 
-func TestAdoptFromTheRootDisk(t *testing.T) {
-	onCluster(t, func(c *lab.Cluster, _, _, third *lab.Machine) {
-		joinUngated(c, third, func() {})
-		c.Downtime("adopt from the root disk", c.Etcd(third), func() {
-			third.Follow("host.md", "1. Stop a static pod", "2. Adopt from the root disk", "3. Start a static pod")
-		})
-		verify(c)
-		third.PowerCut()
-		third.Boot()
-	})
-}
-
-func TestAdoptADiskAndRelease(t *testing.T) {
-	onCluster(t, func(c *lab.Cluster, _, _, third *lab.Machine) {
-		joinUngated(c, third, third.MountByFstab)
-		c.Downtime("adopt of etcd's disk", c.Etcd(third), func() {
-			third.Follow("host.md", "1. Stop a static pod", "2. Adopt a disk that etcd has already", "3. Start a static pod")
-		})
-		verify(c)
-
-		c.Downtime("release", c.Etcd(third), func() { third.Follow("runbooks.md", "From a static pod") })
-		third.PowerCut()
-		disk := third.Unplug()
-		third.Boot()
-		c.Verify()
-
-		third.Plug(disk)
-		third.Follow("host.md", "Install", "1. Stop a static pod", "2. Adopt from the root disk", "3. Start a static pod")
-	})
+func rejoin(m *lab.Machine) {
+	m.Helper()
+	Contains(m, m.Follow("runbooks.md", "One member is lost"), "It votes and serves")
+	m.Run(`find "$DATA" -path '*.set-aside-*' -delete`)
 }
 
 // The first node's manifest would found a new cluster on a blank disk.
 func TestReplaceADisk(t *testing.T) {
 	onCluster(t, func(c *lab.Cluster, first, second, third *lab.Machine) {
-		c.UseEtcdctl(first, second)
 		c.Downtime("replacing a disk", c.Etcd(first), func() {
-			first.Follow("runbooks.md", "1. Hold etcd down")
-			first.Unplug()
-			first.Plug(c.NewDisk())
-			first.Follow("runbooks.md", "2. Accept the new disk")
-			first.PowerCut()
-			first.Boot()
-			first.UntilRefused(member.Missing)
-			c.Serves(second, third)
-			Equal(c, "its etcd", first.EtcdPid(), "")
-			first.Follow("runbooks.md", "3. Give it a member", "4. Start etcd")
+			replaceDisk(first)
+			first.UntilRefused(mounter.DiskBlank)
+			rejoin(first)
 		})
+		verify(c)
+		c.Downtime("a rejoin of a running member", c.Etcd(second), func() { rejoin(second) })
+		verify(c)
+
+		first.Run("sed -i 's/onLoss: hold/onLoss: rejoin/' /etc/mountgate/host.yaml && systemctl restart mountgate")
+		replaceDisk(first)
+		first.UntilRefused(mounter.DiskBlank)
+		c.Serves(second, third)
+		first.Run("mountgate forget etcd-main --yes")
+		first.UntilRefused(member.Missing)
+		verify(c)
+		first.Run("sed -i 's/onLoss: rejoin/onLoss: hold/' /etc/mountgate/host.yaml && sync -f /etc && systemctl restart mountgate")
 	})
 }
 
-func TestRestoreASnapshot(t *testing.T) {
-	onCluster(t, func(c *lab.Cluster, first, _, _ *lab.Machine) {
-		// A restore is meant to lose what came after its snapshot.
-		c.Writer.Stop()
-		c.UseEtcdctl(first, first)
-		first.Run("etcdctl snapshot save /share/snapshot.db")
-		c.Kube().Do("create", "configmap", "too-late")
-		var members []string
-		for _, m := range c.Machines {
-			members = append(members, m.Name+"="+m.PeerURL())
-		}
-		c.Downtime("a restore", c.Etcd(first), func() {
-			for _, step := range []string{"1. Stop every member", "2. Restore each", "3. Start each"} {
-				for _, m := range c.Machines {
-					m.Set("SNAPSHOT=/share/snapshot.db", "CLUSTER="+strings.Join(members, ","), "TOKEN=restored")
-					m.Follow("runbooks.md", step)
-				}
-			}
-		})
-		for _, m := range c.Machines {
-			c.Writer.FindAllIn(c, m.Name, c.Objects(m))
-			// From the API server's cache, which a falling revision would leave as it was.
-			c.Until(m.Name+" to forget", func() error {
-				cached, err := m.Try("kubectl --server https://" + m.IP + ":6443 get --raw '/api/v1/namespaces/default/configmaps?resourceVersion=0'")
-				return Expect(err == nil && !strings.Contains(cached, "too-late"), true)
+// backUp follows the runbook on one machine, and names the file on all.
+func backUp(m *lab.Machine) {
+	m.Run("rm -rf /share/backups")
+	m.Set("BACKUPS=/share/backups")
+	m.Follow("runbooks.md", "1. Choose the snapshot")
+	for _, other := range m.Machines {
+		other.Set("SNAPSHOT=" + m.Run("ls /share/backups/*.db"))
+	}
+}
+
+// restoreFirst returns the command for the others.
+func restoreFirst(m *lab.Machine) string {
+	return "mountgate " + strings.Join(ForTheOthers(m, m.Follow("runbooks.md", "2. Restore the first node")), " ")
+}
+
+// restored runs a restore, after which each API server must show the backup's objects and no later one.
+func restored(c *lab.Cluster, restore func()) {
+	c.Writer.Stop()
+	backUp(c.Machines[1])
+	c.Kube().Do("create", "configmap", "too-late")
+	restore()
+	for _, m := range c.Machines {
+		c.Writer.FindAllIn(c, m.Name, c.Objects(m))
+		// The second list is from the cache, which a falling revision would leave as it was.
+		for _, query := range []string{"", "?resourceVersion=0"} {
+			var list string
+			c.Until(m.Name+"'s list", func() (err error) {
+				list, err = m.Try("kubectl --server https://" + m.IP + ":6443 get --raw '/api/v1/namespaces/default/configmaps" + query + "'")
+				return err
 			})
+			Lacks(c, list, "too-late")
 		}
-		c.StartWriter()
+	}
+	c.StartWriter()
+	c.Kube().Apply(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: new}, spec: {replicas: 3, selector: {matchLabels: {app: new}},
+  template: {metadata: {labels: {app: new}}, spec: {tolerations: [{operator: Exists}], containers: [{name: pause, image: "` + PauseImage + `"}]}}}}`)
+	c.Kube().Rollout("deployment/new")
+	c.Kube().Remove("deployment/new")
+}
+
+func TestRestoreOnThreeBlankDisks(t *testing.T) {
+	onCluster(t, func(c *lab.Cluster, first, second, third *lab.Machine) {
+		restored(c, func() {
+			c.Downtime("a restore", c.Etcd(first), func() {
+				for _, m := range c.Machines {
+					replaceDisk(m)
+				}
+				for _, m := range c.Machines {
+					m.UntilRefused(mounter.DiskBlank)
+				}
+				others := restoreFirst(second)
+				third.Run(others)
+				first.Run(others)
+			})
+		})
 	})
 }
 
-func TestWithoutMountgate(t *testing.T) {
-	onCluster(t, func(c *lab.Cluster, _, second, _ *lab.Machine) {
-		second.Run("systemctl disable mountgate")
-		second.Reboot()
-		heldDown(c, second)
-		second.Follow("without-mountgate.md", "Start a static pod")
-		c.Serves(second)
-		before := second.EtcdPid()
-		second.Follow("without-mountgate.md", "Go back")
-		second.Run("umount /mnt")
-		allOpen(c.Lab)
-		Equal(c, "its etcd", second.EtcdPid(), before)
+// The first node's API server fails until kubelet backs off for long.
+func TestRestoreByASlowOperator(t *testing.T) {
+	onCluster(t, func(c *lab.Cluster, first, second, third *lab.Machine) {
+		restored(c, func() {
+			for _, m := range []*lab.Machine{second, third} {
+				m.Run(`systemctl stop kubelet && pkill -KILL -x etcd`)
+			}
+			others := restoreFirst(first)
+			c.Until("the backoff", func() error {
+				_, err := first.Try("journalctl -u kubelet -n 5 | grep 'back-off 20s restarting failed container=kube-apiserver'")
+				return err
+			})
+			second.Run(others)
+			third.Run(others)
+		})
+		Contains(c, first.Run("journalctl -u mountgate -n 100"), "to end its backoff")
+		for _, m := range c.Machines {
+			m.Run(`find "$DATA" -path '*.set-aside-*' -delete`)
+		}
 	})
 }

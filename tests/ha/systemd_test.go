@@ -36,10 +36,13 @@ func TestDebiansEtcd(t *testing.T) {
 	l := newLab(t)
 	first, second, third := l.Machines[0], l.Machines[1], l.Machines[2]
 	tries := 0
-	writer := StartWriter(t, func(key string) error {
-		tries++
-		return plainEtcd(l.Machines[tries%3]).Put(key, "x")
-	})
+	startWriter := func() *Writer {
+		return StartWriter(t, func(key string) error {
+			tries++
+			return plainEtcd(l.Machines[tries%3]).Put(key, "x")
+		})
+	}
+	writer := startWriter()
 	serve := func(machines ...*lab.Machine) {
 		t.Helper()
 		writer.UntilMore(t)
@@ -56,7 +59,7 @@ func TestDebiansEtcd(t *testing.T) {
 	second.Run(`chown etcd: "$DATA"`)
 	first.Run("systemctl start --no-block etcd")
 	second.Run("systemctl start etcd")
-	third.Run(`echo "    owner: $(id -u etcd):$(id -g etcd)" >>/etc/mountgate/host.yaml`)
+	third.Run(`echo "    owner: $(id -u etcd):$(id -g etcd)" >>/etc/mountgate/host.yaml && sync -f /etc`)
 	third.Follow("host.md", "1. Stop a systemd etcd", "3. Start a systemd etcd")
 	serve(l.Machines...)
 	for m, adopt := range map[*lab.Machine]string{first: "2. Adopt from the root disk", second: "2. Adopt a disk that etcd has already"} {
@@ -76,6 +79,9 @@ func TestDebiansEtcd(t *testing.T) {
 	first.Plug(disk)
 	serve(first)
 
+	recoverUnits(l, writer)
+	writer = startWriter()
+
 	second.Shutdown()
 	disk = second.Unplug()
 	second.Boot()
@@ -86,9 +92,36 @@ func TestDebiansEtcd(t *testing.T) {
 	second.Follow("without-mountgate.md", "Go back")
 	allOpen(l)
 
-	l.Downtime("release of a systemd etcd", plainEtcd(third), func() { third.Follow("runbooks.md", "From a systemd etcd") })
+	l.Downtime("release of a systemd etcd", plainEtcd(third), func() { third.Follow("maintenance.md", "From a systemd etcd") })
 	third.PowerCut()
 	third.Unplug()
 	third.Boot()
 	serve(l.Machines...)
+}
+
+// recoverUnits stops the writer.
+func recoverUnits(l *lab.Lab, writer *Writer) {
+	first, second, third := l.Machines[0], l.Machines[1], l.Machines[2]
+	l.Downtime("replacing the disk of a systemd etcd", plainEtcd(first), func() {
+		replaceDisk(first)
+		rejoin(first)
+	})
+	l.Downtime("a rejoin of a running systemd etcd", plainEtcd(second), func() { rejoin(second) })
+	writer.UntilMore(l)
+	Equal(l, "its drop-ins", second.Run("ls /etc/systemd/system/etcd.service.d"), "etcd-gate.conf")
+
+	writer.Stop()
+	backUp(first)
+	Must(l, plainEtcd(first).Put("too-late", "x"))
+	l.Downtime("a restore of a systemd etcd", plainEtcd(first), func() {
+		second.Run("systemctl stop etcd")
+		third.Run("systemctl stop etcd")
+		others := restoreFirst(first)
+		second.Run(others)
+		third.Run(others)
+	})
+	for _, m := range l.Machines {
+		writer.FindAllIn(l, m.Name, plainEtcd(m).Keys)
+		plainEtcd(m).Expect(l, "too-late", "")
+	}
 }

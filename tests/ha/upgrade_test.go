@@ -26,6 +26,8 @@ func TestKubeadmUpgrade(t *testing.T) {
 	verify(c)
 	failedUpgrade(c, first)
 	verify(c)
+	rejoin(second) // which must not stand in the way of its upgrade
+	verify(c)
 
 	const patches = " --patches " + lab.Patches
 	upgrade := func(m *lab.Machine, command string) {
@@ -45,6 +47,12 @@ func TestKubeadmUpgrade(t *testing.T) {
 	upgrade(third, "node")
 	third.UntilWarned(host.ProbeDropped)
 	third.Run("kubeadm upgrade node phase control-plane" + patches)
+	verify(c)
+
+	Contains(c, third.Run(`cat "$MANIFEST"`), "--initial-cluster=node3="+third.PeerURL()+"\n")
+	rejoin(third)
+	verify(c)
+	third.Run("kubeadm upgrade node" + patches + " --ignore-preflight-errors " + notHere)
 	verify(c)
 	c.Kube().UntilIs("-n kube-system pods -l component=etcd", `{.items[*].status.conditions[?(@.type=="Ready")].status} {.items[*].spec.containers[0].readinessProbe.exec.command[1]}`,
 		"True True True ready ready ready")
@@ -80,7 +88,7 @@ func TestPackageUpgrade(t *testing.T) {
 		etcd, old := m.EtcdPid(), m.Run(daemon)
 		m.Set("DEB=" + c.Offer(c.Deb))
 		c.Downtime("upgrading mountgate", c.Etcd(m), func() {
-			m.Follow("runbooks.md", "Upgrade mountgate")
+			m.Follow("maintenance.md", "Upgrade mountgate")
 			c.Writer.UntilMore(c)
 		})
 		Equal(c, "the daemon is a new one", m.Run(daemon) != old, true)
@@ -91,7 +99,7 @@ func TestPackageUpgrade(t *testing.T) {
 
 	// Two take up the hold, and one of them goes back to the release.
 	for _, m := range c.Machines[:2] {
-		m.Run("echo '    onLoss: hold' >>/etc/mountgate/host.yaml && systemctl restart mountgate && mountgate host --once")
+		m.Run("printf '    onLoss: hold\\n    backup:\\n      dir: /share/backups\\n' >>/etc/mountgate/host.yaml && systemctl restart mountgate && mountgate host --once")
 	}
 	Contains(c, c.Machines[0].Run("dpkg -i "+c.Offer(release)+" 2>&1"), "commented out")
 	for _, m := range c.Machines[:2] {

@@ -72,8 +72,7 @@ func NewCluster(l *Lab, o Options) *Cluster {
 func (c *Cluster) Prepare(m *Machine) {
 	m.Use(c.Version, "kubeadm", "kubelet", "kubectl")
 	c.LoadImages(m, c.Version)
-	m.Set("DEB="+c.Offer(c.Deb), "DISK="+DiskPath, "DATA="+DataDir, "DIR="+DataDir, "MANIFEST="+Manifest, "UNIT=kubelet",
-		"NAME="+m.Name, "PEER_URL="+m.PeerURL())
+	m.Set("DEB="+c.Offer(c.Deb), "DISK="+DiskPath, "DATA="+DataDir, "MANIFEST="+Manifest, "UNIT=kubelet")
 }
 
 // PeerURL is that of a kubeadm node's etcd.
