@@ -21,7 +21,7 @@ help: ## List the targets
 build: ## Build bin/mountgate
 	@go build -ldflags '$(LDFLAGS)' -o $(BINARY) ./cmd/mountgate
 
-demo: packages build $(TOOLS)/etcd ## Watch the gate keep a real etcd off the wrong disk
+demo: packages build $(TOOLS)/etcd ## Watch the gate keep a real etcd off the wrong disk, and rejoin a wiped member
 	@go run -exec '$(AS_ROOT)' ./tests/demo
 
 TEST_TOOLS := $(addprefix $(TOOLS)/,etcd etcd-3.5 etcd-3.7 etcd-debs etcdctl etcdutl mountgate-release)
@@ -45,7 +45,7 @@ fuzz: ## Fuzz each parser for $(FUZZTIME)
 	for parser in linux/filesystem:. etcddir:WAL etcddir:Skim etcddir:Database etcd:Roster state:.; do \
 		go test -fuzz $${parser#*:} -fuzztime $(FUZZTIME) ./internal/$${parser%:*} || exit; done
 
-bench: packages build $(TOOLS)/etcd ## Measure speed and memory; ARGS='-run race -socket PATH' races another plugin
+bench: packages build $(addprefix $(TOOLS)/,etcd etcdctl etcdutl) ## Measure speed and memory; ARGS='-run race -socket PATH' races another plugin
 	@tests/tools/packages.sh fio time
 	@go run -exec '$(AS_ROOT)' ./tests/bench $(ARGS)
 

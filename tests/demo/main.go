@@ -4,6 +4,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"strings"
 
 	"google.golang.org/grpc/status"
 
@@ -14,7 +15,9 @@ import (
 
 func main() {
 	testbed.Main(func() int {
-		testbed.Script(run)
+		testbed.Script(oneVolume)
+		testbed.Script(threeMembers)
+		say("Cleaned up.")
 		return 0
 	})
 }
@@ -32,7 +35,7 @@ func cannotStart(t testbed.T, dataDir string) {
 	testbed.Contains(t, string(out), "operation not permitted")
 }
 
-func run(t testbed.T) {
+func oneVolume(t testbed.T) {
 	node := testbed.StartNode(t)
 	say("Started mountgate csi, with no cluster and no config.")
 
@@ -82,5 +85,25 @@ func run(t testbed.T) {
 
 	testbed.Must(t, v.Down().Delete())
 	testbed.Must(t, other.Delete())
-	say("Cleaned up.")
+}
+
+func indented(text string) string {
+	return "\n\n   " + strings.ReplaceAll(strings.TrimSpace(text), "\n", "\n   ") + "\n"
+}
+
+func threeMembers(t testbed.T) {
+	cluster := testbed.NewQuorum(t, testbed.QuorumOptions{})
+	first := cluster.Members[0]
+	cluster.Set("greeting", "welcome back")
+	say("Started three members, each behind a host gate, and wrote greeting = %q.", "welcome back")
+
+	first.Wipe()
+	say("Wiped the first, whose manifest would found a new cluster. It is held:%s", indented(first.Status().Refusal.Error()))
+
+	say("Ran mountgate rejoin etcd-main:%s", indented(first.Do("rejoin", "etcd-main", "--yes")))
+
+	value, err := first.Get("greeting")
+	testbed.Must(t, err)
+	testbed.Equal(t, "greeting", value, "welcome back")
+	say("Read greeting = %q from the first member.", value)
 }
