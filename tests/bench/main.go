@@ -8,6 +8,8 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/mountgate/mountgate/tests/testbed"
@@ -34,7 +36,7 @@ func main() {
 		for _, m := range []struct {
 			name string
 			run  func(testbed.T)
-		}{{"race", race}, {"crowd", crowd}, {"late", late}, {"wal", wal}, {"fio", fio}, {"host", host}, {"check", check}, {"mark", mark}, {"memory", memory}} {
+		}{{"race", race}, {"crowd", crowd}, {"late", late}, {"wal", wal}, {"fio", fio}, {"host", host}, {"check", check}, {"mark", mark}, {"recovery", recovery}, {"memory", memory}} {
 			if regexp.MustCompile(*only).MatchString(m.name) {
 				fmt.Printf("\n== %s\n", m.name)
 				testbed.Script(m.run)
@@ -58,4 +60,24 @@ func (s samples) median() float64 { return ms(slices.Sorted(slices.Values(s))[le
 
 func (s samples) String() string {
 	return fmt.Sprintf("%.2f ms (%.2f to %.2f)", s.median(), ms(slices.Min(s)), ms(slices.Max(s)))
+}
+
+// cost is a program's times, and its peak memory.
+type cost struct {
+	samples
+	residentKiB int
+}
+
+// run goes through time(1), because a child of this large process would inherit its peak.
+func (c *cost) run(t testbed.T, argv ...string) {
+	c.time(t, func() error {
+		words := strings.Fields(testbed.Run(t, "/usr/bin/time", append([]string{"-f", " %M"}, argv...)...))
+		peak, err := strconv.Atoi(words[len(words)-1])
+		c.residentKiB = max(c.residentKiB, peak)
+		return err
+	})
+}
+
+func (c cost) String() string {
+	return fmt.Sprintf("%s, %d MiB resident", c.samples, c.residentKiB>>10)
 }

@@ -25,11 +25,18 @@ var bigEtcd = []string{"--quota-backend-bytes=10000000000", "--snapshot-count=20
 
 // grow has etcd fill its database with values of 128 KiB, and leaves five full segments and the current one.
 func grow(t testbed.T, dataDir string, size int64) {
-	etcd, value := testbed.StartEtcd(t, dataDir, bigEtcd...), strings.Repeat("x", 128<<10)
+	etcd := testbed.StartEtcd(t, dataDir, bigEtcd...)
+	fill(etcd.EtcdClient, dataDir, size)
+	testbed.Eventually(t, "the purge", func() error { return testbed.Expect(strings.Count(testbed.Names(t, dataDir+"/member/wal"), ".wal"), 6) })
+	etcd.Stop()
+}
+
+func fill(etcd testbed.EtcdClient, dataDir string, size int64) {
+	value := strings.Repeat("x", 128<<10)
 	var writers sync.WaitGroup
 	for w := range 8 {
 		writers.Go(func() {
-			for i := 0; etcd.Alive(); i++ {
+			for i := range int(size >> 17) {
 				if info, err := os.Stat(dataDir + "/member/snap/db"); err != nil || info.Size() >= size {
 					return
 				}
@@ -38,8 +45,6 @@ func grow(t testbed.T, dataDir string, size int64) {
 		})
 	}
 	writers.Wait()
-	testbed.Eventually(t, "the purge", func() error { return testbed.Expect(strings.Count(testbed.Names(t, dataDir+"/member/wal"), ".wal"), 6) })
-	etcd.Stop()
 }
 
 // check times a boot's pass and etcd's start, each with nothing of the disk in any cache.
@@ -53,20 +58,17 @@ func check(t testbed.T) {
 	}
 	for _, size := range []int64{2 << 30, 8 << 30} {
 		grow(t, h.DataDir, size)
-		var ours, etcds samples
-		var resident int
+		var ours, runs cost
+		var etcds samples
 		for range 5 {
 			chill()
-			// A child of this large process would inherit its peak.
-			pass := append([]string{"-f", "%M"}, h.Command("host", "--once").Args...)
-			ours.time(t, func() (err error) {
-				words := strings.Fields(testbed.Run(t, "/usr/bin/time", pass...))
-				peak, err := strconv.Atoi(words[len(words)-1])
-				resident = max(resident, peak)
-				return err
-			})
+			ours.run(t, h.Command("host", "--once").Args...)
 			chill()
 			dir := testbed.Dir(t)
+			disk.Mount(dir)
+			runs.run(t, testbed.Binary(), "run", "--", "true", "--data-dir", dir+"/data")
+			testbed.Unmount(t, dir)
+			chill()
 			disk.Mount(dir)
 			var etcd *testbed.Etcd
 			etcds.time(t, func() error {
@@ -77,8 +79,8 @@ func check(t testbed.T) {
 			testbed.Unmount(t, dir)
 		}
 		h.Do("host", "--once")
-		fmt.Printf("%d GiB, %s MiB of log: mount and check %s, %d MiB resident; etcd to ready %s; %.1f%%\n", size>>30,
-			strings.Fields(testbed.Run(t, "du", "-sm", "--exclude=*.tmp", h.DataDir+"/member/wal"))[0], ours, resident>>10, etcds, 100*ours.median()/etcds.median())
+		fmt.Printf("%d GiB, %s MiB of log: mount and check %s; run, up to its exec %s; etcd to ready %s; %.1f%%\n", size>>30,
+			strings.Fields(testbed.Run(t, "du", "-sm", "--exclude=*.tmp", h.DataDir+"/member/wal"))[0], ours, runs, etcds, 100*ours.median()/etcds.median())
 	}
 }
 
