@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"slices"
 	"strings"
@@ -34,6 +35,9 @@ type Answer struct {
 	// Leader is nil unless the peer says that it leads.
 	Leader *Leader
 }
+
+// Barred is why a peer has not answered, where that may well be up: a certificate, as a rule.
+type Barred struct{ error }
 
 // EmptyHeader marks such an answer, whose status etcd takes for a peer that is not up yet.
 const EmptyHeader, EmptyStatus = "X-Mountgate-Empty", http.StatusServiceUnavailable
@@ -88,6 +92,8 @@ func (s Settings) ask(ctx context.Context, urls []string, all bool) (answers []A
 			answer, err := s.askOne(ctx, url)
 			if errors.Is(err, context.DeadlineExceeded) {
 				err = fmt.Errorf("no answer in %s", AskWithin)
+			} else if op, _ := errors.AsType[*net.OpError](err); err != nil && (op == nil || op.Op != "dial") {
+				err = Barred{err}
 			}
 			if err != nil {
 				klog.V(1).InfoS("A peer does not answer", "peer", url, "because", err)

@@ -49,6 +49,7 @@ type restore struct {
 	members   []etcddir.Peer
 	self      etcddir.Peer
 	peers     []string
+	silences  error
 	// resumed means that an interrupted run has recorded this very restore.
 	resumed bool
 }
@@ -181,7 +182,8 @@ func (r *restore) choose(ctx context.Context, last restoring, found etcddir.Cont
 func (r *restore) falls() bool { return r.job.Revision+int64(r.job.Bump) <= r.revision }
 
 func (r *restore) askNeighbours(ctx context.Context) []neighbour {
-	answers, _ := r.settings.AskAll(ctx, r.peers) // the silent ones are named
+	answers, silences := r.settings.AskAll(ctx, r.peers)
+	r.silences = silences
 	neighbours := make([]neighbour, len(r.peers))
 	var probes sync.WaitGroup
 	counted := map[string]bool{}
@@ -212,7 +214,7 @@ func (r *restore) askNeighbours(ctx context.Context) []neighbour {
 }
 
 func (r *restore) checkNeighbours(neighbours []neighbour) error {
-	return decideRestore(restoreFacts{volume: r.Name, clusterID: r.clusterID, revision: r.job.Revision, neighbours: neighbours, peersLost: r.options.PeersLost || r.resumed})
+	return decideRestore(restoreFacts{volume: r.Name, clusterID: r.clusterID, revision: r.job.Revision, neighbours: neighbours, silences: r.silences, peersLost: r.options.PeersLost || r.resumed})
 }
 
 // checkAgain: the peers may have booted while the member was being built.

@@ -1,6 +1,7 @@
 package member
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -69,6 +70,7 @@ type restoreFacts struct {
 	clusterID  string // that the restore will give
 	revision   int64  // the snapshot's
 	neighbours []neighbour
+	silences   error
 	peersLost  bool
 }
 
@@ -99,9 +101,11 @@ func decideRestore(f restoreFacts) error {
 			}
 		}
 	}
-	switch {
+	switch _, barred := errors.AsType[etcd.Barred](f.silences); {
 	case begun: // the choice has been made on another node
 		return nil
+	case barred:
+		return &obstacle{"the other members may be up, but cannot be asked (" + oneLine(f.silences) + ")", "Cure that, or stop their etcd"}
 	case survivor.revision > f.revision:
 		return &obstacle{
 			fmt.Sprintf("the member at %q survives, with revision %d, and the snapshot has only %d", survivor.url, survivor.revision, f.revision),

@@ -216,8 +216,9 @@ func TestAClusterOfOneOrTwoNeedsARestore(t *testing.T) {
 func TestAnExpiredCertificate(t *testing.T) {
 	q := quorum(t, QuorumOptions{PKI: NewPKI(t)})
 	a := q.Members[0]
+	snapshot := a.Backup()
 	q.PKI.Issue("a", time.Now().Add(-time.Hour))
-	for _, command := range []string{rejoin, "backup etcd-main --to " + Dir(t)} {
+	for _, command := range []string{rejoin, restore + " --peers-lost --snapshot " + snapshot, "backup etcd-main --to " + Dir(t)} {
 		refuses(a, command, "a.crt expired on", "kubeadm certs renew")
 	}
 }
