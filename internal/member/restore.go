@@ -111,7 +111,7 @@ func (r *restore) plan(ctx context.Context) (*Plan, error) {
 		return nil, err
 	}
 	return &Plan{
-		Text: r.describe(), Intent: Intent{Command: restoreCommand},
+		Text: r.describe(found), Intent: Intent{Command: restoreCommand},
 		Prepare: []Action{r.buildIfMounted, r.stopEtcd, r.checkAgain, r.noteChoices},
 		Steps:   []Action{r.takeBlankDisks, r.build, r.putInPlace, r.markAnew, r.checkDown},
 		Verify:  func(ctx context.Context) error { return r.Launcher.Ready(ctx, true) },
@@ -228,10 +228,13 @@ func (r *restore) noteChoices(context.Context) error {
 	return r.save()
 }
 
-func (r *restore) describe() []string {
+func (r *restore) describe(found etcddir.Contents) []string {
 	text := []string{
 		fmt.Sprintf("%s (%s, revision %d) will be restored as cluster %s. Whatever was written after it is LOST.", r.job.Path, words.Size(r.job.Size), r.job.Revision, r.clusterID),
 		fmt.Sprintf("Its members are %s, and its revision will be %d.", r.job.InitialCluster, r.job.Revision+int64(r.job.Bump)),
+	}
+	if found.Revision > r.job.Revision {
+		text = append(text, "DANGER: the member on this node has newer data. To lose none of that, back it up with mountgate backup, and restore that file.")
 	}
 	if r.falls() {
 		text = append(text, "DANGER: that is no higher than a revision that this node has seen, so Kubernetes' watchers may miss changes.")

@@ -21,6 +21,9 @@ func TestALoneMemberIsRestoredFromItsNewestBackup(t *testing.T) {
 		m.Do("backup", "etcd-main")
 	}
 	q.Set("key", "too late")
+	Eventually(t, "etcd's commit", func() error {
+		return Expect(strings.Contains(m.Do("restore", "etcd-main", "--dry-run"), "this node has newer data"), true)
+	})
 	refuses(m, "restore etcd-main", "is LOST", "add --yes")
 	m.Start()
 	out := m.Do("restore", "etcd-main", "--yes")
