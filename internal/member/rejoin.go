@@ -81,6 +81,7 @@ func (r *rejoin) gather() error {
 	facts := rejoinFacts{
 		known: r.known, localID: found.MemberID, runsHere: found.Running || len(r.processes()) > 0,
 		underway: r.record.Rejoin, unasked: r.options.unasked, restore: "restore a snapshot: " + words.Command(restoreCommand, r.Name),
+		readmit: "run: " + words.Command(rejoinCommand, r.Name),
 	}
 	// A log that has only its head gives an etcd that never serves.
 	facts.whole = r.Phase != Moving && r.Verdict == nil && (r.wal == nil || r.wal.facts.Verdict == nil) && (found.Running || found.Position.Term > 0)

@@ -36,8 +36,8 @@ type rejoinFacts struct {
 	runsHere bool
 	underway rejoining
 	unasked  bool
-	// restore is how this etcd is restored, for people.
-	restore string
+	// restore and readmit say how this etcd is restored, and how it comes back after a removal.
+	restore, readmit string
 }
 
 // course is what a rejoin has left to do. With neither flag set, it adds a member or takes the entry over.
@@ -96,7 +96,7 @@ func decideRejoin(f rejoinFacts) (c course, _ error) {
 	case c.entry.Status.MemberID != 0 && !f.runsHere:
 		return c, &obstacle{fmt.Sprintf("member %s answers at %q, although it does not run here", id, c.entry.Status.URL), "Find out which machine that is: two have one address or one record"}
 	case f.unasked && !c.remove && !f.underway.underway():
-		return c, &obstacle{"someone else has removed this member from its cluster", "If it is meant to come back, rejoin it by hand"}
+		return c, &obstacle{"someone else has removed this member from its cluster", "If it is meant to come back, " + f.readmit}
 	}
 	return c, nil
 }

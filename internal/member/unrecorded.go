@@ -85,7 +85,8 @@ func (u *Unrecorded) Rule(ctx context.Context) (Ruling, error) {
 	}
 	answers, silences := u.Settings.Ask(ctx, u.peerURLs(found))
 	record := u.load()
-	f := unrecordedFacts{settings: u.Settings, found: found, answers: answers, wasMissing: u.wasMissing, lacks: record.Lacks}
+	hadCluster := u.wasMissing || record.Rejoin.underway() || !record.Unasked.IsZero()
+	f := unrecordedFacts{settings: u.Settings, found: found, answers: answers, hadCluster: hadCluster, lacks: record.Lacks}
 	j := judgeUnrecorded(f)
 	switch {
 	case j.waits:
@@ -133,8 +134,11 @@ func (u *Unrecorded) join(entry listing, record *recovery) (Ruling, error) {
 
 func (u *Unrecorded) rejoiner(found etcddir.Contents, record *recovery) *rejoiner {
 	return &rejoiner{
-		rejoinFacts: rejoinFacts{known: marked{ClusterID: record.Rejoin.ClusterID}, localID: found.MemberID, underway: record.Rejoin, unasked: true, restore: "restore a snapshot"},
-		settings:    u.Settings, peerURLs: u.peerURLs(found), say: u.Say,
+		rejoinFacts: rejoinFacts{
+			known: marked{ClusterID: record.Rejoin.ClusterID}, localID: found.MemberID, underway: record.Rejoin, unasked: true,
+			restore: "restore a snapshot on every member before any starts", readmit: "add it with etcdctl member add --learner, and give it an empty directory",
+		},
+		settings: u.Settings, peerURLs: u.peerURLs(found), say: u.Say,
 		record: func(underway rejoining) error {
 			record.Rejoin = underway
 			return u.store().Save(record)

@@ -21,8 +21,8 @@ type unrecordedFacts struct {
 	settings etcd.Settings
 	found    etcddir.Contents
 	answers  []etcd.Answer
-	// wasMissing means that a peer has listed this member as started, and may be silent now.
-	wasMissing bool
+	// hadCluster means that this member is known to have been in a cluster, whose members may be silent now.
+	hadCluster bool
 	lacks      lack
 }
 
@@ -62,6 +62,8 @@ func judgeUnrecorded(f unrecordedFacts) judgement {
 		return f.judgeEmpty(e)
 	case found.Damage != "":
 		return judgement{verdict: Damaged, why: "its member is damaged: " + found.Damage}
+	case found.Position.Term == 0: // etcd would run on it, and never serve
+		return judgement{verdict: Damaged, why: "its first start was cut short, and has left a log with no state"}
 	case name != "" && name != f.settings.Name && !(etcddir.Peer{PeerURLs: own}).At(e.ownURLs):
 		return judgement{verdict: Foreign, why: fmt.Sprintf("it holds %s, which is %.80q", who, name)}
 	case leads >= 0 && !slices.ContainsFunc(e.answers, ours):
@@ -84,8 +86,8 @@ func (f unrecordedFacts) judgeEmpty(e evidence) judgement {
 	switch {
 	case invitation != "":
 		return judgement{joins: listings[slices.IndexFunc(listings, func(l listing) bool { return l.MemberID() == invitation })]}
-	case f.wasMissing || e.listed(func(l listing) bool { return l.Started() }):
-		return judgement{verdict: Missing, why: "it holds no member, and its peers list this one as started"}
+	case f.hadCluster || e.listed(func(l listing) bool { return l.Started() }):
+		return judgement{verdict: Missing, why: "it holds no member, although this one has been started"}
 	case len(listings) > 0 && listings[newest].by.Leader != nil:
 		return judgement{joins: listings[newest]}
 	case len(listings) > 0:

@@ -7,6 +7,18 @@ import (
 	"github.com/mountgate/mountgate/internal/etcddir"
 )
 
+func TestWhatAnInterruptedRejoinLeaves(t *testing.T) {
+	alone := etcd.Settings{Name: "m1", InitialCluster: "m1=http://m1:2380", InitialClusterState: "new"}
+	if j := judgeUnrecorded(unrecordedFacts{settings: alone, hadCluster: true}); j.verdict != Missing {
+		t.Errorf("with its data set aside: %+v", j)
+	}
+	var head etcddir.Contents
+	head.HasLog, head.HasDB, head.MemberID = true, true, "9"
+	if j := judgeUnrecorded(unrecordedFacts{settings: alone, found: head}); j.verdict != Damaged {
+		t.Errorf("with only the head of a log: %+v", j)
+	}
+}
+
 func TestWhatAnEmptyMemberDoes(t *testing.T) {
 	own := listed(1).PeerURLs
 	says := func(id uint64, leads bool, members ...etcddir.Peer) etcd.Answer {

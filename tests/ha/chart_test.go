@@ -40,7 +40,7 @@ func TestChart(t *testing.T) {
 		}
 		whole()
 
-		k.Do("drain", second.Name, "--ignore-daemonsets")
+		k.Do("drain", second.Name, "--ignore-daemonsets", "--delete-emptydir-data")
 		writer.UntilMore(t)
 		second.Reboot()
 		k.Do("uncordon", second.Name)
