@@ -57,6 +57,8 @@ func (f rejoinFacts) entries() (ours []cluster.Member) {
 	return ours
 }
 
+var errOvertaken = errors.New("someone else has given this node a member meanwhile")
+
 // decideRejoin: the first guard that fails refuses.
 func decideRejoin(f rejoinFacts) (c course, _ error) {
 	entries := f.entries()
@@ -89,13 +91,15 @@ func decideRejoin(f rejoinFacts) (c course, _ error) {
 		}
 	case c.keep:
 		return c, nil
+	case f.unasked && f.whole && f.localID == id && id != f.underway.Removed:
+		return c, errOvertaken
 	case learner >= 0:
 		return c, &obstacle{"another learner exists, member " + f.view.Members[learner].MemberID(), "Let its own rejoin finish, or remove it"}
 	case serving <= voters/2:
 		return c, f.noQuorum(voters, serving)
 	case c.entry.Status.MemberID != 0 && !f.runsHere:
 		return c, &obstacle{fmt.Sprintf("member %s answers at %q, although it does not run here", id, c.entry.Status.URL), "Find out which machine that is: two have one address or one record"}
-	case f.unasked && !c.remove && !f.underway.underway():
+	case f.unasked && !c.remove && (!f.underway.underway() || f.underway.Added != "" && f.underway.Added != id):
 		return c, &obstacle{"someone else has removed this member from its cluster", "If it is meant to come back, " + f.readmit}
 	}
 	return c, nil

@@ -54,9 +54,13 @@ func TestRejoinRules(t *testing.T) {
 		"another learner": {func(f *rejoinFacts) {
 			f.view.Members = append(f.view.Members, cluster.Member{Peer: etcddir.Peer{ID: 4, IsLearner: true}, Status: down})
 		}, "another learner"},
-		"no quorum":          {func(f *rejoinFacts) { f.view.Members[1].Status = down }, "only 1 of the 3"},
-		"two members":        {func(f *rejoinFacts) { *f = lostFirst(2) }, "one or two"},
-		"it runs elsewhere":  {func(f *rejoinFacts) { f.view.Members[0].Status = cluster.Status{MemberID: 1} }, "does not run here"},
+		"no quorum":              {func(f *rejoinFacts) { f.view.Members[1].Status = down }, "only 1 of the 3"},
+		"two members":            {func(f *rejoinFacts) { *f = lostFirst(2) }, "one or two"},
+		"it runs elsewhere":      {func(f *rejoinFacts) { f.view.Members[0].Status = cluster.Status{MemberID: 1} }, "does not run here"},
+		"our learner is removed": {func(f *rejoinFacts) { removed(f); f.unasked, f.underway = true, rejoining{ClusterID: "c", Added: "9"} }, "someone else has removed"},
+		"joined by hand": {func(f *rejoinFacts) {
+			f.unasked, f.whole, f.localID, f.underway = true, true, "1", rejoining{ClusterID: "c", Removed: "7"}
+		}, "someone else has given"},
 		"removed by another": {func(f *rejoinFacts) { removed(f); f.unasked = true }, "someone else has removed"},
 	} {
 		f := lostFirst(3)

@@ -53,6 +53,9 @@ func (v *Volume) RejoinUnasked(ctx context.Context, lostAt time.Time) error {
 	err := v.Run(ctx, rejoinIfLost, dialog)
 	if errors.Is(err, errNotLost) || ctx.Err() != nil {
 		return nil
+	} else if errors.Is(err, errOvertaken) {
+		v.noteRecovery(name, func(r *recovery) { r.Rejoin, r.Obstacle = rejoining{}, nil })
+		return nil
 	} else if err != nil {
 		w := mounter.Warning{Reason: RejoinWaits, Found: "the member has not been replaced yet: " + err.Error(), Next: "It is tried again"}
 		if refusal, refused := errors.AsType[*mounter.Refusal](err); refused {
