@@ -39,6 +39,13 @@ func (l launcher) unit() string {
 	return ""
 }
 
+func isThere(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+func systemdRuns() bool { return isThere("/run/systemd/system") }
+
 func systemctl(ctx context.Context, verb string, units ...string) error {
 	ctx, stop := context.WithTimeout(ctx, 2*time.Minute)
 	defer stop()
@@ -101,6 +108,10 @@ func (l launcher) Join(ctx context.Context, roster etcd.Roster) error {
 		err = l.withManifest(ctx, path, func(m *manifest) error { return m.holdAs(content) })
 	default:
 		err = rewrite(path, content)
+	}
+	// Before the gate can open: it goes by the files, and systemd by what it has loaded.
+	if err == nil && l.unit() != "" && systemdRuns() {
+		err = systemctl(ctx, "daemon-reload")
 	}
 	if settings, readErr := l.Etcd(); err == nil && !settings.Joins(roster) {
 		return cmp.Or(readErr, fmt.Errorf("%s is set to join, but something overrides it", path))
