@@ -62,10 +62,14 @@ func systemctl(ctx context.Context, verb string, units ...string) error {
 }
 
 // Stop leaves a pod to the withdrawn manifest. Whatever still runs afterwards is signalled.
-func (l launcher) Stop(ctx context.Context) {
-	if unit := l.unit(); unit != "" {
-		_ = systemctl(ctx, "stop", unit)
+func (l launcher) Stop(ctx context.Context) (wasWaiting bool) {
+	unit := l.unit()
+	if unit == "" {
+		return false
 	}
+	state, _ := exec.CommandContext(ctx, "systemctl", "is-active", "--", unit).Output()
+	_ = systemctl(ctx, "stop", unit)
+	return strings.TrimSpace(string(state)) == "activating"
 }
 
 func joinDropIn(unit string) string {

@@ -49,26 +49,32 @@ func (r *recoverer) stopEtcd(ctx context.Context) error {
 			return err
 		}
 	}
-	if r.stopped = len(r.processes()) > 0; r.stopped {
-		r.Dialog.Say("Stopping etcd.")
+	var err error
+	r.stopped, err = r.stop(ctx, r.processes, r.checkDown)
+	return err
+}
+
+// stop asks the launcher, and then signals what still runs, until it is down.
+func (s Situation) stop(ctx context.Context, processes func() []int, checkDown Action) (wasUp bool, down error) {
+	if wasUp = len(processes()) > 0; wasUp {
+		s.Dialog.Say("Stopping etcd.")
 	}
-	r.Launcher.Stop(ctx)
-	var down error
+	wasUp = s.Launcher.Stop(ctx) || wasUp
 	for _, signal := range []os.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		for _, pid := range r.processes() {
+		for _, pid := range processes() {
 			if process, err := os.FindProcess(pid); err == nil {
 				_, _ = process.Signal(signal), process.Release() // it may have gone by itself
 			}
 		}
 		_ = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, stopGrace, true, func(context.Context) (bool, error) {
-			down = r.checkDown(ctx)
+			down = checkDown(ctx)
 			return down == nil, nil
 		})
 		if down == nil || ctx.Err() != nil {
 			break
 		}
 	}
-	return cmp.Or(down, ctx.Err())
+	return wasUp, cmp.Or(down, ctx.Err())
 }
 
 // open makes passes until every gate of this etcd is open. A peer may not list the new member yet.
@@ -96,6 +102,8 @@ func (r *recoverer) startEtcd(ctx context.Context, failure error) (leftToDo stri
 	if failure != nil {
 		if r.pass(ctx) == nil && r.stopped {
 			_ = r.Launcher.Ready(ctx, false)
+		}
+		if r.stopped { // a unit waits for the gate again
 			r.Launcher.Start(ctx)
 		}
 		return "", r.refuse(failure)

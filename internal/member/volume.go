@@ -50,8 +50,8 @@ type Launcher interface {
 type Starter interface {
 	// VolumeOf returns the gated volume that holds one of etcd's directories, or nil.
 	VolumeOf(etcd.Path) *Volume
-	// Stop asks whatever runs etcd to stop it, and to leave it stopped.
-	Stop(context.Context)
+	// Stop asks whatever runs etcd to stop it, and to leave it stopped. A unit may have been waiting for the gate.
+	Stop(context.Context) (wasWaiting bool)
 	// CanJoin returns the error that Join would, and changes nothing.
 	CanJoin(etcd.Roster) error
 	// Join sets etcd to join a cluster, and Joined takes back what must not stay of that.
