@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -105,6 +106,11 @@ func (r *rejoiner) removeStopped(ctx context.Context, localID string) error {
 
 // add returns the cluster's members, with the new one.
 func (r *rejoiner) add(ctx context.Context) ([]etcddir.Peer, etcd.Roster, error) {
+	if removed, _ := strconv.ParseUint(r.underway.Removed, 16, 64); removed != 0 {
+		if err := r.voters().Disarm(ctx, removed); err != nil {
+			return nil, etcd.Roster{}, fmt.Errorf("the old member's alarms could not be ended: %w", err)
+		}
+	}
 	added, all, err := r.voters().AddLearner(ctx, r.ownURLs)
 	if err != nil {
 		return nil, etcd.Roster{}, fmt.Errorf("the new member could not be added: %w. If another member is lost too, rejoin that one as well", err)

@@ -248,3 +248,18 @@ func TestEtcdsOwnAuthentication(t *testing.T) {
 	Eventually(t, "a backup", func() error { return a.Command(strings.Fields(backup)...).Run() })
 	Contains(t, a.Do("rejoin", "etcd-main", "--yes"), "It votes and serves")
 }
+
+func TestRejoinOfACorruptMember(t *testing.T) {
+	t.Parallel()
+	for _, version := range []string{"3.4", "3.7"} {
+		t.Run(version, func(t *testing.T) {
+			q := quorum(t, QuorumOptions{Version: version})
+			a, b, _ := q.Three()
+			a.Raise(t, "CORRUPT")
+			Contains(t, fmt.Sprint(a.EtcdClient.Put("key", "refused")), "corrupt")
+			refuses(b, rejoin, "only 1 of the 3", "CORRUPT")
+			a.Do("rejoin", "etcd-main", "--yes")
+			q.IsWhole(nil)
+		})
+	}
+}

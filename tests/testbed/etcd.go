@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -128,6 +129,16 @@ func (c EtcdClient) List(t T) Reply { return c.await(t, "cluster/member/list") }
 
 // Standing returns the member's ids, its revision and its leader.
 func (c EtcdClient) Standing(t T) Reply { return c.await(t, "maintenance/status") }
+
+// Raise gives the member an alarm.
+func (c EtcdClient) Raise(t T, alarm string) {
+	t.Helper()
+	response, err := http.Post(c.URL+"/v3/maintenance/alarm", "application/json",
+		strings.NewReader(fmt.Sprintf(`{"action": "ACTIVATE", "memberID": "%d", "alarm": %q}`, c.Standing(t).Header.MemberID, alarm)))
+	Must(t, err)
+	defer response.Body.Close()
+	Equal(t, "etcd's answer", response.StatusCode, http.StatusOK)
+}
 
 // Etcdctl outwaits etcd's refusal to change its members while connections are young.
 func (c EtcdClient) Etcdctl(t T, args ...string) (out string) {

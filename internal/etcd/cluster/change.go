@@ -7,6 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/mountgate/mountgate/internal/etcd"
@@ -91,6 +94,14 @@ func (v Voters) Remove(ctx context.Context, id uint64) error {
 			return err
 		}
 		return nil
+	})
+}
+
+// Disarm ends the alarm CORRUPT of a member that is out. While it stands, the cluster takes no write.
+func (v Voters) Disarm(ctx context.Context, id uint64) error {
+	return v.change(ctx, func(ctx context.Context, c *Client) error {
+		_, err := c.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: id, Alarm: etcdserverpb.AlarmType_CORRUPT})
+		return err
 	})
 }
 

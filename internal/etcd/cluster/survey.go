@@ -29,6 +29,7 @@ type Status struct {
 	Revision         int64
 	DBBytes          int64
 	Learner          bool
+	Alarms           []string
 	// Err is nil if the member serves: it has just read through a quorum.
 	Err error
 
@@ -61,6 +62,11 @@ func (st *Status) fill(ctx context.Context, c *Client, read bool) error {
 	}
 	st.ClusterID, st.MemberID, st.Leader, st.Learner = hex(r.Header.ClusterId), r.Header.MemberId, r.Leader, r.IsLearner
 	st.Position, st.Revision, st.DBBytes = etcddir.Position{Term: r.RaftTerm, Index: r.RaftIndex}, r.Header.Revision, r.DbSize
+	for _, line := range r.Errors { // every member's
+		if fields := strings.Fields(line); len(fields) == 2 && fields[0] == fmt.Sprint("memberID:", st.MemberID) {
+			st.Alarms = append(st.Alarms, strings.TrimPrefix(fields[1], "alarm:"))
+		}
+	}
 	switch {
 	case !read:
 		return nil
@@ -68,7 +74,7 @@ func (st *Status) fill(ctx context.Context, c *Client, read bool) error {
 		return errors.New("it has no leader")
 	case r.IsLearner:
 		return errors.New("it is a learner")
-	case slices.ContainsFunc(r.Errors, func(alarm string) bool { return strings.Contains(alarm, "CORRUPT") }):
+	case slices.Contains(st.Alarms, "CORRUPT"):
 		return errors.New("it has the alarm CORRUPT")
 	}
 	// After this read the list is up to date, even in etcd 3.4, which has no linearizable one.
