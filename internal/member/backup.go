@@ -168,7 +168,7 @@ func (b *backupRun) checkRoom(need int64) error {
 		return &os.PathError{Op: "look at", Path: b.dir, Err: err}
 	}
 	if free, spare := int64(disk.Bavail)*disk.Bsize, spareOf(int64(disk.Blocks)*disk.Bsize); free < need+spare {
-		return fmt.Errorf("there is not enough space in %s: the snapshot needs %s, %s must stay free, and it has %s; make room, or keep fewer",
+		return fmt.Errorf("there is not enough space in %s: the snapshot needs %s, %s must stay free, and it has %s; make room, as by deleting old backups and lowering keep",
 			b.dir, words.Size(need), words.Size(spare), words.Size(free))
 	}
 	return nil

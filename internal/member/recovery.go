@@ -30,6 +30,8 @@ type recovery struct {
 	RestoreIDs []string `json:"restoreIDs,omitempty"`
 	// AwaitsQuorum lasts from a restore until its member first serves.
 	AwaitsQuorum bool `json:"awaitsQuorum,omitempty"`
+	// Woken means that kubelet has been restarted for that member already.
+	Woken bool `json:"woken,omitempty"`
 	// Unasked is when a member was last replaced unasked, and Obstacle why the one that is lost now has not been.
 	Unasked  time.Time        `json:"unasked,omitzero"`
 	Obstacle *mounter.Warning `json:"obstacle,omitempty"`

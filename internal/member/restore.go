@@ -225,6 +225,7 @@ func (r *restore) checkAgain(ctx context.Context) error {
 func (r *restore) noteChoices(context.Context) error {
 	r.record.Rejoin = rejoining{}
 	r.record.Restore = restoring{Snapshot: r.job.Path, Sum: r.job.Sum, ID: r.job.ID, Bump: r.job.Bump, InitialCluster: r.options.InitialCluster, ClusterID: r.clusterID}
+	r.record.Woken = false
 	return r.save()
 }
 

@@ -112,7 +112,9 @@ func (v *Volume) FollowRestore(ctx context.Context) (woken bool) {
 	}
 	if report.Members.Running() == nil {
 		answers, _ := settings.Ask(ctx, m.Member.PeerURLs)
-		woken = slices.ContainsFunc(answers, func(a etcd.Answer) bool { return a.ClusterID == m.Member.ClusterID })
+		if woken = !r.Woken && slices.ContainsFunc(answers, func(a etcd.Answer) bool { return a.ClusterID == m.Member.ClusterID }); woken {
+			v.noteRecovery(v.Config.Name, func(r *recovery) { r.Woken = true })
+		}
 	} else if woken = cluster.Probe(ctx, settings, settings.OwnClientURLs()[0]).Err == nil; woken {
 		v.noteRecovery(v.Config.Name, func(r *recovery) { r.AwaitsQuorum = false })
 	}
