@@ -1,4 +1,4 @@
-# No image is published. Build and push one (docs/install.md), and name it here.
+# No image is published. Build and push one (docs/statefulset.md), and name it here.
 image:
   repository: localhost/mountgate
   tag: dev

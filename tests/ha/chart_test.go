@@ -68,7 +68,7 @@ func TestChart(t *testing.T) {
 }
 
 func deleteClaim(c *lab.Cluster, pod string) {
-	Run(c, "env", "POD="+pod, "bash", "-ec", CommandsOf(c, "install.md", "Replacing a member of the example"))
+	Run(c, "env", "POD="+pod, "bash", "-ec", CommandsOf(c, "statefulset.md", "Replacing a member of the example"))
 }
 
 func untilLogged(c *lab.Cluster, pod, words string) {
