@@ -17,14 +17,14 @@ func joinUngated(c *lab.Cluster, m *lab.Machine, prepare func()) {
 	prepare()
 	c.Join(m)
 	c.Verify()
-	m.Follow("host.md", "Install")
+	m.Follow("by-hand.md", "Install")
 }
 
 func TestAdoptFromTheRootDisk(t *testing.T) {
 	onCluster(t, func(c *lab.Cluster, _, _, third *lab.Machine) {
 		joinUngated(c, third, func() {})
 		c.Downtime("adopt from the root disk", c.Etcd(third), func() {
-			third.Follow("host.md", "1. Stop a static pod", "2. Adopt from the root disk", "3. Start a static pod")
+			third.Follow("by-hand.md", "1. Stop a static pod", "2. Adopt from the root disk", "3. Start a static pod")
 		})
 		verify(c)
 		third.PowerCut()
@@ -36,7 +36,7 @@ func TestAdoptADiskAndRelease(t *testing.T) {
 	onCluster(t, func(c *lab.Cluster, _, _, third *lab.Machine) {
 		joinUngated(c, third, third.MountByFstab)
 		c.Downtime("adopt of etcd's disk", c.Etcd(third), func() {
-			third.Follow("host.md", "1. Stop a static pod", "2. Adopt a disk that etcd has already", "3. Start a static pod")
+			third.Follow("by-hand.md", "1. Stop a static pod", "2. Adopt a disk that etcd has already", "3. Start a static pod")
 		})
 		verify(c)
 
@@ -47,7 +47,7 @@ func TestAdoptADiskAndRelease(t *testing.T) {
 		c.Verify()
 
 		third.Plug(disk)
-		third.Follow("host.md", "Install", "1. Stop a static pod", "2. Adopt from the root disk", "3. Start a static pod")
+		third.Follow("by-hand.md", "Install", "1. Stop a static pod", "2. Adopt from the root disk", "3. Start a static pod")
 	})
 }
 

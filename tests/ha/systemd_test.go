@@ -29,7 +29,7 @@ ETCD_ADVERTISE_CLIENT_URLS=http://%[2]s:2379
 ETCD_INITIAL_CLUSTER=%s
 `, m.Name, m.IP, strings.Join(members, ",")))
 	m.Set("DEB="+m.Offer(DebIn(m, Root())), "DISK="+lab.DiskPath, "DATA="+lab.DataDir, "MANIFEST=", "UNIT=etcd")
-	m.Follow("host.md", "Install")
+	m.Follow("by-hand.md", "Install")
 }
 
 func TestDebiansEtcd(t *testing.T) {
@@ -60,10 +60,10 @@ func TestDebiansEtcd(t *testing.T) {
 	first.Run("systemctl start --no-block etcd")
 	second.Run("systemctl start etcd")
 	third.Run(`echo "    owner: $(id -u etcd):$(id -g etcd)" >>/etc/mountgate/host.yaml && sync -f /etc`)
-	third.Follow("host.md", "1. Stop a systemd etcd", "3. Start a systemd etcd")
+	third.Follow("by-hand.md", "1. Stop a systemd etcd", "3. Start a systemd etcd")
 	serve(l.Machines...)
 	for m, adopt := range map[*lab.Machine]string{first: "2. Adopt from the root disk", second: "2. Adopt a disk that etcd has already"} {
-		l.Downtime("adopt of a systemd etcd", plainEtcd(m), func() { m.Follow("host.md", "1. Stop a systemd etcd", adopt, "3. Start a systemd etcd") })
+		l.Downtime("adopt of a systemd etcd", plainEtcd(m), func() { m.Follow("by-hand.md", "1. Stop a systemd etcd", adopt, "3. Start a systemd etcd") })
 	}
 	serve(l.Machines...)
 	allOpen(l)

@@ -52,11 +52,11 @@ func NewCluster(l *Lab, o Options) *Cluster {
 		if o.Ungated {
 			m.MountByFstab()
 		} else {
-			m.Follow("host.md", "Install")
+			m.Follow("by-hand.md", "Install")
 			if o.Deb != "" { // an earlier one, which may not know the key
 				m.Run("sed -i /onLoss/d /etc/mountgate/host.yaml")
 			}
-			m.Follow("host.md", "A new kubeadm node")
+			m.Follow("by-hand.md", "A new kubeadm node")
 		}
 		if i > 0 {
 			c.Join(m)

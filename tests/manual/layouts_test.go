@@ -77,9 +77,9 @@ func TestEveryLayoutIsAdoptedRebootedAndReleased(t *testing.T) {
 				}
 				m.servesAndWrites("", "ungated")
 
-				m.follow("host.md", "Install")
+				m.follow("by-hand.md", "Install")
 				for _, step := range []string{"1. Stop " + m.kind(), adopt, "3. Start " + m.kind()} {
-					m.follow("host.md", step)
+					m.follow("by-hand.md", step)
 				}
 				m.servesAndWrites("ungated", "adopted")
 				m.reboot()
