@@ -1,6 +1,7 @@
 package etcddir
 
 import (
+	"bytes"
 	"crypto/subtle"
 	"errors"
 	"fmt"
@@ -16,8 +17,8 @@ import (
 	"go.uber.org/zap"
 )
 
-// segment returns what etcd's own writer makes of a member at term 3 and index 7.
-func segment(f *testing.F) []byte {
+// segment returns what etcd's own writer makes of a member at term 3 and index 7, with a write of each length.
+func segment(f testing.TB, lengths ...int) []byte {
 	wal.SegmentSizeBytes = 4096
 	dir := filepath.Join(f.TempDir(), "wal")
 	ids, _ := (&etcdserverpb.Metadata{NodeID: 0xa, ClusterID: 0xc}).Marshal()
@@ -25,8 +26,10 @@ func segment(f *testing.F) []byte {
 	if err != nil {
 		f.Fatal(err)
 	}
-	if err := w.Save(raftpb.HardState{Term: 3, Commit: 7}, []raftpb.Entry{{Term: 3, Index: 7, Data: []byte("a write")}}); err != nil {
-		f.Fatal(err)
+	for _, length := range lengths {
+		if err := w.Save(raftpb.HardState{Term: 3, Commit: 7}, []raftpb.Entry{{Term: 3, Index: 7, Data: bytes.Repeat([]byte("x"), length)}}); err != nil {
+			f.Fatal(err)
+		}
 	}
 	_ = w.Close()
 	content, _ := os.ReadFile(filepath.Join(dir, "0000000000000000-0000000000000000.wal"))
@@ -35,7 +38,7 @@ func segment(f *testing.F) []byte {
 
 // FuzzWAL damages a segment. What is then read of it is what was written, or nothing.
 func FuzzWAL(f *testing.F) {
-	whole := segment(f)
+	whole := segment(f, 7)
 	f.Add(uint8(200), []byte(nil))
 	f.Add(uint8(20), []byte{0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, 0x7f})
 	f.Fuzz(func(t *testing.T, keep uint8, tail []byte) {
@@ -62,12 +65,15 @@ func FuzzWAL(f *testing.F) {
 
 // FuzzSkim flips bits in a segment. Skimming must not change what etcd's decoder makes of it.
 func FuzzSkim(f *testing.F) {
-	whole := segment(f)
+	whole := segment(f, 7, 600, 1100)
 	for at := range 130 {
-		f.Add(uint8(at), []byte{1 << (at % 8)})
+		f.Add(uint16(at), []byte{1 << (at % 8)})
 	}
-	f.Fuzz(func(t *testing.T, at uint8, flips []byte) {
+	f.Add(uint16(512), whole[512:1024]) // which zeroes that sector
+	f.Fuzz(func(t *testing.T, at uint16, flips []byte) {
 		damaged := slices.Clone(whole)
+		at %= uint16(len(whole))
+		flips = flips[:min(len(flips), len(whole)-int(at))]
 		subtle.XORBytes(damaged[at:], damaged[at:], flips)
 		path := t.TempDir() + "/0.wal"
 		if err := os.WriteFile(path, damaged, 0o600); err != nil {
@@ -78,13 +84,12 @@ func FuzzSkim(f *testing.F) {
 			t.Fatal(err)
 		}
 		defer file.Close()
-		read := func(log *Log, from spot) string {
-			end, err := readRecords(file, from, smallReads, log.apply)
-			return fmt.Sprint(*log, end.spot, end.why == io.EOF, errors.Is(end.why, io.ErrUnexpectedEOF), err) //nolint:errorlint // the decoder never wraps it
+		outcome := func(end ending, err error) string {
+			return fmt.Sprint(end.spot, end.why == io.EOF, errors.Is(end.why, io.ErrUnexpectedEOF), err) //nolint:errorlint // the decoder never wraps it
 		}
 		var plain, skimmed Log
-		if want, got := read(&plain, spot{}), read(&skimmed, new(skimmer).skim(file, spot{}, &skimmed)); got != want {
-			t.Fatalf("got %s, want %s", got, want)
+		if want, got := outcome(readRecords(file, spot{}, smallReads, plain.apply)), outcome(new(skimmer).read(file, 0, &skimmed)); got != want || plain != skimmed {
+			t.Fatalf("got %s and %v, want %s and %v", got, skimmed, want, plain)
 		}
 	})
 }

@@ -191,7 +191,7 @@ func (c *Contents) readWhole(s *skimmer, path string, crc uint32, last bool) (en
 	}
 	defer f.Close()
 	c.MemberID = ""
-	end, err := readRecords(f, s.skim(f, spot{crc: crc}, &c.Log), largeReads, c.apply)
+	end, err := s.read(f, crc, &c.Log)
 	switch torn := errors.Is(end.why, io.ErrUnexpectedEOF); {
 	case err != nil || !errors.Is(end.why, io.EOF) && (!torn || !last):
 		return end, err

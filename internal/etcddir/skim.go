@@ -3,6 +3,7 @@ package etcddir
 import (
 	"bufio"
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
 	"io"
 	"math"
@@ -14,7 +15,7 @@ import (
 
 // etcd's decoder allocates twice for every record, which takes several times as long
 // as reading it. So records that are plainly whole are read here, into one buffer.
-// The first one that is not is left to etcd's decoder, which alone says how a log ends.
+// etcd's decoder alone says how a log ends.
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -26,6 +27,18 @@ type skimmer struct {
 
 // longestSkimmed is above etcd's default limit for a request.
 const longestSkimmed = 2 << 20
+
+// read applies a segment's records to log, as readRecords would from its start.
+func (s *skimmer) read(f *os.File, crc uint32, log *Log) (ending, error) {
+	before := *log
+	end, err := readRecords(f, s.skim(f, spot{crc: crc}, log), largeReads, log.apply)
+	if err != nil || errors.Is(end.why, io.EOF) {
+		return end, err
+	}
+	// The decoder tells a torn record from a broken one by its sectors, which it counts from where it began.
+	*log = before
+	return readRecords(f, spot{crc: crc}, largeReads, log.apply)
+}
 
 // skim applies a segment's first records to log, and returns where it has stopped.
 func (s *skimmer) skim(f *os.File, at spot, log *Log) spot {
