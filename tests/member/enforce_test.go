@@ -56,7 +56,8 @@ func TestFrozenBeforeAnyVerdict(t *testing.T) {
 }
 
 func TestEtcdThatStartedBeforeTheLossGoesOn(t *testing.T) {
-	for name, lose := range map[string]string{"wiped": "rm -r member", "set-aside": "mv member member.bak", "no-log": "rm member/wal/*.wal"} {
+	// The freeze may be quicker than rm's last step.
+	for name, lose := range map[string]string{"wiped": `rm -r member || [ -z "$(ls member)" ]`, "set-aside": "mv member member.bak", "no-log": "rm member/wal/*.wal"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, 1, "etcd")
@@ -178,7 +179,7 @@ func TestWALDirectoryIsNotFrozenUnderItsEtcd(t *testing.T) {
 
 func TestBadPolicy(t *testing.T) {
 	t.Parallel()
-	NewHost(t, nil, "    onLoss: stop").Fails("host --validate", "line 6", `onLoss "stop": use warn or hold`)
+	NewHost(t, nil, "    onLoss: stop").Fails("host --validate", "line 6", `onLoss "stop": use warn, hold or rejoin`)
 }
 
 // kubeadm joins only into an empty directory.
