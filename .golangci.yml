@@ -1,7 +1,7 @@
 version: "2"
 run:
   timeout: 20m
-  build-tags: [e2e, ha, vm]
+  build-tags: [e2e, ha, man, vm]
 linters:
   default: standard
   enable:
@@ -31,13 +31,21 @@ linters:
           allow:
             - github.com/mountgate/mountgate/internal/linux/
         gate-and-etcd:
-          files: ["**/pkg/mounter/**", "**/internal/etcd/**", "!$test"]
+          files: ["**/pkg/mounter/**", "**/internal/etcd/*.go", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:
             - github.com/mountgate/mountgate/internal/linux/
             - github.com/mountgate/mountgate/internal/etcddir
             - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/words
+        etcd-clients:
+          files: ["**/internal/etcd/*/*.go", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
+          allow:
+            - github.com/mountgate/mountgate/internal/linux/
+            - github.com/mountgate/mountgate/internal/etcd
             - github.com/mountgate/mountgate/internal/words
         member:
           files: ["**/internal/member/**", "**/internal/metrics/**", "**/internal/status/**", "!$test"]

@@ -39,8 +39,11 @@ type Answer struct {
 // Barred is why a peer has not answered, where that may well be up: a certificate, as a rule.
 type Barred struct{ error }
 
-// EmptyHeader marks such an answer, whose status etcd takes for a peer that is not up yet.
-const EmptyHeader, EmptyStatus = "X-Mountgate-Empty", http.StatusServiceUnavailable
+// What marks the answer of a member that is empty. etcd takes that status for a peer that is not up yet.
+const (
+	EmptyHeader = "X-Mountgate-Empty"
+	EmptyStatus = http.StatusServiceUnavailable
+)
 
 // Leader is a leader's view of its followers.
 type Leader struct {

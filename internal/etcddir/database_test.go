@@ -115,7 +115,7 @@ func TestEveryPageInUseIsChecked(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer db.Close()
+	t.Cleanup(func() { _ = db.Close() })
 	_ = db.View(func(tx *bbolt.Tx) error {
 		for id := 2; int64(id)*4096 < tx.Size(); id++ {
 			page, _ := tx.Page(id)

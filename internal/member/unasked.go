@@ -51,12 +51,13 @@ func (v *Volume) RejoinUnasked(ctx context.Context, lostAt time.Time) error {
 		return nil
 	}
 	err := v.Run(ctx, rejoinIfLost, dialog)
-	if errors.Is(err, errNotLost) || ctx.Err() != nil {
-		return nil
-	} else if errors.Is(err, errOvertaken) {
+	switch {
+	case errors.Is(err, errNotLost), ctx.Err() != nil:
+		return nil //nolint:nilerr // nothing is lost, or the daemon is ending
+	case errors.Is(err, errOvertaken):
 		v.noteRecovery(name, func(r *recovery) { r.Rejoin, r.Obstacle = rejoining{}, nil })
 		return nil
-	} else if err != nil {
+	case err != nil:
 		w := mounter.Warning{Reason: RejoinWaits, Found: "the member has not been replaced yet: " + err.Error(), Next: "It is tried again"}
 		if refusal, refused := errors.AsType[*mounter.Refusal](err); refused {
 			w.Found, w.Next = "the member has not been replaced yet: "+refusal.Found, refusal.Next

@@ -117,7 +117,7 @@ func (u *Unrecorded) Rule(ctx context.Context) (Ruling, error) {
 	}
 	roster, err := u.rejoin(ctx, found, j, record)
 	if err != nil {
-		return Ruling{Held: held + "It cannot be replaced yet: " + oneLine(err)}, nil //nolint:nilerr // it is tried again
+		return Ruling{Held: held + "It cannot be replaced yet: " + oneLine(err)}, nil // it is tried again
 	}
 	return Ruling{Joins: roster, Promote: true}, nil
 }

@@ -75,7 +75,7 @@ func TestBackupsTakeThemselves(t *testing.T) {
 	Write(t, anothers, "another node's")
 	m.Args = []string{"--metrics-address", address}
 	m.Start()
-	Eventually(t, "four backups", func() error { return Expect(strings.Count(m.Process.Log(), "Saved a backup") >= 4, true) })
+	Eventually(t, "four backups", func() error { return Expect(strings.Count(m.Log(), "Saved a backup") >= 4, true) })
 	Equal(t, "the interval", Metric(t, address, `mountgate_backup_interval_seconds{volume="etcd-main"}`), 1)
 	age := Metric(t, address, `mountgate_backup_age_seconds{volume="etcd-main"}`)
 	Equal(t, "the age is a number", age > 0 && age < 3600, true)
@@ -122,7 +122,7 @@ func TestAnEmptyClustersBackupsPushNoneOut(t *testing.T) {
 	dir := schedule(m, "1h", 1)
 	q.Set("key", "real")
 	m.Do("backup", "etcd-main")
-	real := backupsIn(dir)[0]
+	genuine := backupsIn(dir)[0]
 
 	m.Kubelet.Off()
 	Must(t, os.RemoveAll(m.DataDir+"/member"))
@@ -132,15 +132,15 @@ func TestAnEmptyClustersBackupsPushNoneOut(t *testing.T) {
 	// Even once the loss is accepted, and the revision has passed the real one.
 	m.Do("accept", "etcd-main", "--yes")
 	Contains(t, m.Do("backup", "etcd-main"), "the revision has fallen")
-	Contains(t, m.Do("restore", "etcd-main", "--dry-run"), real)
+	Contains(t, m.Do("restore", "etcd-main", "--dry-run"), genuine)
 	for range 5 {
 		q.Set("key", "empty")
 	}
 	Contains(t, m.Do("backup", "etcd-main"), "Deleted")
 	Equal(t, "the files", len(backupsIn(dir)), 2)
-	Contains(t, m.Says(), "BackupsKept", real)
+	Contains(t, m.Says(), "BackupsKept", genuine)
 
-	m.Do("restore", "etcd-main", "--yes", "--snapshot", real)
+	m.Do("restore", "etcd-main", "--yes", "--snapshot", genuine)
 	m.Has("key", "real")
 }
 

@@ -36,7 +36,7 @@ func TestRejoinOfARunningLeader(t *testing.T) {
 	Contains(t, asking.Log(), "catching up: 100%", aside[0])
 	Contains(t, m.Says(), aside[0])
 	Contains(t, Names(t, aside[0]+"/snap"), "db")
-	Lacks(t, asking.Log()+m.Process.Log(), "PRIVATE KEY", strings.Split(Read(t, q.PKI.Dir+"/"+m.Name+".key"), "\n")[1])
+	Lacks(t, asking.Log()+m.Log(), "PRIVATE KEY", strings.Split(Read(t, q.PKI.Dir+"/"+m.Name+".key"), "\n")[1])
 	Contains(t, m.Entry(), "link to", "# as kubeadm writes it", "--initial-cluster-state=existing")
 	isWell(m)
 }

@@ -31,7 +31,7 @@ func untilSays(m *Member, parts ...string) {
 func untilRejoined(members ...*Member) {
 	for _, m := range members {
 		m.T.Helper()
-		Within(m.T, Patience, m.Name+" to rejoin", func() error { return Expect(strings.Contains(m.Process.Log(), "It votes and serves"), true) })
+		Within(m.T, Patience, m.Name+" to rejoin", func() error { return Expect(strings.Contains(m.Log(), "It votes and serves"), true) })
 		Eventually(m.T, "its record", func() error { return Expect(strings.Contains(m.Says(), "Unfinished"), false) })
 	}
 }

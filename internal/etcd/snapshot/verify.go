@@ -30,9 +30,9 @@ type File struct {
 }
 
 // Unchanged reports whether the path still leads to what was verified.
-func (f File) Unchanged() bool {
-	now, err := os.Stat(f.Path)
-	return err == nil && f.info != nil && os.SameFile(now, f.info) && now.Size() == f.Size && now.ModTime().Equal(f.info.ModTime())
+func (file File) Unchanged() bool {
+	now, err := os.Stat(file.Path)
+	return err == nil && file.info != nil && os.SameFile(now, file.info) && now.Size() == file.Size && now.ModTime().Equal(file.info.ModTime())
 }
 
 // Verify reads a snapshot through. Its error reads on from the file's name.
