@@ -19,7 +19,7 @@ func Resolve(path string) string {
 // dangling names a link on the way whose target is missing.
 func Follow(path string) (resolved, dangling string, err error) {
 	const maxLinks = 40
-	return follow(path, maxLinks)
+	return follow(filepath.Clean(path), maxLinks)
 }
 
 func follow(path string, links int) (resolved, dangling string, err error) {
