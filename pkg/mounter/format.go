@@ -79,7 +79,7 @@ func (op *operation) format(v Volume, d *disk) error {
 	ctx, stop := op.toolContext()
 	defer stop()
 	klog.FromContext(ctx).Info("Formatting", "volume", v.ID, "device", d.Path, "fsType", fsType, "fsUUID", op.rec.Intent.FSUUID)
-	err := filesystem.Make(ctx, fsType, d.Node, op.rec.Intent.FSUUID)
+	err := filesystem.Make(ctx, fsType, d.Node, d.Size, op.rec.Intent.FSUUID)
 	if err == nil {
 		err = op.observe(v, d)
 	}

@@ -27,7 +27,7 @@ const ext4Features = "none,has_journal,ext_attr,resize_inode,dir_index,filetype,
 	"sparse_super,large_file,huge_file,dir_nlink,extra_isize,metadata_csum"
 
 // Make formats the device, whatever it holds, and discards nothing.
-func Make(ctx context.Context, fsType, node string, id uuid.UUID) error {
+func Make(ctx context.Context, fsType, node string, size int64, id uuid.UUID) error {
 	if fsType == XFS {
 		args := []string{"-q", "-f", "-K", "-L", Label, "-m", "crc=1,finobt=1,bigtime=1,inobtcount=1,rmapbt=0,uuid=" + id.String()}
 		// mkfs.xfs rejects the name of a feature that is newer than itself, even
@@ -40,10 +40,23 @@ func Make(ctx context.Context, fsType, node string, id uuid.UUID) error {
 		}
 		return run(ctx, "mkfs.xfs", append(args, node)...)
 	}
+	return run(ctx, "mkfs.ext4", append(Ext4Options(size), "-U", id.String(), node)...)
+}
+
+// Ext4Options are those of mkfs.ext4 for a disk of this size.
+func Ext4Options(size int64) []string {
+	// etcd has a few dozen files, and journals little but their lengths.
+	const bytesPerInode, maxInodes, largeDisk = 16 << 10, 1 << 18, 64 << 30
 	// Lazy initialisation would write in the background under a new etcd, and
 	// on a loop device it punches holes in the file.
-	return run(ctx, "mkfs.ext4", "-q", "-F", "-b", "4096", "-I", "256", "-i", "16384", "-m", "0", "-e", "remount-ro",
-		"-O", ext4Features, "-E", "nodiscard,lazy_itable_init=0,lazy_journal_init=0", "-L", Label, "-U", id.String(), node)
+	options := []string{
+		"-q", "-F", "-b", "4096", "-I", "256", "-N", fmt.Sprint(min(size/bytesPerInode, maxInodes)), "-m", "0", "-e", "remount-ro",
+		"-O", ext4Features, "-E", "nodiscard,lazy_itable_init=0,lazy_journal_init=0", "-L", Label,
+	}
+	if size >= largeDisk {
+		return append(options, "-J", "size=256")
+	}
+	return options
 }
 
 // Preen makes the repairs to an ext4 filesystem that need no human judgement.
