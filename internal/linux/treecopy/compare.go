@@ -1,8 +1,9 @@
 package treecopy
 
 import (
+	"bytes"
+	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -127,33 +128,43 @@ func ignore(err, harmless error) error {
 	return err
 }
 
+// sameBytes drops the copy from the page cache first, so that the disk is what is read.
 func sameBytes(original, copied string, m *meter) (bool, error) {
-	a, b := sha256.New(), sha256.New()
-	err := errors.Join(readInto(a, original), readInto(io.MultiWriter(b, m), copied))
-	return slices.Equal(a.Sum(nil), b.Sum(nil)), err
-}
-
-// readInto drops the file from the page cache first, so that the disk is what is read.
-func readInto(w io.Writer, path string) error {
-	in, err := os.Open(path)
+	a, err := os.Open(original)
 	if err != nil {
-		return err
+		return false, err
 	}
-	defer in.Close()
-	_ = unix.Fadvise(int(in.Fd()), 0, 0, unix.FADV_DONTNEED)
-	_, err = io.CopyBuffer(w, struct{ io.Reader }{in}, make([]byte, 1<<20))
-	return err
+	defer a.Close()
+	b, err := os.Open(copied)
+	if err != nil {
+		return false, err
+	}
+	defer b.Close()
+	for _, advice := range []int{unix.FADV_DONTNEED, unix.FADV_SEQUENTIAL} {
+		_ = unix.Fadvise(int(b.Fd()), 0, 0, advice)
+	}
+	for want, got := make([]byte, 1<<20), make([]byte, 1<<20); ; {
+		n, wantErr := io.ReadFull(a, want)
+		k, gotErr := io.ReadFull(b, got)
+		if err := cmp.Or(unlessEnd(wantErr), unlessEnd(gotErr), m.add(n)); err != nil || !bytes.Equal(want[:n], got[:k]) {
+			return false, err
+		} else if n < len(want) {
+			return true, nil
+		}
+	}
 }
 
-// meter counts what is written to it, and fails once ctx ends.
+func unlessEnd(err error) error { return ignore(ignore(err, io.EOF), io.ErrUnexpectedEOF) }
+
+// meter counts what has been compared, and fails once ctx ends.
 type meter struct {
 	ctx         context.Context
 	done, total int64
 	report      Progress
 }
 
-func (m *meter) Write(b []byte) (int, error) {
-	m.done += int64(len(b))
+func (m *meter) add(n int) error {
+	m.done += int64(n)
 	m.report("comparing", m.done, m.total)
-	return len(b), m.ctx.Err()
+	return m.ctx.Err()
 }
