@@ -45,7 +45,7 @@ func TestALostMemberRejoinsByItselfOnce(t *testing.T) {
 	writer.UntilMore(t)
 	writer.UntilMore(t)
 	Equal(t, "the members, before the loss has lasted", fmt.Sprint(b.List(t).Members), members)
-	Lacks(t, a.Process.Log(), "Rejoin")
+	Lacks(t, a.Log(), "Rejoin")
 	a.Kill()
 
 	startDaemons("1s", a)
