@@ -18,13 +18,13 @@ import (
 	"github.com/mountgate/mountgate/internal/member"
 )
 
-const defaultKubeletDir = "/var/lib/kubelet"
+const defaultKubeletDir, defaultStateDir = "/var/lib/kubelet", "/var/lib/mountgate"
 
 // stateDir is the --state-dir flag.
 type stateDir string
 
 func addStateDir(cmd *cobra.Command) *stateDir {
-	dir := stateDir("/var/lib/mountgate")
+	dir := stateDir(defaultStateDir)
 	cmd.Flags().Var(&dir, "state-dir", "directory of this node's records and file pool")
 	return &dir
 }
@@ -50,7 +50,7 @@ func (d *stateDir) checkOutside(kubeletDir string) error {
 }
 
 func addMetricsAddress(cmd *cobra.Command) *string {
-	return cmd.Flags().String("metrics-address", "", "host:port to serve /metrics and /healthz on (default: none)")
+	return cmd.Flags().String("metrics-address", "", "host:port to serve /metrics and /healthz on, and for the host gate /status (default: none)")
 }
 
 // output is the -o flag.

@@ -2,8 +2,11 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
+	"sync/atomic"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -12,6 +15,8 @@ import (
 
 	"github.com/mountgate/mountgate/internal/host"
 	"github.com/mountgate/mountgate/internal/metrics"
+	"github.com/mountgate/mountgate/internal/status"
+	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
 const defaultConfig = "/etc/mountgate/host.yaml"
@@ -49,11 +54,11 @@ kubelet see etcd's manifest. It needs no API server. Stopping it disturbs no etc
 			}
 			return printJSON(volumes)
 		}
-		registry, err := metrics.Serve(cmd.Context(), *metricsAddress)
+		server, err := metrics.Serve(cmd.Context(), *metricsAddress)
 		if err != nil {
 			return err
 		}
-		h, err := host.New(dir.String(), volumes, metrics.New(registry))
+		h, err := host.New(dir.String(), volumes, metrics.New(server))
 		if err != nil {
 			return err
 		}
@@ -70,9 +75,24 @@ kubelet see etcd's manifest. It needs no API server. Stopping it disturbs no etc
 			return finish(errors.Join(h.Run(ctx, *interval, nil, opened), cmd.Context().Err()), done)
 		}
 		go notifySystemd(cmd.Context())
+		chores.MetricsAddress, chores.Interval, chores.Passed = *metricsAddress, *interval, publishStatus(h, server)
 		return h.Run(cmd.Context(), *interval, &chores, nil)
 	}
 	return cmd
+}
+
+// publishStatus returns a function that shows the volumes' reports at /status, and in systemd's status line.
+func publishStatus(h *host.Host, server *metrics.Server) func([]mounter.Report) {
+	var last atomic.Pointer[[]mounter.Report]
+	last.Store(&[]mounter.Report{})
+	server.HandleFunc("/status", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(h.Document(*last.Load()))
+	})
+	return func(reports []mounter.Report) {
+		last.Store(&reports)
+		_, _ = daemon.SdNotify(false, "STATUS="+status.Line(reports))
+	}
 }
 
 // notifySystemd never waits for a disk: the boot must go on without it, and a

@@ -21,7 +21,9 @@ func main() {
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	err := rootCommand().ExecuteContext(ctx)
 	klog.Flush()
-	if err != nil {
+	if code, is := errors.AsType[exitCode](err); is {
+		os.Exit(int(code))
+	} else if err != nil {
 		fmt.Fprintln(os.Stderr, "mountgate:", err)
 		if errors.Is(err, errTooSlow) {
 			os.Exit(2)

@@ -19,33 +19,36 @@ import (
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
-type statusDocument struct {
-	Volumes     []mounter.Report `json:"volumes"`
-	HostVolumes []mounter.Report `json:"hostVolumes"`
-	Errors      []string         `json:"errors,omitempty"`
-}
-
 func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show each volume, each check, and what to do",
 		Long: `Verify each volume now, and show the result. It needs no running daemon, and
-repairs nothing. The exit code is 0 whatever state the volumes are in.`,
-		Example: "  mountgate status\n  mountgate status -o json | jq '(.volumes + .hostVolumes)[] | select(.state == \"shut\")'",
+repairs nothing. The exit code is 0 whatever state the volumes are in.
+
+--cluster shows every member instead, within 3 s, and ends with how many more can
+be lost, or what to do now. It needs no API server.
+
+--check prints one line, for a monitor. It exits 0 only if every gate is open and
+its etcd serves, 1 if not, and 3 if it cannot tell.`,
+		Example: "  mountgate status\n  mountgate status --cluster\n  mountgate status -o json | jq '(.volumes + .hostVolumes)[] | select(.state == \"shut\")'",
 		Args:    cobra.NoArgs,
 	}
 	dir, format := addStateDir(cmd), addOutput(cmd)
 	worker := cmd.Flags().Bool("worker", false, "")
 	cmd.Flags().Lookup("worker").Hidden = true
+	ofCluster := cmd.Flags().Bool("cluster", false, "show every member of this node's cluster")
+	check := cmd.Flags().Bool("check", false, "say in one line and in the exit code whether all is well")
+	cmd.MarkFlagsMutuallyExclusive("check", "cluster")
+	cmd.MarkFlagsMutuallyExclusive("check", "output")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *worker {
+		switch {
+		case *worker:
 			return printJSON(gatherStatus(cmd.Context(), dir))
-		}
-		if _, err := os.Stat(dir.String()); errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("%s does not exist: mountgate has not run here, or was given another --state-dir", dir)
-		}
-		if _, err := mounter.New(mounter.Options{StateDir: dir.String()}); err != nil {
-			return err
+		case *ofCluster:
+			return showCluster(cmd.Context(), dir, format)
+		case *check:
+			return checkStatus(cmd.Context(), dir)
 		}
 		doc, err := askWorker(cmd.Context(), dir)
 		if err != nil {
@@ -62,7 +65,13 @@ repairs nothing. The exit code is 0 whatever state the volumes are in.`,
 
 // askWorker leaves the probing to a child that it does not wait for. A process
 // that has touched a hanging disk cannot exit, and would hold the operator's shell.
-func askWorker(ctx context.Context, dir *stateDir) (doc statusDocument, err error) {
+func askWorker(ctx context.Context, dir *stateDir) (doc status.Document, err error) {
+	if _, err := os.Stat(dir.String()); errors.Is(err, fs.ErrNotExist) {
+		return doc, fmt.Errorf("%s does not exist: mountgate has not run here, or was given another --state-dir", dir)
+	}
+	if _, err := mounter.New(mounter.Options{StateDir: dir.String()}); err != nil {
+		return doc, err
+	}
 	child := exec.CommandContext(ctx, "/proc/self/exe", "status", "--worker", "--state-dir", dir.String())
 	out, err := child.StdoutPipe()
 	if err != nil {
@@ -77,7 +86,7 @@ func askWorker(ctx context.Context, dir *stateDir) (doc statusDocument, err erro
 	return doc, nil
 }
 
-func gatherStatus(ctx context.Context, dir *stateDir) (doc statusDocument) {
+func gatherStatus(ctx context.Context, dir *stateDir) (doc status.Document) {
 	node, err := member.NewNode(mounter.Options{StateDir: dir.String()})
 	if err == nil {
 		doc.Volumes, err = node.InspectAll(ctx, node.Inspect)
@@ -88,6 +97,7 @@ func gatherStatus(ctx context.Context, dir *stateDir) (doc statusDocument) {
 	h, hostErr := host.New(dir.String(), nil, nil)
 	if hostErr == nil {
 		doc.HostVolumes, hostErr = h.Reports(ctx)
+		doc.Backups = h.Document(nil).Backups
 	}
 	if err = errors.Join(err, hostErr); err != nil {
 		doc.Errors = strings.Split(err.Error(), "\n")
@@ -95,7 +105,7 @@ func gatherStatus(ctx context.Context, dir *stateDir) (doc statusDocument) {
 	return doc
 }
 
-func printStatus(doc statusDocument, dir *stateDir) {
+func printStatus(doc status.Document, dir *stateDir) {
 	for _, r := range doc.HostVolumes {
 		fmt.Println(status.Text("host volume", r))
 	}

@@ -16,6 +16,11 @@ import (
 type Chores struct {
 	// RejoinAfter is how long a loss must last before onLoss: rejoin acts.
 	RejoinAfter time.Duration
+	// MetricsAddress, if set, has the cluster looked at too, at every Interval.
+	MetricsAddress string
+	Interval       time.Duration
+	// Passed is told of every volume's report after each pass.
+	Passed func([]mounter.Report)
 }
 
 // loss is when a volume's present verdict began, or nil.
@@ -35,6 +40,9 @@ func (h *Host) startChores(ctx context.Context, v Volume, chores Chores, lost *l
 	}
 	if h.member(v).Backups.Every > 0 {
 		go h.backUp(ctx, v)
+	}
+	if chores.MetricsAddress != "" {
+		go wait.UntilWithContext(ctx, func(ctx context.Context) { h.measureCluster(ctx, v) }, chores.Interval)
 	}
 	go wait.UntilWithContext(ctx, func(ctx context.Context) {
 		if h.member(v).FollowRestore(ctx) {

@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -59,6 +60,9 @@ func (h *Host) Run(ctx context.Context, interval time.Duration, chores *Chores, 
 	if err != nil {
 		return err
 	}
+	if chores != nil {
+		h.noteAddress(chores.MetricsAddress)
+	}
 	h.glanceAtAll(ctx)
 	var mu sync.Mutex
 	reports, open := map[string]mounter.Report{}, map[string]bool{}
@@ -75,7 +79,10 @@ func (h *Host) Run(ctx context.Context, interval time.Duration, chores *Chores, 
 			defer mu.Unlock()
 			logNewWarnings(reports[v.Name], report)
 			reports[v.Name], open[v.Name] = report, err == nil
-			h.metrics.SetVolumes(slices.Collect(maps.Values(reports)))
+			all := slices.SortedFunc(maps.Values(reports), func(a, b mounter.Report) int { return strings.Compare(a.ID, b.ID) })
+			if h.metrics.SetVolumes(all); chores != nil {
+				chores.Passed(all)
+			}
 			if opened != nil && !slices.ContainsFunc(h.volumes, func(v Volume) bool { return !open[v.Name] }) {
 				opened()
 			}

@@ -2,22 +2,13 @@
 package metrics
 
 import (
-	"context"
-	"errors"
-	"fmt"
-	"math"
-	"net"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
-	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -31,14 +22,10 @@ type Metrics struct {
 	probes   *prometheus.HistogramVec
 	volumes  atomic.Pointer[[]mounter.Report]
 
-	mu      sync.Mutex
-	probed  map[string]bool // the volumes that have a series in probes
-	backups map[string]backups
-}
-
-type backups struct {
-	newest time.Time
-	every  time.Duration
+	mu       sync.Mutex
+	probed   map[string]bool // the volumes that have a series in probes
+	backups  map[string]backups
+	clusters map[string]Cluster
 }
 
 var (
@@ -46,8 +33,6 @@ var (
 	shutDesc    = prometheus.NewDesc("mountgate_volume_refusal", "1 for the reason that a volume's gate is shut.", []string{"volume", "reason"}, nil)
 	warningDesc = prometheus.NewDesc("mountgate_volume_warning", "1 for each warning on a volume.", []string{"volume", "reason"}, nil)
 	verdictDesc = prometheus.NewDesc("mountgate_member_verdict", "1 for the verdict on a volume's member, held or not, and 0 for the others.", []string{"volume", "verdict"}, nil)
-	ageDesc     = prometheus.NewDesc("mountgate_backup_age_seconds", "The age of a volume's newest verified backup; +Inf if one is scheduled and there is none.", []string{"volume"}, nil)
-	everyDesc   = prometheus.NewDesc("mountgate_backup_interval_seconds", "How often a volume's backup is scheduled.", []string{"volume"}, nil)
 	freeDesc    = prometheus.NewDesc("mountgate_volume_free_bytes", "Free space on a staged volume.", []string{"volume"}, nil)
 )
 
@@ -55,7 +40,7 @@ var (
 func New(r prometheus.Registerer) *Metrics {
 	with := promauto.With(r)
 	m := &Metrics{
-		probed: map[string]bool{}, backups: map[string]backups{},
+		probed: map[string]bool{}, backups: map[string]backups{}, clusters: map[string]Cluster{},
 		calls: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "mountgate_calls_total", Help: "CSI calls, by method and gRPC code.",
 		}, []string{"method", "code"}),
@@ -71,7 +56,7 @@ func New(r prometheus.Registerer) *Metrics {
 		}, []string{"volume"}),
 	}
 	if r != nil {
-		r.MustRegister(prometheus.CollectorFunc(m.collectVolumes), prometheus.CollectorFunc(m.collectBackups))
+		r.MustRegister(prometheus.CollectorFunc(m.collectVolumes), prometheus.CollectorFunc(m.collectEtcds))
 	}
 	return m
 }
@@ -143,53 +128,4 @@ func (m *Metrics) collectVolumes(out chan<- prometheus.Metric) {
 			gauge(freeDesc, float64(r.Usage.FreeBytes), r.ID)
 		}
 	}
-}
-
-// SetBackup records a volume's newest backup and its schedule. Either may be zero.
-func (m *Metrics) SetBackup(volume string, newest time.Time, every time.Duration) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.backups[volume] = backups{newest, every}
-}
-
-func (m *Metrics) collectBackups(out chan<- prometheus.Metric) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for volume, b := range m.backups {
-		age := math.Inf(1)
-		if !b.newest.IsZero() {
-			age = time.Since(b.newest).Seconds()
-		}
-		if b != (backups{}) {
-			out <- prometheus.MustNewConstMetric(ageDesc, prometheus.GaugeValue, age, volume)
-		}
-		if b.every > 0 {
-			out <- prometheus.MustNewConstMetric(everyDesc, prometheus.GaugeValue, b.every.Seconds(), volume)
-		}
-	}
-}
-
-// Serve answers /metrics and /healthz at address until ctx ends, and returns
-// the registry that it serves. An empty address serves nothing.
-func Serve(ctx context.Context, address string) (prometheus.Registerer, error) {
-	registry := prometheus.NewRegistry()
-	if address == "" {
-		return registry, nil
-	}
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("serve metrics: %w; choose another --metrics-address", err)
-	}
-	mux := http.NewServeMux()
-	mux.Handle("/metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{DisableCompression: true}))
-	mux.HandleFunc("/healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
-	server := &http.Server{Handler: mux, ReadHeaderTimeout: 10 * time.Second}
-	context.AfterFunc(ctx, func() { _ = server.Close() })
-	go func() {
-		if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			klog.ErrorS(err, "The metrics server stopped")
-		}
-	}()
-	return registry, nil
 }

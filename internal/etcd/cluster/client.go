@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
+	"syscall"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -80,6 +82,8 @@ func Explain(err error) error {
 		return ErrAuth
 	case errors.Is(err, context.DeadlineExceeded), s.Code() == codes.DeadlineExceeded:
 		return ErrSilent
+	case ofGRPC && strings.Contains(s.Message(), syscall.ECONNREFUSED.Error()): // gRPC keeps only the text
+		return errors.New("nothing listens there")
 	case ofGRPC:
 		return errors.New(s.Message())
 	}

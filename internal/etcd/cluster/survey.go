@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/mountgate/mountgate/internal/etcd"
@@ -51,6 +52,9 @@ func probe(ctx context.Context, s etcd.Settings, url string, read bool) Status {
 		defer c.Close()
 		err = st.fill(ctx, c, read)
 	}
+	if errors.Is(err, rpctypes.ErrLeaderChanged) { // an election has just ended
+		return probe(ctx, s, url, read)
+	}
 	st.Err = Explain(err)
 	return st
 }
@@ -67,15 +71,10 @@ func (st *Status) fill(ctx context.Context, c *Client, read bool) error {
 			st.Alarms = append(st.Alarms, strings.TrimPrefix(fields[1], "alarm:"))
 		}
 	}
-	switch {
-	case !read:
+	if !read {
 		return nil
-	case r.Leader == 0:
-		return errors.New("it has no leader")
-	case r.IsLearner:
-		return errors.New("it is a learner")
-	case slices.Contains(st.Alarms, "CORRUPT"):
-		return errors.New("it has the alarm CORRUPT")
+	} else if err := st.cannotServe(); err != nil {
+		return err
 	}
 	// After this read the list is up to date, even in etcd 3.4, which has no linearizable one.
 	if _, err := c.Get(ctx, "health", clientv3.WithCountOnly()); err != nil {
@@ -86,6 +85,18 @@ func (st *Status) fill(ctx context.Context, c *Client, read bool) error {
 		st.members = peersOf(list.Members)
 	}
 	return err
+}
+
+func (st *Status) cannotServe() error {
+	switch {
+	case st.Leader == 0:
+		return errors.New("it has no leader")
+	case st.Learner:
+		return errors.New("it is a learner")
+	case slices.Contains(st.Alarms, "CORRUPT"):
+		return errors.New("it has the alarm CORRUPT")
+	}
+	return nil
 }
 
 // Member is an entry of the cluster's list, and what answers for it.
@@ -124,7 +135,8 @@ func Survey(ctx context.Context, s etcd.Settings, peerURLs, endpoints []string, 
 			v.ClusterID, listed = a.ClusterID, a.Members
 		}
 	}
-	statuses := probeAll(ctx, s, nil, slices.Concat(endpoints, clientURLsOf(listed)))
+	probe := func(url string) Status { return Probe(ctx, s, url) }
+	statuses := askAll(nil, slices.Concat(endpoints, clientURLsOf(listed)), probe)
 	for _, st := range statuses {
 		better := st.Position.Term > v.Source.Position.Term
 		if ours := st.ClusterID == clusterID; ours != (v.Source.ClusterID == clusterID) {
@@ -134,7 +146,7 @@ func Survey(ctx context.Context, s etcd.Settings, peerURLs, endpoints []string, 
 			v.Source, v.ClusterID, listed = st, st.ClusterID, st.members
 		}
 	}
-	statuses = probeAll(ctx, s, statuses, clientURLsOf(listed))
+	statuses = askAll(statuses, clientURLsOf(listed), probe)
 	for _, p := range listed {
 		v.Members = append(v.Members, Member{p, v.statusOf(p, statuses)})
 	}
@@ -161,8 +173,8 @@ func clientURLsOf(peers []etcddir.Peer) (urls []string) {
 	return urls[:min(len(urls), enough)]
 }
 
-// probeAll adds the URLs that have not been probed yet.
-func probeAll(ctx context.Context, s etcd.Settings, done []Status, urls []string) []Status {
+// askAll adds the URLs that have not been asked yet.
+func askAll(done []Status, urls []string, ask func(url string) Status) []Status {
 	all := slices.Clone(done)
 	for _, url := range urls {
 		if !slices.ContainsFunc(all, func(st Status) bool { return st.URL == url }) {
@@ -171,7 +183,7 @@ func probeAll(ctx context.Context, s etcd.Settings, done []Status, urls []string
 	}
 	var probes sync.WaitGroup
 	for i := len(done); i < len(all); i++ {
-		probes.Go(func() { all[i] = Probe(ctx, s, all[i].URL) })
+		probes.Go(func() { all[i] = ask(all[i].URL) })
 	}
 	probes.Wait()
 	return all

@@ -1,0 +1,76 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/internal/status"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// status --cluster and status --check.
+
+func showCluster(ctx context.Context, dir *stateDir, format *output) error {
+	h, err := host.New(dir.String(), nil, nil)
+	if err != nil {
+		return err
+	}
+	deadline := time.Now().Add(2500 * time.Millisecond)
+	// Beside the questions to the members, because this node's disk may hang as they do.
+	var here status.Document
+	gathered := make(chan struct{})
+	go func() {
+		defer close(gathered)
+		here, _ = askWorker(ctx, dir) // the column stays empty
+	}()
+	clusters, err := h.Clusters(ctx, func() status.Document {
+		select {
+		case <-gathered:
+			return here
+		case <-time.After(time.Until(deadline)):
+			return status.Document{}
+		}
+	})
+	if len(clusters) > 0 && format.json() {
+		return errors.Join(printJSON(clusters), err)
+	}
+	for _, c := range clusters {
+		fmt.Printf("cluster %s\n%s\n", cmp.Or(c.ClusterID, "unknown: no member answers"), c)
+	}
+	return err
+}
+
+// exitCode ends the program with nothing more said.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
+
+// The codes on which node-problem-detector and Nagios agree. The former takes 2 for unknown.
+const notOK, unknown exitCode = 1, 3
+
+func checkStatus(ctx context.Context, dir *stateDir) error {
+	doc, err := askWorker(ctx, dir)
+	var h *host.Host
+	if err == nil {
+		h, err = host.New(dir.String(), nil, nil)
+	}
+	gated := slices.DeleteFunc(slices.Concat(doc.HostVolumes, doc.Volumes), func(r mounter.Report) bool { return r.State == member.StateReleased })
+	if err != nil {
+		fmt.Println("UNKNOWN:", err)
+		return unknown
+	} else if problem := doc.Problem(func(volume string) error { return h.CheckServes(ctx, volume) }); problem != "" {
+		fmt.Println("PROBLEM:", problem)
+		return notOK
+	} else if len(gated) == 0 || len(doc.Errors) > 0 {
+		fmt.Println("UNKNOWN:", append(doc.Errors, "no volume is gated on this node")[0])
+		return unknown
+	}
+	fmt.Println("OK:", status.Line(gated))
+	return nil
+}

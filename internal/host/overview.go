@@ -1,0 +1,109 @@
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/etcd/cluster"
+	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/internal/metrics"
+	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/status"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// What the node knows beyond its own gates.
+
+func (h *Host) measureCluster(ctx context.Context, v Volume) {
+	o, _ := h.member(v).Overview(ctx) // an etcd that is not known does not serve
+	voters, spare := o.Spare()
+	h.metrics.SetCluster(v.Name, metrics.Cluster{Serves: o.Serves(), Voters: voters, Spare: spare})
+}
+
+func (h *Host) addressFile() string {
+	return filepath.Join(state.HostDir(h.stateDir), "metrics-address")
+}
+
+// noteAddress lets status --cluster find the other nodes' daemons, which are taken to have the same port.
+func (h *Host) noteAddress(address string) {
+	err := durable.Remove(h.addressFile())
+	if address != "" {
+		err = durable.WriteFile(h.addressFile(), state.HostDir(h.stateDir), []byte(address), 0o600)
+	}
+	if err != nil {
+		klog.V(1).ErrorS(err, "Cannot record the metrics address")
+	}
+}
+
+// Document adds the newest backups to the volumes' reports.
+func (h *Host) Document(reports []mounter.Report) status.Document {
+	d := status.Document{Volumes: []mounter.Report{}, HostVolumes: reports}
+	for _, v := range h.volumes {
+		if newest := h.member(v).NewestBackup(); !newest.IsZero() {
+			d.Backups = append(d.Backups, status.Backup{Volume: v.Name, Time: newest})
+		}
+	}
+	return d
+}
+
+// CheckServes reads through a volume's etcd.
+func (h *Host) CheckServes(ctx context.Context, name string) error {
+	v, _ := h.Find(name)
+	return h.member(v).CheckServes(ctx)
+}
+
+// gatesWithin is how long the other daemons have, after the members have had theirs.
+const gatesWithin = 400 * time.Millisecond
+
+// Clusters shows the cluster of each gated etcd or, with none, of the one that a setup would find. here gives this node's status.
+func (h *Host) Clusters(ctx context.Context, here func() status.Document) (all []status.Cluster, errs error) {
+	address, _ := os.ReadFile(h.addressFile())
+	_, port, _ := net.SplitHostPort(string(address))
+	show := func(o member.Overview, volume string) status.Cluster {
+		ctx, stop := context.WithTimeout(ctx, gatesWithin)
+		defer stop()
+		return status.ClusterOf(o, volume, func(m cluster.Member, local bool) (d status.Document) {
+			if u, err := url.Parse(append(m.PeerURLs, "")[0]); err == nil && port != "" {
+				d, _ = status.Fetch(ctx, net.JoinHostPort(u.Hostname(), port)) // the column stays empty
+			}
+			if local && d.HostVolumes == nil {
+				return here()
+			}
+			return d
+		})
+	}
+	if len(h.volumes) == 0 {
+		found, err := Discover("", "")
+		if err != nil || found.Source == "" {
+			return nil, cmp.Or(err, errors.New("no etcd is known on this node; run this on one that has a member"))
+		}
+		return []status.Cluster{show(member.OverviewOf(ctx, found.Settings), "")}, nil
+	}
+	var mu sync.Mutex
+	h.each(func(v Volume) {
+		if h.member(v).Home().Config.Name != v.Name { // it has only the log
+			return
+		}
+		o, err := h.member(v).Overview(ctx)
+		c := show(o, v.Name)
+		mu.Lock()
+		defer mu.Unlock()
+		if errs = errors.Join(errs, err); err == nil {
+			all = append(all, c)
+		}
+	})
+	slices.SortFunc(all, func(a, b status.Cluster) int { return strings.Compare(a.ClusterID, b.ClusterID) })
+	return all, errs
+}

@@ -1,0 +1,93 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// Document is a node's status, as status -o json prints it and /status serves it.
+type Document struct {
+	Volumes     []mounter.Report `json:"volumes"`
+	HostVolumes []mounter.Report `json:"hostVolumes"`
+	// Backups has the newest verified one of each host volume that has any.
+	Backups []Backup `json:"backups,omitempty"`
+	Errors  []string `json:"errors,omitempty"`
+}
+
+// Backup is when a volume was last backed up.
+type Backup struct {
+	Volume string    `json:"volume"`
+	Time   time.Time `json:"time"`
+}
+
+// Brief is a volume's state, with the reason if it is shut, or the verdict that only warns.
+func Brief(r mounter.Report) string {
+	if reason := reasonOf(r); reason != "" {
+		return fmt.Sprintf("%s (%s)", r.State, reason)
+	}
+	return cmp.Or(string(r.State), "unchecked")
+}
+
+func reasonOf(r mounter.Report) mounter.Reason {
+	if r.Refusal != nil && r.State != mounter.StateOpen {
+		return r.Refusal.Reason
+	}
+	for _, w := range r.Warnings {
+		if slices.Contains(member.Verdicts, w.Reason) {
+			return w.Reason
+		}
+	}
+	return ""
+}
+
+// Line names each volume with its Brief.
+func Line(reports []mounter.Report) string {
+	var parts []string
+	for _, r := range reports {
+		parts = append(parts, r.ID+": "+Brief(r))
+	}
+	return strings.Join(parts, "; ")
+}
+
+// Problem returns what a monitor should hear of, or "". serves is asked of each open host volume.
+func (d Document) Problem(serves func(volume string) error) string {
+	for i, r := range slices.Concat(d.HostVolumes, d.Volumes) {
+		switch isHost := i < len(d.HostVolumes); {
+		case r.State == member.StateReleased, !isHost && (r.State == mounter.StateIdle || r.State == mounter.StateStaged):
+		case r.State != mounter.StateOpen || reasonOf(r) != "":
+			return r.ID + ": " + Brief(r)
+		case isHost:
+			if err := serves(r.ID); err != nil {
+				return fmt.Sprintf("%s: open, but etcd does not serve: %v", r.ID, err)
+			}
+		case r.Member != nil && !r.Member.Running:
+			return r.ID + ": open, but etcd does not run"
+		}
+	}
+	return ""
+}
+
+// Fetch asks a daemon for its node's status, through no proxy.
+func Fetch(ctx context.Context, address string) (d Document, _ error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/status", nil)
+	if err != nil {
+		return d, err
+	}
+	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+	if err != nil {
+		return d, err
+	}
+	defer response.Body.Close()
+	err = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&d)
+	return d, err
+}
