@@ -43,6 +43,21 @@ groups:
         annotations:
           summary: "Volume {{ $labels.volume }}: {{ $labels.reason }}"
           description: The gate is not shut, but etcd's data may be at risk. Run mountgate status on the node.
+      - alert: MountgateNoEtcd
+        expr: mountgate_etcd_serving == 0 and on (instance, volume) mountgate_volume_state{state="open"} == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The gate of {{ $labels.volume }} is open, but its etcd does not serve"
+          description: Run mountgate status --cluster on the node, and see etcd's log.
+      - alert: MountgateNoSpareMember
+        # A cluster of one or two never has one.
+        expr: mountgate_cluster_spare_members <= 0 and mountgate_cluster_voters > 2
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The cluster of {{ $labels.volume }} can lose no more members"
+          description: Run mountgate status --cluster on the node.
       - alert: MountgateLostAgain
         expr: mountgate_volume_warning{reason="RejoinRepeated"} == 1
         labels: {severity: critical}

@@ -29,7 +29,29 @@ tests:
       - {series: 'mountgate_backup_age_seconds{instance="n",volume="late"}', values: 4000+60x20}
       - {series: 'mountgate_backup_interval_seconds{instance="n",volume="late"}', values: 3600x20}
       - {series: 'mountgate_backup_age_seconds{instance="n",volume="by-hand"}', values: 90000x20}
+      - {series: 'mountgate_volume_state{instance="n",volume="idle",state="open"}', values: 1x10}
+      - {series: 'mountgate_etcd_serving{instance="n",volume="idle"}', values: 0x10}
+      - {series: 'mountgate_volume_state{instance="n",volume="a",state="open"}', values: 0x10}
+      - {series: 'mountgate_etcd_serving{instance="n",volume="a"}', values: 0x10}
+      - {series: 'mountgate_cluster_spare_members{instance="n",volume="a"}', values: 0x10}
+      - {series: 'mountgate_cluster_voters{instance="n",volume="a"}', values: 3x10}
+      - {series: 'mountgate_cluster_spare_members{instance="n",volume="lone"}', values: 0x10}
+      - {series: 'mountgate_cluster_voters{instance="n",volume="lone"}', values: 1x10}
     alert_rule_test:
+      - eval_time: 6m
+        alertname: MountgateNoEtcd
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", volume: idle}
+            exp_annotations:
+              summary: The gate of idle is open, but its etcd does not serve
+              description: Run mountgate status --cluster on the node, and see etcd's log.
+      - eval_time: 6m
+        alertname: MountgateNoSpareMember
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", volume: a}
+            exp_annotations:
+              summary: The cluster of a can lose no more members
+              description: Run mountgate status --cluster on the node.
       - eval_time: 1m
         alertname: MountgateLostAgain
         exp_alerts:
