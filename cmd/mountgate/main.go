@@ -48,7 +48,7 @@ func rootCommand() *cobra.Command {
 	logging.Lookup("v").Usage = "log verbosity; 2 logs every call"
 	root.PersistentFlags().AddGoFlag(logging.Lookup("v"))
 	root.AddCommand(csiCommand(), hostCommand(), statusCommand(), adoptCommand(), acceptCommand(), forgetCommand(), pauseCommand(true), pauseCommand(false))
-	root.AddCommand(rejoinCommand(), backupCommand(), restoreCommand(), runCommand(), copyCommand())
+	root.AddCommand(setupCommand(), rejoinCommand(), backupCommand(), restoreCommand(), runCommand(), copyCommand())
 	root.AddCommand(releaseCommand(), disksCommand(), checkCommand(), certsCommand(), readyCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Example: "  mountgate version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println("mountgate", version.String()) },

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -41,17 +42,22 @@ func controlPlaneBeside(manifest string) controlPlane {
 func (p controlPlane) exists() bool { return p[apiServer] != nil }
 
 // processes finds those with a pod's very command line. The node may also host other clusters' API servers.
-func (p controlPlane) processes(program string) (pids []int) {
+func (p controlPlane) processes(program string) []int {
 	want := strings.Join(p[program], "\x00") + "\x00"
+	return slices.DeleteFunc(pids(), func(pid int) bool {
+		cmdline, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/cmdline"))
+		return string(cmdline) != want
+	})
+}
+
+func pids() (all []int) {
 	entries, _ := os.ReadDir("/proc")
 	for _, e := range entries {
 		if pid, err := strconv.Atoi(e.Name()); err == nil {
-			if cmdline, _ := os.ReadFile(filepath.Join("/proc", e.Name(), "cmdline")); string(cmdline) == want {
-				pids = append(pids, pid)
-			}
+			all = append(all, pid)
 		}
 	}
-	return pids
+	return all
 }
 
 func (p controlPlane) runs() bool {

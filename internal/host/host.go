@@ -23,6 +23,8 @@ type Host struct {
 	node      *member.Node
 	metrics   *metrics.Metrics
 	manifests state.Store[manifestRecord, *manifestRecord]
+	// found has the unit that setup has found, which has no drop-in yet.
+	found []string
 
 	mu        sync.Mutex
 	standings map[string]member.Standing // what each volume's last pass found

@@ -76,7 +76,7 @@ func (c *copyIn) checkSource() (err error) {
 	} else if len(c.members) == 0 {
 		return fmt.Errorf("%s no longer holds the data that was being moved; put it back first", c.source)
 	}
-	if err := cmp.Or(c.checkStopped(c.members, c.source), c.checkNoMountBelow()); err != nil {
+	if err := cmp.Or(c.checkStoppedOrStops(c.members, c.source), c.checkNoMountBelow()); err != nil {
 		return err
 	}
 	if err := unix.Access(filepath.Dir(c.DataDir), unix.W_OK); err != nil {

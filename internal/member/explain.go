@@ -37,7 +37,7 @@ func (f Facts) refusal(reason mounter.Reason, found, next string) *mounter.Refus
 
 func moveUnfinished(volume, command string) *mounter.Refusal {
 	what := "move of its data"
-	if command == rejoinCommand || command == restoreCommand {
+	if command != adoptCommand && command != releaseCommand {
 		what = command
 	}
 	return Facts{Name: volume}.refusal(MoveUnfinished, "a "+what+" has not finished", "Nothing is lost. Run it again: "+words.Command(command, volume))

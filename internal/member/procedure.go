@@ -38,6 +38,8 @@ type Situation struct {
 	Time   string
 	Dialog Dialog
 	agreed bool
+	// stops means that the plan will stop etcd, which may therefore still run.
+	stops bool
 }
 
 // journalOf says how a filesystem may be looked into. After a crash only a replay
@@ -247,6 +249,14 @@ func (s Situation) checkStopped(members etcddir.Members, top string) error {
 	}
 	how := cmp.Or(s.Launcher.HowToStop(), "stop its unit or, if kubelet does not stop its container, use crictl stop")
 	return stillRunning{s.refusal(mounter.InUse, running.HeldBy(top), "Stop etcd first: "+how)}
+}
+
+// checkStoppedOrStops is checkStopped for a plan.
+func (s Situation) checkStoppedOrStops(members etcddir.Members, top string) error {
+	if s.stops {
+		return nil
+	}
+	return s.checkStopped(members, top)
 }
 
 // stoppedIn is checkStopped as a step, on a fresh search of dir.

@@ -23,9 +23,10 @@ const rejoinCommand, restoreCommand = "rejoin", "restore"
 // recovery is what the node remembers of a volume's rejoins and restores.
 type recovery struct {
 	state.Header
-	// Rejoin and Restore are zero unless one is under way.
+	// Rejoin, Restore and Setup are zero unless one is under way.
 	Rejoin  rejoining `json:"rejoin,omitzero"`
 	Restore restoring `json:"restore,omitzero"`
+	Setup   settingUp `json:"setup,omitzero"`
 	// RestoreIDs are those that this node has finished a restore under.
 	RestoreIDs []string `json:"restoreIDs,omitempty"`
 	// AwaitsQuorum lasts from a restore until its member first serves.
@@ -43,7 +44,7 @@ func (v *Volume) lockRecovery(ctx context.Context) (unlock func(), err error) {
 	ctx, stop := context.WithTimeout(ctx, 2*time.Second) // a note takes it for a moment
 	defer stop()
 	if unlock, err = state.Patiently(ctx, v.recoveries.Lock, v.Config.Name); errors.Is(err, context.DeadlineExceeded) {
-		return nil, errors.New("another rejoin or restore of this volume is running, maybe in the daemon; see: mountgate status")
+		return nil, errors.New("another setup, rejoin or restore of this volume is running, maybe in the daemon; see: mountgate status")
 	}
 	return unlock, err
 }
@@ -210,7 +211,7 @@ const (
 func (v *Volume) describeRecovery(report *mounter.Report, f Facts, d Decision) {
 	r, _ := v.recoveries.Load(f.Name)
 	warn := func(w mounter.Warning) { report.Warnings = append(report.Warnings, w) }
-	for command, underway := range map[string]bool{rejoinCommand: r.Rejoin.underway(), restoreCommand: r.Restore != restoring{}} {
+	for command, underway := range map[string]bool{rejoinCommand: r.Rejoin.underway(), restoreCommand: r.Restore != restoring{}, setupCommand: r.Setup.Begun} {
 		if underway && d.Phase != Moving {
 			warn(mounter.Warning{Reason: RecoveryUnfinished, Found: "a " + command + " is running, or has been interrupted", Next: "If it has, finish it: " + words.Command(command, f.Name)})
 		}

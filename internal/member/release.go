@@ -28,13 +28,17 @@ type release struct {
 	copied string
 	// request is for the directory that etcd has seen, which a changed config may no longer name.
 	request mounter.Volume
+	// original, if set, is what was copied to the volume. It goes back itself, and only if the two are still the same.
+	original string
 }
 
 // Release takes the gate away. The data goes back to dataDir's own disk, where
 // it needs nobody to mount it after a reboot.
-func Release() Procedure {
+func Release() Procedure { return releaseTo("") }
+
+func releaseTo(original string) Procedure {
 	return func(ctx context.Context, s Situation) (*Plan, error) {
-		r := release{Situation: s, copied: s.DataDir + ".mountgate-release", request: s.Request}
+		r := release{Situation: s, original: original, copied: s.DataDir + ".mountgate-release", request: s.Request}
 		r.request.Subdir = cmp.Or(s.Report.Subdir, s.Request.Subdir)
 		plan := &Plan{
 			Intent: Intent{Command: releaseCommand}, Releases: true,
@@ -66,10 +70,10 @@ func (r release) check(ctx context.Context) (text []string, _ error) {
 	if r.Holds {
 		return nil, r.Verdict // with no gate, etcd would start on it
 	}
-	if err := cmp.Or(r.checkStopped(r.Report.Members, r.DataDir), r.checkNoMountBelow()); err != nil {
+	if err := cmp.Or(r.checkStoppedOrStops(r.Report.Members, r.DataDir), r.checkNoMountBelow()); err != nil {
 		return nil, err
 	}
-	if kmount.Busy(ctx, r.DataDir) {
+	if !r.stops && kmount.Busy(ctx, r.DataDir) {
 		return nil, r.refusal(mounter.InUse, "a process has a file or its working directory in "+r.DataDir, untouched+"Stop it, or leave the directory; this shows who: fuser -vm "+words.Quote(r.DataDir))
 	}
 	parent := filepath.Dir(r.DataDir)
@@ -85,7 +89,7 @@ func (r release) check(ctx context.Context) (text []string, _ error) {
 	}
 	if err := errors.Join(sizeErr, freeErr, hiddenErr); err != nil {
 		return nil, err
-	} else if size > free {
+	} else if size > free && r.original == "" {
 		return nil, noRoom(parent, size, free)
 	}
 	text = []string{
@@ -106,7 +110,13 @@ func (r release) copy(ctx context.Context) error {
 		return err
 	}
 	return r.withRoot(ctx, r.request, func(root *kmount.Dir, staged mounter.Report) error {
-		return treecopy.Mirror(ctx, filepath.Join(root.Pinned(), staged.Subdir), r.copied, r.Dialog.Progress)
+		data := filepath.Join(root.Pinned(), staged.Subdir)
+		if r.original == "" {
+			return treecopy.Mirror(ctx, data, r.copied, r.Dialog.Progress)
+		} else if err := treecopy.Compare(ctx, r.original, data, r.Dialog.Progress); err != nil {
+			return err
+		}
+		return durable.Rename(r.original, r.copied)
 	})
 }
 

@@ -97,10 +97,13 @@ func AsUser(id uint32, cmd *exec.Cmd) *exec.Cmd {
 }
 
 // On lets it start etcd.
-func (k *Kubelet) On() {
+func (k *Kubelet) On() { k.Refuse(false) }
+
+// Refuse has it start no etcd, and leaves the one that runs.
+func (k *Kubelet) Refuse(refuse bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.on = true
+	k.on = !refuse
 }
 
 // Off kills etcd, and starts no other.

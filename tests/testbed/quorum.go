@@ -258,6 +258,18 @@ func (m *Member) Backup() string {
 	return dir + "/" + Names(m.T, dir)
 }
 
+// Setup is the arguments of mountgate setup for an ungated member.
+func (m *Member) Setup(more ...string) []string {
+	return append([]string{"setup", "--yes", "--device", m.Device, "--manifest", m.Manifest}, more...)
+}
+
+// MountByFstab gives an ungated member its disk, before its first start.
+func (m *Member) MountByFstab(fs string) {
+	Must(m.T, os.MkdirAll(m.DataDir, 0o700))
+	Write(m.T, "/etc/fstab", fmt.Sprintf("# etcd\r\n%s\t%s/ %s defaults 0 0\r\n", m.Device, m.DataDir, fs))
+	m.Disk.Mkfs(fs).Mount(m.DataDir)
+}
+
 // ForTheOthers returns the arguments of the command that a restore has printed.
 func ForTheOthers(t T, out string) []string {
 	t.Helper()

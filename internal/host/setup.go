@@ -1,0 +1,129 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
+	"github.com/mountgate/mountgate/internal/member"
+)
+
+// SetupName is the volume that a setup makes.
+const SetupName = "etcd-main"
+
+// SetupOptions are the operator's choices.
+type SetupOptions struct {
+	// Device may be empty if the config has the volume called Name.
+	Device, Name     string
+	Manifest, Unit   string
+	BackupDir        string
+	Config, StateDir string
+	// Packaged means that those two are where the package's units look for them.
+	Packaged bool
+	Timeout  time.Duration
+}
+
+// Setup puts this node's etcd under the gate. A config that exists is kept, and must agree with the options.
+func Setup(ctx context.Context, o SetupOptions, dialog member.Dialog) error {
+	in := &installer{SetupOptions: o}
+	volumes, err := LoadConfig(o.Config, o.StateDir)
+	if errors.Is(err, fs.ErrNotExist) && o.Device != "" {
+		volumes, err = in.propose()
+	}
+	if err != nil {
+		return err
+	}
+	v, err := in.choose(volumes)
+	if err != nil {
+		return err
+	}
+	h, err := New(o.StateDir, volumes, nil)
+	if err != nil {
+		return err
+	}
+	if in.Unit != "" {
+		h.found = []string{strings.TrimSuffix(in.Unit, ".service") + ".service"}
+	}
+	if in.Unit = (launcher{h, v}).unit(); in.Unit == "" && v.Manifest == "" {
+		return fmt.Errorf("%s names no manifest, and no unit is known to run an etcd on %s; name it with --unit", o.Config, v.DataDir)
+	} else if err := in.check(); err != nil {
+		return err
+	}
+	return h.Do(ctx, v, member.Setup(in, o.Timeout), dialog)
+}
+
+// proposal is the config that a setup writes.
+type proposal struct {
+	Name     string `yaml:"name"`
+	Device   string `yaml:"device"`
+	DataDir  string `yaml:"dataDir"`
+	Manifest string `yaml:"manifest,omitempty"`
+	OnLoss   string `yaml:"onLoss"`
+	Owner    string `yaml:"owner,omitempty"`
+	Backup   struct {
+		Dir   string `yaml:"dir"`
+		Every string `yaml:"every"`
+		Keep  int    `yaml:"keep"`
+	} `yaml:"backup,omitempty"`
+}
+
+func (in *installer) propose() ([]Volume, error) {
+	found, err := Discover(in.Manifest, in.Unit)
+	if err != nil {
+		return nil, err
+	} else if blockdev.NumberAt(in.Device) == 0 {
+		return nil, fmt.Errorf("%s is no disk; to list those that could serve, run: mountgate setup", in.Device)
+	}
+	p := proposal{Name: SetupName, Device: blockdev.StableName(in.Device), Manifest: found.Manifest, OnLoss: string(member.Hold)}
+	if p.DataDir, err = found.gatedDir(in.Device); err != nil {
+		return nil, err
+	}
+	// A copy keeps its owners. A new member needs a directory that it can write to.
+	if uid, gid, known := found.Owner(); known && uid != 0 && found.isEmpty() {
+		p.Owner = fmt.Sprint(uid, ":", gid)
+	}
+	if in.BackupDir != "" {
+		p.Backup.Dir, p.Backup.Every = in.BackupDir, usualEvery
+		p.Backup.Keep, _ = strconv.Atoi(usualKeep)
+	}
+	var text bytes.Buffer
+	encoder := yaml.NewEncoder(&text)
+	encoder.SetIndent(2)
+	if err := encoder.Encode(struct{ Volumes []proposal }{[]proposal{p}}); err != nil {
+		return nil, err
+	}
+	in.config, in.Unit = text.Bytes(), found.Unit
+	volumes, err := parseConfig(in.config, in.StateDir)
+	if err != nil {
+		return nil, fmt.Errorf("this config would not work: %w\n%s", err, in.config)
+	}
+	return volumes, nil
+}
+
+func (in *installer) choose(volumes []Volume) (Volume, error) {
+	i := slices.IndexFunc(volumes, func(v Volume) bool {
+		isDevice := v.Device == in.Device || blockdev.NumberAt(in.Device) != 0 && blockdev.NumberAt(v.Device) == blockdev.NumberAt(in.Device)
+		return (in.Device == "" || isDevice) && (in.Name == "" || v.Name == in.Name)
+	})
+	if i < 0 {
+		return Volume{}, fmt.Errorf("%s has no such volume: %s is on %s. Nothing was changed. To replace a disk, see: mountgate rejoin --help", in.Config, volumes[0].Name, volumes[0].Device)
+	}
+	v := volumes[i]
+	if in.BackupDir != "" && in.BackupDir != v.Backups().Dir || in.Manifest != "" && in.Manifest != v.Manifest {
+		return v, fmt.Errorf("%s has another manifest or backup directory. Nothing was changed. Change it there, and restart mountgate", in.Config)
+	}
+	dir := v.Backups().Dir
+	if place := placeOf(dir); dir != "" && place.Device == blockdev.NumberAt(v.Device) {
+		return v, fmt.Errorf("%s is on etcd's own disk, and would be lost with it; choose a --backup-dir on another", dir)
+	}
+	return v, nil
+}

@@ -1,0 +1,172 @@
+package member
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/etcd/cluster"
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/words"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// The checks and the plan of a setup. Its steps are in setup_steps.go.
+
+const setupCommand = "setup"
+
+// CannotSetUp is its refusal.
+const CannotSetUp mounter.Reason = "CannotSetUp"
+
+// SmallestDisk has room for a filesystem and a new member.
+const SmallestDisk = 2 * logRoom
+
+// ErrSetUp means that a setup has nothing to do.
+var ErrSetUp = errors.New("it is set up already")
+
+// Installer is what a setup does to the node, apart from etcd's data. Each step can be repeated.
+type Installer interface {
+	// Missing says what Install would do.
+	Missing() []string
+	// Install writes the config, and has the gate run at every boot. Activate starts it, or says what the operator must start.
+	Install(context.Context) error
+	Activate(context.Context) (byHand string)
+	// Uninstall takes back all that Install does.
+	Uninstall(context.Context) error
+	// HasConfig reports whether there was one before Install.
+	HasConfig() bool
+	// RetireMount keeps the system from mounting anything on a directory again.
+	RetireMount(ctx context.Context, mountpoint string) error
+}
+
+// settingUp is a setup that has not finished.
+type settingUp struct {
+	Begun bool `json:"begun"`
+	// Restarts means that it has found etcd running, and Wrote that the config is its own.
+	Restarts bool `json:"restarts,omitempty"`
+	Wrote    bool `json:"wrote,omitempty"`
+	// TakesOver means that etcd was on the volume's disk already.
+	TakesOver bool `json:"takesOver,omitempty"`
+	GoesBack  bool `json:"goesBack,omitempty"`
+}
+
+// setup puts a node's etcd under the gate.
+type setup struct {
+	Situation
+	settingUp
+	installer Installer
+	timeout   time.Duration
+	settings  etcd.Settings
+	record    *recovery
+	// copies and unmounts are what is left to do, before the disk is adopted.
+	copies, unmounts bool
+	notes            []string
+}
+
+// Setup installs the gate, brings etcd's data under it, and waits up to timeout for the member to serve again.
+func Setup(installer Installer, timeout time.Duration) Procedure {
+	return func(ctx context.Context, s Situation) (*Plan, error) {
+		u := &setup{Situation: s, installer: installer, timeout: timeout}
+		text, err := u.check(ctx)
+		if o, is := errors.AsType[*obstacle](err); is {
+			err = s.refusal(CannotSetUp, o.found, untouched+o.next)
+		}
+		return &Plan{Text: text, End: u.carryOut}, err
+	}
+}
+
+func (u *setup) check(ctx context.Context) (text []string, err error) {
+	if u.record, err = u.recoveries.Load(u.Name); !state.Replaceable(err) {
+		return nil, err
+	}
+	u.settingUp = u.record.Setup
+	u.settings, _ = u.Launcher.Etcd() // there may be none yet
+	unfinished, missing := u.Unfinished.Command, u.installer.Missing()
+	switch u.GoesBack = u.GoesBack && (u.Phase == Released || unfinished == releaseCommand); {
+	case u.GoesBack:
+		return []string{"An interrupted setup was putting everything back, which will be finished."}, nil
+	case unfinished != "" && unfinished != setupCommand && (unfinished != adoptCommand || !u.Begun):
+		return nil, moveUnfinished(u.Name, unfinished)
+	case u.Phase == Paused:
+		return nil, &obstacle{"the volume is paused", "First run: " + words.Command("resume", u.Name)}
+	case u.Phase == Open && !u.Begun && len(missing) == 0:
+		return nil, ErrSetUp
+	}
+	text, err = u.checkDisk(ctx)
+	if err == nil && u.Running && (u.copies || u.unmounts) {
+		var alone bool
+		alone, err = u.checkPeers(ctx)
+		u.Restarts, text = true, append(text, "etcd will be stopped meanwhile, and so will kubelet and an API server whose manifest lies beside its own.")
+		if alone {
+			text = append(text, "DANGER: the other members are no quorum without this one, so THE CLUSTER WILL BE DOWN meanwhile.")
+		}
+	}
+	return append(missing, text...), err
+}
+
+func (u *setup) checkDisk(ctx context.Context) (text []string, err error) {
+	at, err := kmount.Look(u.DataDir)
+	u.unmounts = u.Unfinished.Command == setupCommand || at.Mounted && u.UngatedOn == OwnDisk
+	u.copies = u.Unfinished.Original != "" || len(u.Ungated) > 0 && u.UngatedOn == BareDir
+	switch {
+	case err != nil:
+		return nil, err
+	case u.unmounts:
+		u.TakesOver = true
+		return []string{fmt.Sprintf("%s will be taken over with all that it holds, which stays at the same paths. Its line in fstab, or its mount unit, is retired.", u.Device)}, u.checkMount()
+	case u.copies:
+		s := u.Situation
+		s.stops = true
+		_, err = planAdopt(mounter.Adoption{})(ctx, s)
+		text = []string{fmt.Sprintf("The data in %s will be copied to %s, and compared. The original is kept beside it.", u.DataDir, u.Device)}
+	case u.Begun || u.adopted() && u.Phase != Released:
+		return []string{"The gate will be opened."}, nil
+	case at.Mounted || u.Dangling != "" || u.Leftover != "":
+		return nil, &obstacle{u.DataDir + " is, or leads to, a mount that is not " + u.Device, "Name the disk that etcd is on. Once that is gated, the runbook shows how to replace it"}
+	default:
+		if hidden, _ := hiddenBy(u.DataDir); len(hidden) > 0 {
+			return nil, &obstacle{fmt.Sprintf("%s holds no etcd, but other files that a mount would hide, such as %q", u.DataDir, hidden[0]), "If they are not needed, move them away"}
+		}
+		text = []string{fmt.Sprintf("There is no member in %s yet, so it will be made ready for a new one.", u.DataDir)}
+	}
+	disk, diskErr := u.Gate.Examine(ctx, u.Request)
+	if refusal, refused := errors.AsType[*mounter.Refusal](diskErr); refused && mounter.RefusedFor(diskErr, mounter.WrongDisk) {
+		return nil, &obstacle{refusal.Found, "Name a blank disk, or the one that etcd is on. If nothing on this one is needed, erase it: blkdiscard -z " + words.Quote(u.Device)}
+	} else if disk.Blank && disk.Size < SmallestDisk {
+		return nil, &obstacle{fmt.Sprintf("%s has %s, and etcd's log alone takes %s", u.Device, words.Size(disk.Size), words.Size(logRoom)), "Use a larger disk"}
+	} else if disk.Blank {
+		text = slices.Insert(text, 0, fmt.Sprintf("%s (%s) is blank, and will be FORMATTED.", u.Device, words.Size(disk.Size)))
+	}
+	return text, cmp.Or(diskErr, err)
+}
+
+// checkMount refuses a disk that more than etcd's one mount depends on.
+func (u *setup) checkMount() error {
+	table, err := kmount.TableOf(0)
+	mounts, mountsErr := kmount.MountsOf(blockdev.NumberAt(u.Device))
+	if len(mounts) > 1 || len(mounts) == 1 && table.PlaceOf(u.DataDir).Inside != "/" {
+		return &obstacle{fmt.Sprintf("%s is mounted at %q, and not just once as a whole", u.Device, mounts), "Take the others away, or use mountgate adopt"}
+	}
+	return cmp.Or(err, mountsErr, u.checkNoMountBelow())
+}
+
+// checkPeers refuses unless every other member serves. It reports whether they are no quorum by themselves.
+func (u *setup) checkPeers(ctx context.Context) (alone bool, _ error) {
+	own := u.settings.OwnPeerURLs()
+	view := cluster.Survey(ctx, u.settings, slices.Concat(own, u.settings.Peers()), nil, "")
+	if len(view.Members) == 0 {
+		return false, &obstacle{"etcd runs, but no member answers (" + oneLine(cmp.Or(view.Trouble, cluster.ErrSilent)) + ")", "Cure that first"}
+	}
+	for _, m := range view.Members {
+		if m.Status.Err != nil && (!m.At(own) || len(view.Members) == 1) {
+			return false, &obstacle{fmt.Sprintf("member %q does not serve: %v", cmp.Or(m.Name, m.MemberID()), m.Status.Err), "Bring it back first, and set up one node at a time"}
+		}
+	}
+	return len(view.Members) <= 2, nil
+}
