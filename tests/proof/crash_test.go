@@ -18,7 +18,10 @@ func TestMain(m *testing.M) {
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "4", "rapid.steps": "40", "rapid.nofailfile": "true", "rapid.shrinktime": "20s"} {
 		_ = flag.Set(name, value)
 	}
-	Main(m.Run)
+	Main(func() int {
+		Script(OwnSystem)
+		return m.Run()
+	})
 }
 
 // An odd stride keeps both the steps that a reboot follows and the others.

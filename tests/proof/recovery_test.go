@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -18,20 +19,37 @@ type victim struct {
 	root     string
 	rootDisk *Disk
 	cuts     bool
+	boot     func()
 }
 
-// interrupted kills a scenario at every step, and cuts its power at every fifth. Each takes seconds, so a sample is thinner.
+func newVictim(t *testing.T, o QuorumOptions, cuts bool) *victim {
+	v := &victim{root: Dir(t), rootDisk: NewDiskOfSize(t, 1<<30).Mkfs("ext4"), cuts: cuts}
+	v.rootDisk.Mount(v.root)
+	o.Root = func(name string) string { return map[bool]string{true: v.root + "/node", false: Dir(t)}[name == "a"] }
+	v.q = NewQuorum(t, o)
+	v.Member = v.q.Members[0]
+	v.boot = func() { v.Boot() }
+	return v
+}
+
+var interruptions = map[string]bool{"killed": false, "power-cut": true}
+
+// thin is the stride of a scenario that takes seconds. In full, it is killed at every step, and has its power cut at every fifth.
+func thin(cuts bool) int {
+	if cuts {
+		return *stride * (*stride + 4)
+	}
+	return *stride * *stride
+}
+
+// interrupted runs a scenario's steps on one cluster.
 func interrupted(t *testing.T, name string, o QuorumOptions, scenario func(v *victim) func(t *testing.T, trap *Trap, step int)) {
-	for how, cuts := range map[string]bool{"killed": false, "power-cut": true} {
+	for how, cuts := range interruptions {
 		t.Run(name+"-"+how, func(t *testing.T) {
 			t.Parallel()
-			v, o := &victim{root: Dir(t), rootDisk: NewDiskOfSize(t, 1<<30).Mkfs("ext4"), cuts: cuts}, o
-			v.rootDisk.Mount(v.root)
-			o.Root = func(name string) string { return map[bool]string{true: v.root + "/node", false: Dir(t)}[name == "a"] }
-			v.q = NewQuorum(t, o)
-			v.Member = v.q.Members[0]
+			v := newVictim(t, o, cuts)
 			atStep := scenario(v)
-			atSteps(t, *stride**stride+map[bool]int{true: 4 * *stride}[cuts], func(t *testing.T, trap *Trap, step int) {
+			atSteps(t, thin(cuts), func(t *testing.T, trap *Trap, step int) {
 				v.q.During(t)
 				atStep(t, trap, step)
 			})
@@ -44,8 +62,9 @@ func (v *victim) interrupt(trap *Trap, step int, args ...string) (string, bool) 
 	Run(v.T, "sync", "-f", v.root)
 	if v.cuts {
 		trap.First = func() {
-			if at, _ := kmount.Look(v.Staging); at.Mounted {
-				_ = TryShutdown(v.Staging) // it may be dead already
+			mounts, _ := kmount.MountsOf(blockdev.NumberAt(v.Disk.Path))
+			for _, path := range mounts {
+				_ = TryShutdown(path) // it may be dead already
 			}
 			_ = TryShutdown(v.root)
 			v.Kubelet.Off()
@@ -61,11 +80,11 @@ func (v *victim) interrupt(trap *Trap, step int, args ...string) (string, bool) 
 		v.rootDisk.UntilFree()
 		v.Disk.UntilFree()
 		v.rootDisk.Mount(v.root)
-		v.Boot()
+		v.boot()
 	case step%2 == 0:
 		v.neverFounds()
 		v.PowerOff()
-		v.Boot()
+		v.boot()
 	}
 	v.neverFounds()
 	return command.Log(), ok
