@@ -68,7 +68,7 @@ vmtest: packages build $(TOOLS)/etcd $(TOOLS)/kernel ## Boot Debian's kernel, ud
 
 lint: $(addprefix $(TOOLS)/,golangci-lint apidiff release k8s debian) ## Check the code, its API, the scripts, the chart and the alerts
 	@tests/tools/packages.sh shellcheck
-	go vet -tags e2e,ha,vm ./...
+	go vet -tags e2e,ha,man,vm ./...
 	$(TOOLS)/golangci-lint run
 	tests/promises/api.sh $(TOOLS)/apidiff $(TOOLS)/release
 	shellcheck .ci/run $(shell git ls-files '*.sh')

@@ -32,6 +32,9 @@ func main() {
 	}
 }
 
+// buildCommands exist only in the program that make dist runs.
+var buildCommands []*cobra.Command
+
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "mountgate",
@@ -53,5 +56,6 @@ func rootCommand() *cobra.Command {
 		Use: "version", Short: "Print the version", Example: "  mountgate version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println("mountgate", version.String()) },
 	})
+	root.AddCommand(buildCommands...)
 	return root
 }

@@ -15,6 +15,16 @@ umask 022
 mkdir -p dist
 rm -f dist/mountgate_* dist/SHA256SUMS
 
+# The man pages and the completions are the commands' own help.
+share=$work/share
+mkdir -p "$share"/{man/man8,bash-completion/completions,zsh/vendor-completions,fish/vendor_completions.d}
+go build -tags man -o "$work/help" ./cmd/mountgate
+"$work/help" man "$share/man/man8"
+gzip -9n "$share"/man/man8/*
+"$work/help" completion bash >"$share/bash-completion/completions/mountgate"
+"$work/help" completion zsh >"$share/zsh/vendor-completions/_mountgate"
+"$work/help" completion fish >"$share/fish/vendor_completions.d/mountgate.fish"
+
 for arch; do
 	name=mountgate_${number}_$arch
 	mkdir "$work/$name"
@@ -26,6 +36,7 @@ for arch; do
 	# In a directory of its own, which etcd's pod mounts for the readiness probe.
 	install -D "$work/$name/mountgate" "$deb/usr/lib/mountgate/mountgate"
 	mkdir -p "$deb/usr/bin" "$deb/usr/share" "$deb/usr/lib/systemd/system"
+	cp -rT "$share" "$deb/usr/share"
 	ln -s ../lib/mountgate/mountgate "$deb/usr/bin/mountgate"
 	cp -r deploy/host "$deb/usr/share/mountgate"
 	mv "$deb/usr/share/mountgate/mountgate.service" "$deb/usr/lib/systemd/system"
