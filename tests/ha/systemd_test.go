@@ -29,38 +29,53 @@ ETCD_ADVERTISE_CLIENT_URLS=http://%[2]s:2379
 ETCD_INITIAL_CLUSTER=%s
 `, m.Name, m.IP, strings.Join(members, ",")))
 	m.Set("DEB="+m.Offer(DebIn(m, Root())), "DISK="+lab.DiskPath, "DATA="+lab.DataDir, "MANIFEST=", "UNIT=etcd")
-	m.Follow("by-hand.md", "Install")
+}
+
+// debianCluster is three members that have yet to start, and a client that keeps writing.
+type debianCluster struct {
+	*lab.Lab
+	writer *Writer
+}
+
+func newDebianCluster(t *testing.T) *debianCluster {
+	d := &debianCluster{Lab: newLab(t)}
+	for _, m := range d.Machines {
+		installDebiansEtcd(m)
+	}
+	d.startWriter()
+	return d
+}
+
+func (d *debianCluster) startWriter() {
+	tries := 0
+	d.writer = StartWriter(d, func(key string) error {
+		tries++
+		return plainEtcd(d.Machines[tries%3]).Put(key, "x")
+	})
+}
+
+// serve waits until these members have every write that was acknowledged.
+func (d *debianCluster) serve(machines ...*lab.Machine) {
+	d.Helper()
+	d.writer.UntilMore(d)
+	for _, m := range machines {
+		d.writer.FindAllIn(d, m.Name, plainEtcd(m).Keys)
+	}
 }
 
 func TestDebiansEtcd(t *testing.T) {
-	l := newLab(t)
+	d := newDebianCluster(t)
+	l, serve := d.Lab, d.serve
 	first, second, third := l.Machines[0], l.Machines[1], l.Machines[2]
-	tries := 0
-	startWriter := func() *Writer {
-		return StartWriter(t, func(key string) error {
-			tries++
-			return plainEtcd(l.Machines[tries%3]).Put(key, "x")
-		})
-	}
-	writer := startWriter()
-	serve := func(machines ...*lab.Machine) {
-		t.Helper()
-		writer.UntilMore(t)
-		for _, m := range machines {
-			writer.FindAllIn(t, m.Name, plainEtcd(m).Keys)
-		}
-	}
 
 	// One member begins on the root disk, one on a disk in fstab, and one behind the gate.
-	for _, m := range l.Machines {
-		installDebiansEtcd(m)
-	}
+	first.Follow("by-hand.md", "Install")
+	second.Follow("by-hand.md", "Install")
 	second.MountByFstab()
 	second.Run(`chown etcd: "$DATA"`)
 	first.Run("systemctl start --no-block etcd")
 	second.Run("systemctl start etcd")
-	third.Run(`echo "    owner: $(id -u etcd):$(id -g etcd)" >>/etc/mountgate/host.yaml && sync -f /etc`)
-	third.Follow("by-hand.md", "1. Stop a systemd etcd", "3. Start a systemd etcd")
+	third.Follow("systemd.md", "A new member")
 	serve(l.Machines...)
 	for m, adopt := range map[*lab.Machine]string{first: "2. Adopt from the root disk", second: "2. Adopt a disk that etcd has already"} {
 		l.Downtime("adopt of a systemd etcd", plainEtcd(m), func() { m.Follow("by-hand.md", "1. Stop a systemd etcd", adopt, "3. Start a systemd etcd") })
@@ -79,8 +94,8 @@ func TestDebiansEtcd(t *testing.T) {
 	first.Plug(disk)
 	serve(first)
 
-	recoverUnits(l, writer)
-	writer = startWriter()
+	recoverUnits(l, d.writer)
+	d.startWriter()
 
 	second.Shutdown()
 	disk = second.Unplug()

@@ -38,6 +38,8 @@ type Options struct {
 	Deb     string  // the package that make dist has built, if it is not set
 	// Ungated puts etcd's disks in fstab, and leaves mountgate out.
 	Ungated bool
+	// OnRootDisk is how many machines, from the first on, then leave their disk blank instead.
+	OnRootDisk int
 }
 
 // NewCluster runs kubeadm init on the first machine, and kubeadm join on the others.
@@ -49,14 +51,16 @@ func NewCluster(l *Lab, o Options) *Cluster {
 	c.startBalancer()
 	for i, m := range c.Machines {
 		c.Prepare(m)
-		if o.Ungated {
+		switch {
+		case i < o.OnRootDisk:
+		case o.Ungated:
 			m.MountByFstab()
-		} else {
+		case o.Deb != "": // an earlier one, which has neither setup nor onLoss
 			m.Follow("by-hand.md", "Install")
-			if o.Deb != "" { // an earlier one, which may not know the key
-				m.Run("sed -i /onLoss/d /etc/mountgate/host.yaml")
-			}
+			m.Run("sed -i /onLoss/d /etc/mountgate/host.yaml")
 			m.Follow("by-hand.md", "A new kubeadm node")
+		default:
+			m.Follow("kubeadm.md", "A new node")
 		}
 		if i > 0 {
 			c.Join(m)
