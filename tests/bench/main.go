@@ -36,7 +36,7 @@ func main() {
 		for _, m := range []struct {
 			name string
 			run  func(testbed.T)
-		}{{"race", race}, {"crowd", crowd}, {"late", late}, {"wal", wal}, {"fio", fio}, {"host", host}, {"check", check}, {"mark", mark}, {"recovery", recovery}, {"memory", memory}} {
+		}{{"race", race}, {"crowd", crowd}, {"late", late}, {"wal", wal}, {"fio", fio}, {"host", host}, {"check", check}, {"mark", mark}, {"recovery", recovery}, {"setup", setup}, {"memory", memory}} {
 			if regexp.MustCompile(*only).MatchString(m.name) {
 				fmt.Printf("\n== %s\n", m.name)
 				testbed.Script(m.run)
