@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -80,7 +82,9 @@ func (u *Unrecorded) peerURLs(found etcddir.Contents) []string {
 // Rule looks once. With the policy Replace, it also takes a lost member out of its cluster and adds a new one.
 func (u *Unrecorded) Rule(ctx context.Context) (Ruling, error) {
 	found, err := u.read(ctx)
-	if err != nil {
+	if errors.Is(err, fs.ErrPermission) {
+		return Ruling{}, fmt.Errorf("read etcd's member: %w; see that its volume is mounted, and belongs to user %d", err, os.Geteuid())
+	} else if err != nil {
 		return Ruling{}, fmt.Errorf("read etcd's member: %w", err)
 	}
 	answers, silences := u.Settings.Ask(ctx, u.peerURLs(found))

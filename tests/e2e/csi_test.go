@@ -149,7 +149,7 @@ func lostMounts(c cluster) {
 	Unmount(c, target.Targets[0])
 	signal("etcd --name=etcd-0", syscall.SIGKILL)
 	signal("etcd --name=etcd-1", syscall.SIGKILL)
-	c.untilLogged("default_etcd-1_*/etcd", `"level":"fatal"`)
+	c.untilLogged("default_etcd-1_*/etcd", "see that its volume is mounted")
 	Equal(c, "in the bare target", Names(c, target.Targets[0]), "")
 	signal("mountgate csi", syscall.SIGCONT)
 	for i, before := range []mounter.Report{staging, target} {
