@@ -15,7 +15,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "4", "rapid.steps": "40", "rapid.nofailfile": "true", "rapid.shrinktime": "20s"} {
+	for name, value := range map[string]string{"test.parallel": "4", "rapid.seed": "1", "rapid.checks": "4", "rapid.steps": "40", "rapid.nofailfile": "true", "rapid.shrinktime": "20s"} {
 		_ = flag.Set(name, value)
 	}
 	Main(func() int {
