@@ -103,10 +103,10 @@ func init() {
 // The kernel's seccomp_notif and seccomp_notif_resp.
 type (
 	notification struct {
-		id                     uint64
-		thread, _, call, _     uint32
-		_                      uint64
-		_, arg1, arg2, _, _, _ uint64
+		id                        uint64
+		thread, _, call, _        uint32
+		_                         uint64
+		arg0, arg1, arg2, _, _, _ uint64
 	}
 	verdict struct {
 		id, _    uint64
@@ -151,6 +151,9 @@ func (n notification) isStep(pid int) bool {
 	switch n.call {
 	case unix.SYS_OPENAT:
 		return n.arg2&(unix.O_CREAT|unix.O_EXCL) == unix.O_CREAT|unix.O_EXCL || n.arg2&unix.O_TRUNC != 0
+	case unix.SYS_FDATASYNC: // a file with no name ends with the process
+		var file unix.Stat_t
+		return unix.Stat(fmt.Sprintf("/proc/%d/fd/%d", pid, n.arg0), &file) != nil || file.Nlink > 0
 	case unix.SYS_IOCTL:
 		return !slices.Contains([]uint64{unix.FS_IOC_GETFLAGS, unix.LOOP_GET_STATUS64, unix.TCGETS}, n.arg1)
 	}
