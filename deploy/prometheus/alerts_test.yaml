@@ -24,7 +24,7 @@ tests:
       - {series: 'mountgate_calls_total{instance="n",method="NodePublishVolume",code="OK"}', values: 0+1x45}
       - {series: 'up{instance="n",job="mountgate"}', values: 0x15}
       - {series: 'mountgate_volume_warning{instance="n",volume="again",reason="RejoinRepeated"}', values: 1x20}
-      - {series: 'mountgate_backup_age_seconds{instance="n",volume="none"}', values: Infx20}
+      - {series: 'mountgate_backup_age_seconds{instance="n",volume="none"}', values: Inf+0x20}
       - {series: 'mountgate_backup_interval_seconds{instance="n",volume="none"}', values: 3600x20}
       - {series: 'mountgate_backup_age_seconds{instance="n",volume="late"}', values: 4000+60x20}
       - {series: 'mountgate_backup_interval_seconds{instance="n",volume="late"}', values: 3600x20}
