@@ -154,6 +154,9 @@ func (v *Volume) memorize(m *memory, f *Facts) {
 		declared, _ := v.Launcher.Etcd()
 		v.follow(m, r, sight{members: r.Members, etcdAt: declared.Under(f.DataDir), ca: fingerprint(declared)})
 		m.sawRunning(r.Members)
+		if declared.Embedder != "" && len(declared.ClientURLs) > 0 {
+			m.Embedded = declared
+		}
 	case m.Shown == mapping{} && len(r.Targets) > 0: // an earlier release opened it
 		m.Shown = mapping{Subdir: r.Subdir, DataDir: r.Targets[0]}
 	case m.Member == nil && f.notYetOurs():

@@ -28,6 +28,8 @@ type memory struct {
 	Etcd  etcd.Settings `json:"etcd,omitzero"`   // as it last ran
 	Shown mapping       `json:"shown,omitzero"`  // as the gate last stood open
 	Seals []string      `json:"seals,omitempty"` // former data directories
+	// Embedded is what k3s or RKE2 last wrote of its etcd, in a file that is on the volume.
+	Embedded etcd.Settings `json:"embedded,omitzero"`
 }
 
 // mapping is which directory of the disk is shown where.

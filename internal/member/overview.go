@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
@@ -29,6 +30,12 @@ func OverviewOf(ctx context.Context, settings etcd.Settings) Overview {
 }
 
 func overview(ctx context.Context, settings etcd.Settings, known *marked) Overview {
+	if len(settings.PeerURLs) == 0 {
+		settings.PeerURLs = known.OwnURLs
+	}
+	asking, stop := context.WithTimeout(ctx, 300*time.Millisecond)
+	defer stop()
+	settings = cluster.WithPeerURLs(asking, settings)
 	urls := slices.Concat(settings.OwnPeerURLs(), known.PeerURLs)
 	if len(known.OwnURLs) == 0 { // the recorded list is newer
 		urls = append(urls, settings.Peers()...)
@@ -39,8 +46,10 @@ func overview(ctx context.Context, settings etcd.Settings, known *marked) Overvi
 // reached returns the settings that etcd can be reached with.
 func (v *Volume) reached() (etcd.Settings, error) {
 	settings, err := v.Launcher.Etcd()
-	if err != nil || len(settings.PeerURLs) == 0 { // k3s has them in a file on the volume
+	if err != nil {
 		return v.etcd(true)
+	} else if m, _ := v.memories.Load(v.Config.Name); settings.Embedder != "" && len(settings.ClientURLs) == 0 && m.Embedded.Source != "" {
+		return m.Embedded, nil
 	}
 	return settings, nil
 }

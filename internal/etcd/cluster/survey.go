@@ -99,6 +99,17 @@ func (st *Status) cannotServe() error {
 	return nil
 }
 
+// WithPeerURLs asks a running etcd for its own, if its settings have none. It needs them only at its first start, and k3s drops them then.
+func WithPeerURLs(ctx context.Context, s etcd.Settings) etcd.Settings {
+	if len(s.PeerURLs) == 0 {
+		st := Probe(ctx, s, s.OwnClientURLs()[0])
+		if i := slices.IndexFunc(st.members, func(p etcddir.Peer) bool { return p.ID == st.MemberID }); i >= 0 {
+			s.PeerURLs = st.members[i].PeerURLs
+		}
+	}
+	return s
+}
+
 // Member is an entry of the cluster's list, and what answers for it.
 type Member struct {
 	etcddir.Peer
