@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/host"
 	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/status"
@@ -61,10 +62,17 @@ func checkStatus(ctx context.Context, dir *stateDir) error {
 		h, err = host.New(dir.String(), nil, nil)
 	}
 	gated := slices.DeleteFunc(slices.Concat(doc.HostVolumes, doc.Volumes), func(r mounter.Report) bool { return r.State == member.StateReleased })
+	serves := func(volume string) error {
+		err := h.CheckServes(ctx, volume)
+		if errors.Is(err, cluster.ErrAuth) { // it has answered, but will not say more
+			doc.Errors, err = append(doc.Errors, err.Error()), nil
+		}
+		return err
+	}
 	if err != nil {
 		fmt.Println("UNKNOWN:", err)
 		return unknown
-	} else if problem := doc.Problem(func(volume string) error { return h.CheckServes(ctx, volume) }); problem != "" {
+	} else if problem := doc.Problem(serves); problem != "" {
 		fmt.Println("PROBLEM:", problem)
 		return notOK
 	} else if len(gated) == 0 || len(doc.Errors) > 0 {

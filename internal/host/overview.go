@@ -29,6 +29,9 @@ import (
 func (h *Host) measureCluster(ctx context.Context, v Volume) {
 	o, _ := h.member(v).Overview(ctx) // an etcd that is not known does not serve
 	voters, spare := o.Spare()
+	if o.Trouble != nil {
+		voters = 0
+	}
 	h.metrics.SetCluster(v.Name, metrics.Cluster{Serves: o.Serves(), Voters: voters, Spare: spare})
 }
 

@@ -61,7 +61,7 @@ func ClusterOf(o member.Overview, volume string, nodeOf func(m cluster.Member, l
 	asking.Wait()
 	slices.SortFunc(c.Members, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })
 	c.Voters, c.Spare = o.Spare()
-	c.Advice = c.advise()
+	c.Advice = c.advise(o.Trouble)
 	return c
 }
 
@@ -102,7 +102,7 @@ func (m *Member) addGate(node Document, volume string) {
 }
 
 // advise: the first row that fits wins.
-func (c Cluster) advise() string {
+func (c Cluster) advise(cannotAsk error) string {
 	var down, lost []string
 	cure, full := "", false
 	for _, m := range c.Members {
@@ -117,6 +117,8 @@ func (c Cluster) advise() string {
 	switch spare = cmp.Or(spare, fmt.Sprint(c.Spare, " more members can be lost.")); {
 	case len(lost) > 0 && c.Voters-len(lost) <= c.Voters/2:
 		return "NO QUORUM, and too many members have lost their data. Put that back, or see: mountgate restore --help"
+	case cannotAsk != nil:
+		return "The members may be up, but this node cannot ask them, so run this on another. The cause: " + plain(cannotAsk.Error())
 	case c.Spare < 0:
 		return fmt.Sprintf("NO QUORUM. Bring up %s: run mountgate status there. Restore only if their data is lost.", strings.Join(down, ", "))
 	case full:

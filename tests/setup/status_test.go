@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/mountgate/mountgate/internal/status"
 	. "github.com/mountgate/mountgate/tests/testbed"
@@ -75,6 +76,17 @@ func TestTheClusterOnOneScreen(t *testing.T) {
 	untilShows(a, "--cluster", `NO QUORUM, and too many members have lost their data`)
 	a.Kubelet.Off()
 	untilShows(a, "--cluster", `no member answers`, `(shut \(MemberMissing\).*){2}`, `mountgate restore`)
+}
+
+func TestStatusSaysWhenItCannotTell(t *testing.T) {
+	q := quorum(t, QuorumOptions{PKI: NewPKI(t), Size: 1})
+	a := q.Members[0]
+	for _, command := range []string{"user add root --no-password", "user grant-role root root", "auth enable"} {
+		a.Etcdctl(t, append(q.PKI.Etcdctl(), strings.Fields(command)...)...)
+	}
+	untilShows(a, "--check", `^UNKNOWN: etcd's own authentication .* \[3\]$`)
+	q.PKI.Issue("a", time.Now().Add(-time.Hour))
+	untilShows(a, "--cluster", `this node cannot ask them.* expired on`)
 }
 
 func TestSignalsForAMonitor(t *testing.T) {

@@ -15,11 +15,12 @@ import (
 const listWithin, statusWithin = 900 * time.Millisecond, 1200 * time.Millisecond
 
 // Glance is a Survey that takes 2.1 s at most, and reads through no quorum. A member counts as
-// serving if it follows the leader that most do. If no member gives the list, the URLs stand for it.
+// serving if it follows the leader that most do. If no member gives the list, the URLs stand for it, and
+// Trouble is set if the fault may be this node's.
 func Glance(ctx context.Context, s etcd.Settings, peerURLs []string, clusterID string) (v View) {
 	listing, stop := context.WithTimeout(ctx, listWithin)
 	defer stop()
-	answers, _ := s.AskAll(listing, peerURLs) // each member's own error says more
+	answers, silences := s.AskAll(listing, peerURLs)
 	var listed []etcddir.Peer
 	for _, a := range answers {
 		// An etcd that has started empty has the old id, and lists only itself.
@@ -29,6 +30,9 @@ func Glance(ctx context.Context, s etcd.Settings, peerURLs []string, clusterID s
 		}
 	}
 	if listed == nil {
+		if barred, is := errors.AsType[etcd.Barred](silences); is {
+			v.Trouble = barred
+		}
 		for _, url := range peerURLs {
 			v.Members = append(v.Members, Member{etcddir.Peer{PeerURLs: []string{url}}, Status{Err: errors.New("it does not answer")}})
 		}
