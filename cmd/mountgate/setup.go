@@ -93,7 +93,7 @@ func listCandidates(o host.SetupOptions) error {
 		case serves && notFound == nil && place.Mountpoint == kmount.Resolve(found.DataDir.Host):
 			serves, d.Why = false, "etcd has a disk of its own, which is to be gated first"
 		case len(mounts) == 0 || d.State == pool.DiskTaken:
-		case notFound == nil && slices.Equal(mounts, []string{place.Mountpoint}) && place.Mountpoint != "/":
+		case notFound == nil && slices.Equal(mounts, []string{place.Mountpoint}) && !found.SharesItsDisk(o.StateDir):
 			serves, d.Why = true, "etcd is on it, so it would be taken over"
 		default:
 			d.Why = "it is mounted at " + mounts[0]

@@ -69,7 +69,13 @@ func (s Systemd) FromUnit(name string, read Reader) (Settings, error) {
 	return settings, err
 }
 
-// service is what counts of a unit's [Service] sections.
+// Required lists the units that a service names, and cannot start without.
+func (s Systemd) Required(name string) []string {
+	svc, _ := s.load(name, ReadFile) // FromUnit reports that
+	return svc.required
+}
+
+// service is what counts of a unit.
 type service struct {
 	start, dir string
 	// startAsWritten is the last ExecStart, but for that of JoinDropIn.
@@ -77,6 +83,7 @@ type service struct {
 	user, group    string
 	env            environment
 	envFiles       []string
+	required       []string
 }
 
 func (s Systemd) load(name string, read Reader) (svc service, _ error) {
@@ -95,6 +102,9 @@ func (s Systemd) load(name string, read Reader) (svc service, _ error) {
 			return svc, fmt.Errorf("%s: %w", file, err)
 		}
 		for _, o := range options {
+			if slices.Contains([]string{"Requires", "Requisite", "BindsTo"}, o.Name) {
+				svc.required = append(svc.required, strings.Fields(o.Value)...)
+			}
 			if o.Section == "Service" {
 				svc.set(o.Name, specifiers.Replace(o.Value))
 			}

@@ -115,17 +115,28 @@ func placeOf(path string) kmount.Place {
 	return table.PlaceOf(kmount.Resolve(path))
 }
 
+// SharesItsDisk reports whether the mount under etcd also has the node's records, or the containers of k3s or RKE2.
+func (f Found) SharesItsDisk(stateDir string) bool {
+	mountpoint := f.Place().Mountpoint
+	_, hasRecords := kmount.Below(mountpoint, kmount.Resolve(stateDir))
+	_, hasAgent := kmount.Below(mountpoint, kmount.Resolve(f.DataDir.Host+"/../../../agent"))
+	return hasRecords || hasAgent && f.Embedder != "" || mountpoint == "/"
+}
+
 // gatedDir chooses the directory on which the device is to be shown.
-func (f Found) gatedDir(device string) (string, error) {
+func (f Found) gatedDir(device, stateDir string) (string, error) {
 	if f.DataDir.Host == "" {
 		return "", fmt.Errorf("%s keeps etcd's data in %s, which ends with the container; give it a hostPath first", f.Source, f.DataDir)
 	}
 	dir := kmount.Resolve(f.DataDir.Host)
 	parent := filepath.Dir(dir)
+	if f.Embedder != "" && isThere(filepath.Join(parent, "state.db")) && f.isEmpty() {
+		return "", fmt.Errorf("this %s keeps its data in SQLite, and has no etcd to guard; start it once with --cluster-init, which moves the data to etcd", f.Embedder)
+	}
 	_, logInside := f.WALDir.Under(dir)
 	switch place := f.Place(); {
-	case place.Device == blockdev.NumberAt(device) && place.Mountpoint == "/":
-		return "", fmt.Errorf("%s is the root disk; etcd needs one of its own", device)
+	case place.Device == blockdev.NumberAt(device) && f.SharesItsDisk(stateDir):
+		return "", fmt.Errorf("%s is mounted at %s, and more than etcd depends on it; name a blank disk", device, place.Mountpoint)
 	case place.Device == blockdev.NumberAt(device): // all that the disk shows stays in sight
 		dir = place.Mountpoint
 	case f.Embedder != "", parent == kubeadmDataDir: // k3s renames etcd's own directory, and Debian's is one of several

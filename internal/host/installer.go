@@ -4,18 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"github.com/coreos/go-systemd/v22/unit"
 	"golang.org/x/sys/unix"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/linux/durable"
-	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/words"
 )
 
@@ -28,8 +25,8 @@ type installer struct {
 
 const service, packagedDropIn = "mountgate.service", "/usr/share/mountgate/" + dropIn
 
-// manages reports whether our unit can be enabled and started.
-func (in *installer) manages() bool { return in.Packaged && systemdRuns() }
+// Manages reports whether our unit can be enabled and started.
+func (in *installer) Manages() bool { return in.Packaged && systemdRuns() }
 
 func (in *installer) dropInPath() string {
 	return filepath.Join(etcd.ThisHost[0], in.Unit+".d", dropIn)
@@ -40,7 +37,7 @@ func (in *installer) check() error {
 	switch {
 	case in.Unit != "" && !in.Packaged:
 		return errors.New("a unit's drop-in goes by the usual --config and --state-dir, so leave those out")
-	case in.manages() && !hasService, in.Unit != "" && !isThere(packagedDropIn):
+	case in.Manages() && !hasService, in.Unit != "" && !isThere(packagedDropIn):
 		return errors.New("mountgate's own units are not installed; install the .deb, or copy deploy/host to /usr/share/mountgate and its service to /etc/systemd/system")
 	}
 	return nil
@@ -55,7 +52,7 @@ func (in *installer) Missing() (text []string) {
 	if in.Unit != "" && !isThere(in.dropInPath()) {
 		text = append(text, in.Unit+" will get a drop-in, and wait for the gate at every start.")
 	}
-	if ctx := context.Background(); in.manages() && (systemctl(ctx, "is-enabled", service) != nil || systemctl(ctx, "is-active", service) != nil) {
+	if ctx := context.Background(); in.Manages() && (systemctl(ctx, "is-enabled", service) != nil || systemctl(ctx, "is-active", service) != nil) {
 		text = append(text, service+" will be enabled and started.")
 	}
 	return text
@@ -76,7 +73,7 @@ func (in *installer) Install(ctx context.Context) error {
 			return err
 		}
 	}
-	if !in.manages() {
+	if !in.Manages() {
 		return nil
 	} else if err := systemctl(ctx, "enable", service); err != nil {
 		return err
@@ -99,7 +96,7 @@ func (in *installer) Activate(ctx context.Context) (byHand string) {
 	if !in.Packaged {
 		command += " --config " + words.Quote(in.Config) + " --state-dir " + words.Quote(in.StateDir)
 	}
-	if !in.manages() {
+	if !in.Manages() {
 		return "No unit was started for the gate. Start this now, and at every boot, or etcd stays down after the next: " + command
 	} else if err := systemctl(ctx, "start", service); err != nil {
 		return fmt.Sprintf("Start %s yourself (%v).", service, err)
@@ -112,53 +109,11 @@ func (in *installer) Uninstall(ctx context.Context) (err error) {
 	if in.Unit != "" {
 		err = durable.Remove(in.dropInPath())
 	}
-	if err == nil && in.manages() {
+	if err == nil && in.Manages() {
 		err = systemctl(ctx, "disable --now", service)
 	}
 	if err != nil {
 		return err
 	}
 	return durable.Remove(in.Config)
-}
-
-const fstab = "/etc/fstab"
-
-func (in *installer) RetireMount(ctx context.Context, mountpoint string) error {
-	table, err := etcd.ReadFile(fstab)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	} else if retired := retireIn(string(table), mountpoint); retired != string(table) {
-		if err := rewrite(fstab, []byte(retired)); err != nil {
-			return err
-		}
-	}
-	for _, kind := range []string{".automount", ".mount"} {
-		name := unit.UnitNamePathEscape(mountpoint) + kind
-		for _, dir := range etcd.ThisHost {
-			// Disabling is not enough: any unit that needs the directory would pull it in.
-			if path := filepath.Join(dir, name); isThere(path) {
-				_ = systemctl(ctx, "disable", name) // a link that leads nowhere does nothing
-				if err := durable.Rename(path, path+".before-mountgate"); err != nil {
-					return err
-				}
-			}
-		}
-	}
-	if systemdRuns() {
-		return systemctl(ctx, "daemon-reload")
-	}
-	return nil
-}
-
-// retireIn comments out the lines of an fstab that mount something on a directory.
-func retireIn(table, mountpoint string) string {
-	var retired strings.Builder
-	for line := range strings.Lines(table) {
-		fields := strings.Fields(strings.TrimPrefix(line, "\uFEFF"))
-		if len(fields) > 1 && !strings.HasPrefix(fields[0], "#") && filepath.IsAbs(fields[1]) && kmount.Resolve(strings.ReplaceAll(fields[1], `\040`, " ")) == mountpoint {
-			retired.WriteString("# mountgate mounts this now: ")
-		}
-		retired.WriteString(line)
-	}
-	return retired.String()
 }

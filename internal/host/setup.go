@@ -84,7 +84,7 @@ func (in *installer) propose() ([]Volume, error) {
 		return nil, fmt.Errorf("%s is no disk; to list those that could serve, run: mountgate setup", in.Device)
 	}
 	p := proposal{Name: SetupName, Device: blockdev.StableName(in.Device), Manifest: found.Manifest, OnLoss: string(member.Hold)}
-	if p.DataDir, err = found.gatedDir(in.Device); err != nil {
+	if p.DataDir, err = found.gatedDir(in.Device, in.StateDir); err != nil {
 		return nil, err
 	}
 	// A copy keeps its owners. A new member needs a directory that it can write to.
@@ -115,7 +115,7 @@ func (in *installer) choose(volumes []Volume) (Volume, error) {
 		return (in.Device == "" || isDevice) && (in.Name == "" || v.Name == in.Name)
 	})
 	if i < 0 {
-		return Volume{}, fmt.Errorf("%s has no such volume: %s is on %s. Nothing was changed. To replace a disk, see: mountgate rejoin --help", in.Config, volumes[0].Name, volumes[0].Device)
+		return Volume{}, fmt.Errorf("%s has no such volume: %s is on %s. Nothing was changed. To replace a dead disk, put the new one's name there as device, restart mountgate, and run: mountgate rejoin %[2]s", in.Config, volumes[0].Name, volumes[0].Device)
 	}
 	v := volumes[i]
 	if in.BackupDir != "" && in.BackupDir != v.Backups().Dir || in.Manifest != "" && in.Manifest != v.Manifest {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -41,6 +42,12 @@ type Installer interface {
 	Uninstall(context.Context) error
 	// HasConfig reports whether there was one before Install.
 	HasConfig() bool
+	// Manages reports whether units can be started here, so that a failure to is an error.
+	Manages() bool
+	// AwaitedMount names a directory, at or above dir, that the system is set to mount and has not. It is "" if there is none.
+	AwaitedMount(dir string) string
+	// NeedsMount names the mount unit of a directory, if etcd's unit would not start without that.
+	NeedsMount(mountpoint string) string
 	// RetireMount keeps the system from mounting anything on a directory again.
 	RetireMount(ctx context.Context, mountpoint string) error
 }
@@ -66,7 +73,9 @@ type setup struct {
 	record    *recovery
 	// copies and unmounts are what is left to do, before the disk is adopted.
 	copies, unmounts bool
-	notes            []string
+	// wasTrying means that etcd's unit was trying to start when it was stopped.
+	wasTrying bool
+	notes     []string
 }
 
 // Setup installs the gate, brings etcd's data under it, and waits up to timeout for the member to serve again.
@@ -114,9 +123,14 @@ func (u *setup) checkDisk(ctx context.Context) (text []string, err error) {
 	at, err := kmount.Look(u.DataDir)
 	u.unmounts = u.Unfinished.Command == setupCommand || at.Mounted && u.UngatedOn == OwnDisk
 	u.copies = u.Unfinished.Original != "" || len(u.Ungated) > 0 && u.UngatedOn == BareDir
-	switch {
+	switch awaited := u.installer.AwaitedMount(u.DataDir); {
 	case err != nil:
 		return nil, err
+	case awaited != "" && !u.Begun && !u.adopted():
+		return nil, &obstacle{
+			"the system is set to mount a disk on " + awaited + ", and has not; etcd's data may be on that",
+			"Mount it, and name that disk. If it is gone for good, take it out of /etc/fstab, or remove its mount unit",
+		}
 	case u.unmounts:
 		u.TakesOver = true
 		return []string{fmt.Sprintf("%s will be taken over with all that it holds, which stays at the same paths. Its line in fstab, or its mount unit, is retired.", u.Device)}, u.checkMount()
@@ -137,13 +151,29 @@ func (u *setup) checkDisk(ctx context.Context) (text []string, err error) {
 	}
 	disk, diskErr := u.Gate.Examine(ctx, u.Request)
 	if refusal, refused := errors.AsType[*mounter.Refusal](diskErr); refused && mounter.RefusedFor(diskErr, mounter.WrongDisk) {
-		return nil, &obstacle{refusal.Found, "Name a blank disk, or the one that etcd is on. If nothing on this one is needed, erase it: blkdiscard -z " + words.Quote(u.Device)}
+		return nil, u.notBlank(ctx, refusal.Found)
 	} else if disk.Blank && disk.Size < SmallestDisk {
 		return nil, &obstacle{fmt.Sprintf("%s has %s, and etcd's log alone takes %s", u.Device, words.Size(disk.Size), words.Size(logRoom)), "Use a larger disk"}
 	} else if disk.Blank {
 		text = slices.Insert(text, 0, fmt.Sprintf("%s (%s) is blank, and will be FORMATTED.", u.Device, words.Size(disk.Size)))
 	}
 	return text, cmp.Or(diskErr, err)
+}
+
+// notBlank looks into a disk before it speaks of erasing it.
+func (u *setup) notBlank(ctx context.Context, found string) error {
+	var disk contents
+	c, err := u.candidate(ctx, mounter.Adoption{ID: u.Name, Device: u.Device})
+	if err == nil {
+		disk, err = peek(ctx, c.Device, c.FSType, kmount.SkipJournal, nil, nil)
+	}
+	switch {
+	case err != nil:
+		return &obstacle{found, "Name a blank disk, or the one that etcd is on"}
+	case len(disk.members) > 0:
+		return &obstacle{u.Device + " holds an etcd's data, and is not mounted under " + u.DataDir, "If that is this node's, mount it where it belongs, and run this again"}
+	}
+	return &obstacle{found, "Name a blank disk, or the one that etcd is on. If nothing on this one is needed, erase it: blkdiscard -z " + words.Quote(u.Device)}
 }
 
 // checkMount refuses a disk that more than etcd's one mount depends on.
@@ -153,11 +183,20 @@ func (u *setup) checkMount() error {
 	if len(mounts) > 1 || len(mounts) == 1 && table.PlaceOf(u.DataDir).Inside != "/" {
 		return &obstacle{fmt.Sprintf("%s is mounted at %q, and not just once as a whole", u.Device, mounts), "Take the others away, or use mountgate adopt"}
 	}
+	if unit := u.installer.NeedsMount(u.DataDir); unit != "" {
+		return &obstacle{u.settings.Source + " requires " + unit + ", which would be retired", "Take that out of its Requires= or BindsTo=; the gate does the waiting"}
+	}
+	entries, _ := os.ReadDir(u.DataDir) // the look has reported that
+	theirs := slices.IndexFunc(entries, func(e os.DirEntry) bool { return !notEtcds(e.Name()) })
+	if !u.Begun && theirs >= 0 && u.Ungated.At(cmp.Or(u.settings.Under(u.DataDir), ".")) == nil {
+		return &obstacle{fmt.Sprintf("%s holds files such as %q, and no member where etcd looks", u.Device, entries[theirs].Name()), "Name a blank disk, or move them away"}
+	}
 	return cmp.Or(err, mountsErr, u.checkNoMountBelow())
 }
 
 // checkPeers refuses unless every other member serves. It reports whether they are no quorum by themselves.
 func (u *setup) checkPeers(ctx context.Context) (alone bool, _ error) {
+	u.settings = cluster.WithPeerURLs(ctx, u.settings)
 	own := u.settings.OwnPeerURLs()
 	view := cluster.Survey(ctx, u.settings, slices.Concat(own, u.settings.Peers()), nil, "")
 	if len(view.Members) == 0 {
@@ -169,4 +208,12 @@ func (u *setup) checkPeers(ctx context.Context) (alone bool, _ error) {
 		}
 	}
 	return len(view.Members) <= 2, nil
+}
+
+// finisher is the command that finishes an intent: a setup's moves are only a part of it.
+func (v *Volume) finisher(intent string) string {
+	if r, _ := v.recoveries.Load(v.Config.Name); r.Setup.Begun && (intent == adoptCommand || intent == releaseCommand && r.Setup.GoesBack) {
+		return setupCommand
+	}
+	return intent
 }

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/google/uuid"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/mountgate/mountgate/internal/etcd"
@@ -42,22 +44,31 @@ func (u *setup) carryOut(ctx context.Context, failure error) error {
 		return u.giveUp(context.WithoutCancel(ctx), err)
 	}
 	leftToDo := []string{u.installer.Activate(ctx)}
-	done := "Set up: the gate is open. Start etcd's unit, or run kubeadm init or join now."
-	if u.Restarts {
-		byHand := u.Launcher.Start(ctx)
-		leftToDo, done = append(leftToDo, byHand), "Set up: the gate is open, and etcd may start."
-		if byHand == "" {
-			if err := u.untilServes(ctx); err != nil {
-				return u.notServing(ctx, err)
-			}
-			done = fmt.Sprintf("Set up: etcd %s serves from %s, behind the gate.", u.settings.Name, u.Device)
+	if u.Restarts || u.wasTrying {
+		leftToDo = append(leftToDo, u.Launcher.Start(ctx))
+	}
+	byHand := strings.TrimSpace(strings.Join(leftToDo, " "))
+	done := "Set up: the gate is open, and etcd may start."
+	switch {
+	case byHand != "" && u.installer.Manages():
+		return fmt.Errorf("the gate is open, but systemd has refused a start. %s\n%s", byHand, u.howToFinish())
+	case u.Restarts && leftToDo[1] == "":
+		if err := u.untilServes(ctx); err != nil {
+			return u.notServing(ctx, err)
 		}
+		done = fmt.Sprintf("Set up: etcd %s serves from %s, behind the gate.", u.settings.Name, u.Device)
+	case !u.Restarts && len(u.Ungated)+len(u.Report.Members) == 0:
+		done = "Set up: the gate is open. Start etcd's unit, or run kubeadm init or join now."
 	}
 	if rec, _ := u.load(); rec.Original != "" && statOf(rec.Original).Ino != 0 {
 		leftToDo = append(leftToDo, "The original, with every Secret, lies in "+rec.Original+". Once you no longer need it: rm -r "+words.Quote(rec.Original))
 	}
 	u.Dialog.Conclude(slices.DeleteFunc(slices.Concat([]string{done}, u.notes, leftToDo), func(line string) bool { return line == "" })...)
 	return u.note(settingUp{})
+}
+
+func (u *setup) howToFinish() string {
+	return "Cure that, and then finish with: " + words.Command(setupCommand, u.Name)
 }
 
 // measure formats the disk while etcd still runs.
@@ -107,7 +118,8 @@ func (u *setup) part(ctx context.Context, procedure Procedure) error {
 			return nil, err
 		}
 		stop := func(ctx context.Context) error {
-			_, err := s.stop(ctx, s.etcdsInDataDir, s.stoppedIn(s.DataDir))
+			wasUp, err := s.stop(ctx, s.etcdsInDataDir, s.stoppedIn(s.DataDir))
+			u.wasTrying = u.wasTrying || wasUp
 			return err
 		}
 		plan.Text, plan.Prepare = nil, slices.Insert(plan.Prepare, 0, stop)
@@ -185,6 +197,9 @@ func (u *setup) setReleased(ctx context.Context, released bool) error {
 
 func (u *setup) untilServes(ctx context.Context) (err error) {
 	u.Dialog.Say("Waiting for etcd to serve.")
+	if settings, err := u.Launcher.Etcd(); err == nil { // k3s has them on the volume, which is open now
+		u.settings = settings
+	}
 	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, u.timeout, true, func(context.Context) (bool, error) {
 		err = cluster.Probe(ctx, u.settings, u.settings.OwnClientURLs()[0]).Err
 		return err == nil, nil
@@ -222,8 +237,13 @@ func (u *setup) goBack(ctx context.Context, cause error) error {
 func (u *setup) giveUp(ctx context.Context, cause error) error {
 	rec, _ := u.load()
 	if f := u.look(ctx, rec); rec.Moving != "" || !f.notYetOurs() {
-		if u.Restarts {
+		if u.settingUp == (settingUp{Begun: true}) && rec.Moving == "" && !u.copies { // it had only to open the gate
+			return errors.Join(cause, u.note(settingUp{}))
+		} else if u.Restarts {
 			u.Launcher.Start(ctx) // the gate holds etcd, and kubelet has other work
+		}
+		if rec.Moving == "" { // an unfinished move says so itself
+			return fmt.Errorf("%w\netcd is held down. %s", cause, u.howToFinish())
 		}
 		return cause
 	}
@@ -234,10 +254,11 @@ func (u *setup) giveUp(ctx context.Context, cause error) error {
 
 func (u *setup) uninstall(ctx context.Context, cause error) (err error) {
 	if u.Wrote {
+		_ = u.Node.Forget(ctx, u.Name, func(uuid.UUID) error { return nil }) // so that the next setup may name another disk
 		err = u.installer.Uninstall(ctx)
 	}
 	byHand := ""
-	if u.Restarts {
+	if u.Restarts || u.wasTrying {
 		byHand = u.Launcher.Start(ctx)
 	}
 	return errors.Join(fmt.Errorf("%w\nEverything is back as it was, with etcd's data in %s and no gate. %s", cause, u.DataDir, byHand), err, u.note(settingUp{}))

@@ -23,6 +23,8 @@ func setupIsInterrupted(t *testing.T, cuts bool, prepare func(*Member)) {
 			v.Kubelet.On()
 		}
 		if _, ok := v.interrupt(trap, step, v.Setup()...); !ok {
+			says, _ := CLI(v.StateDir, "status") // there may be none yet
+			Lacks(t, says, "Run it again: mountgate adopt")
 			retry(t, func() *exec.Cmd { return v.Command(v.Setup()...) })
 		}
 		v.Has("key", "first")

@@ -69,6 +69,8 @@ func TestAClusterIsProtectedNodeByNode(t *testing.T) {
 	Contains(t, a.Do("backup", "etcd-main"), backups)
 	isGated(a)
 	a.Wipe()
+	a.Fails(strings.Join(a.Setup(), " "), "MemberMissing")
+	Lacks(t, a.Says(), "Unfinished")
 	a.Do("rejoin", "etcd-main", "--yes")
 	q.IsWhole(writer)
 }
@@ -125,6 +127,8 @@ func TestSetupPutsEverythingBack(t *testing.T) {
 	Equal(t, "the node", fmt.Sprint(m.Entry(), isThere(m.Config), MountsUnder(m.Dir), SealedUnder(m.Dir), left), manifest+"false [] [] []")
 	m.Kubelet.Refuse(false)
 	m.Has("key", "first")
+	m.Disk = NewDisk(t)
+	Link(t, m.Disk.Path, m.Device)
 	m.Do(m.Setup()...)
 	isGated(m)
 }
@@ -186,6 +190,11 @@ for disk in $DISKS; do ln -s "/sys/block/${disk##*/}" /sys/class/block; done && 
 
 	m.Kubelet.Off()
 	Unmount(t, m.DataDir)
+	for _, disk := range []*Disk{blank, m.Disk} {
+		m.Fails("setup --manifest "+m.Manifest+" --device "+disk.Path, "is set to mount a disk on "+m.DataDir)
+	}
+	Write(t, "/etc/fstab", "")
+	m.Disk.Untouched(func() { m.Fails(strings.Join(m.Setup(), " "), "holds an etcd's data", "mount it where it belongs") })
 	Contains(t, run("setup", "--manifest", m.Manifest), "/dev/disk/by-id/nvme-blank 320 MiB yes it is blank", small.Path+" 16 MiB no it is too small",
 		foreign.Path+" 320 MiB no it holds an xfs", mounted.Path+" 320 MiB no it is mounted at", "mountgate setup --device")
 	Contains(t, run("setup", "--manifest", m.Manifest, "--device", blank.Path, "--dry-run"), "device: /dev/disk/by-id/nvme-blank")
@@ -193,7 +202,7 @@ for disk in $DISKS; do ln -s "/sys/block/${disk##*/}" /sys/class/block; done && 
 
 // usualPlaces runs setup with no --config and no --state-dir, on a /var/lib of its own.
 func usualPlaces(t *testing.T) func(args ...string) string {
-	Run(t, "mount", "--bind", Dir(t), "/var/lib")
+	Run(t, "mount", "--bind", "--make-private", Dir(t), "/var/lib")
 	Run(t, "cp", "-rT", Root()+"/deploy/host", "/usr/share/mountgate")
 	t.Cleanup(func() {
 		UnmountUnder("/var/lib")
@@ -239,4 +248,17 @@ func TestSetupFindsAUnit(t *testing.T) {
 			Serves(t, c.dataDir+c.etcdDir, "kept")
 		})
 	}
+}
+
+func TestADiskThatCannotBeTakenOver(t *testing.T) {
+	setup, disk := usualPlaces(t), NewDisk(t).Mkfs("ext4")
+	disk.Mount("/var/lib/etcd")
+	Write(t, "/var/lib/etcd/thesis", "someone's")
+	const service = "[Service]\nExecStart=/usr/bin/etcd --data-dir /var/lib/etcd\n"
+	Write(t, "/etc/systemd/system/etcd.service", service)
+	Contains(t, setup("--device", disk.Path), `files such as "thesis"`)
+	Seed(t, "/var/lib/etcd", "kept")
+	Write(t, "/etc/systemd/system/etcd.service", "[Unit]\nRequires=network.target var-lib-etcd.mount\n"+service)
+	Contains(t, setup("--device", disk.Path), "requires var-lib-etcd.mount")
+	Equal(t, "under etcd's directory", Run(t, "findmnt", "-fno", "SOURCE", "/var/lib/etcd"), disk.Path)
 }
