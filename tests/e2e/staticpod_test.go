@@ -194,6 +194,7 @@ func kubeadmUpgrade(c cluster) {
 func restoreSnapshot(c cluster) {
 	c.etcdctl("snapshot", "save", os.Getenv("SNAPSHOT"))
 	c.etcdctl("put", "key", "spoilt")
+	c.etcdctl("defrag") // which flushes that write, so that the plan has its warning from the start
 	c.follow("runbooks.md", "2. Restore the first node")
 	c.hasKey("kept")
 }
