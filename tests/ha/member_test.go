@@ -51,7 +51,8 @@ func TestWipedAndRolledBack(t *testing.T) {
 		newer := second.Unplug()
 		second.Plug(older)
 		second.Boot()
-		Contains(c, second.UntilRefused(member.Stale), "behind the term", "show no leader")
+		Contains(c, second.UntilRefused(member.Stale), "behind the term")
+		untilStatusSays(c, second, "show no leader") // the third takes a moment to step down
 		staysDown(c, second)
 		Equal(c, "on the first node's volume", first.Run(`ls -A "$DATA"`), "")
 
