@@ -95,6 +95,7 @@ func TestRestoreOnThreeBlankDisks(t *testing.T) {
 				}
 				for _, m := range c.Machines {
 					m.UntilRefused(mounter.DiskBlank)
+					c.Until(m.Name+"'s etcd to be stopped", func() error { return Expect(m.EtcdPid(), "") })
 				}
 				others := restoreFirst(second)
 				third.Run(others)
