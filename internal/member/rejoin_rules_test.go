@@ -39,13 +39,14 @@ func TestRejoinRules(t *testing.T) {
 		change func(*rejoinFacts)
 		want   string
 	}{
-		"lost":                {func(*rejoinFacts) {}, "remove 1"},
-		"the record is lost":  {func(f *rejoinFacts) { f.known = marked{} }, "remove 1"},
-		"removed":             {removed, "add"},
-		"added":               {added, "start 9"},
-		"started":             {func(f *rejoinFacts) { added(f); f.localID, f.whole = "9", true }, "keep 9"},
-		"started, and broken": {func(f *rejoinFacts) { added(f); f.localID = "9" }, "remove 9"},
-		"removed by us":       {func(f *rejoinFacts) { removed(f); f.unasked, f.underway.ClusterID = true, "c" }, "add"},
+		"lost":                    {func(*rejoinFacts) {}, "remove 1"},
+		"the record is lost":      {func(f *rejoinFacts) { f.known = marked{} }, "remove 1"},
+		"removed":                 {removed, "add"},
+		"added":                   {added, "start 9"},
+		"started":                 {func(f *rejoinFacts) { added(f); f.localID, f.whole = "9", true }, "keep 9"},
+		"started, and broken":     {func(f *rejoinFacts) { added(f); f.localID = "9" }, "remove 9"},
+		"started, with no quorum": {func(f *rejoinFacts) { added(f); f.localID, f.whole, f.view.Members[1].Status = "9", true, down }, "keep 9"},
+		"removed by us":           {func(f *rejoinFacts) { removed(f); f.unasked, f.underway.ClusterID = true, "c" }, "add"},
 
 		"no leader":       {func(f *rejoinFacts) { f.view.Source = cluster.Status{} }, "none of them serves"},
 		"another cluster": {func(f *rejoinFacts) { f.view.ClusterID = "d" }, "answer as cluster d"},
