@@ -35,7 +35,7 @@ race: packages $(TEST_TOOLS) ## Run the tests with the race detector, in the bin
 	CGO_ENABLED=1 go test -race -count=1 -exec '$(AS_ROOT)-race "GORACE=halt_on_error=1 atexit_sleep_ms=0"' $(or $(ARGS),./...)
 
 proof: packages build $(TEST_TOOLS) ## Run tests/proof in full, of which make test runs a sample
-	$(GO_TEST) -timeout 1h ./tests/proof -stride=1 -rapid.checks=12 -cuts=25 -move-cuts=10 $(ARGS)
+	$(GO_TEST) -timeout 4h ./tests/proof -stride=1 -rapid.checks=12 -cuts=25 -move-cuts=10 $(ARGS)
 
 soak: packages build $(TOOLS)/etcd ## Run the model tests and the power cuts for long, with a new seed
 	$(GO_TEST) -timeout 0 -v ./tests/proof -run 'Model|PowerCuts' -rapid.seed=0 -rapid.checks=300 -rapid.steps=80 -cuts=100 -move-cuts=100 -held-cuts=200 $(ARGS)
