@@ -54,8 +54,10 @@ func serves(name, file string, st *unix.Stat_t) (bool, error) {
 	})
 	if errors.Is(err, unix.ENXIO) { // detached meanwhile
 		return false, nil
+	} else if err != nil {
+		return false, fmt.Errorf("/dev/%s serves a file of that name, and cannot be asked (%w); if it is left over, run: losetup -d /dev/%[1]s", name, err)
 	}
-	return err == nil && info.Device == st.Dev && info.Inode == st.Ino, err
+	return info.Device == st.Dev && info.Inode == st.Ino, nil
 }
 
 // IsLoop reports whether the device number is a loop device's.
