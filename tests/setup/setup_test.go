@@ -136,9 +136,12 @@ func TestSetupPutsEverythingBack(t *testing.T) {
 func TestSetupNeverGoesBackToAnOlderCopy(t *testing.T) {
 	q := quorum(t, QuorumOptions{Ungated: true, Size: 2})
 	a, b := q.Members[0], q.Members[1]
+	// It starts again only once its peer is gone, so it writes to its log and cannot serve.
+	a.Kubelet.Refuse(true)
 	running := Start(t, a.Command(a.Setup("--timeout", "8s")...))
-	Eventually(t, "the stop", func() error { return Expect(strings.Contains(running.Log(), "Stopping etcd."), true) })
+	Eventually(t, "the stop", func() error { return Expect(a.Kubelet.Pid(), 0) })
 	b.Kubelet.Off()
+	a.Kubelet.On()
 	Equal(t, "the exit code", running.Wait(), 1)
 	Contains(t, running.Log(), "nothing is put back", "etcd's log", "mountgate setup etcd-main")
 	Contains(t, a.Says(), ": open", "RecoveryUnfinished")
