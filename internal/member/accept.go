@@ -14,7 +14,7 @@ import (
 func Accept() Procedure {
 	return func(_ context.Context, s Situation) (*Plan, error) {
 		if s.Unfinished.Command != "" {
-			return nil, moveUnfinished(s.Name, s.Unfinished.Command)
+			return nil, moveUnfinished(s.Name, s.Finisher)
 		}
 		text, err := s.meaningOfAccept(s.Report)
 		step := func(ctx context.Context) error {

@@ -39,7 +39,7 @@ func planAdopt(a mounter.Adoption) Procedure {
 		}
 		switch {
 		case s.Unfinished.Command != "" && s.Unfinished.Command != adoptCommand:
-			return nil, moveUnfinished(s.Name, s.Unfinished.Command)
+			return nil, moveUnfinished(s.Name, s.Finisher)
 		case a.Subdir != "" && s.Request.Subdir != "" && a.Subdir != s.Request.Subdir:
 			return nil, fmt.Errorf("--subdir is %q, but the config's subdir is %q; correct the config, or take subdir out of it", a.Subdir, s.Request.Subdir)
 		case a.Subdir == ManifestsDir:

@@ -22,7 +22,7 @@ var errHangs = errors.New("the disk has not answered a check; see dmesg")
 
 // look gathers the facts that Next needs, and brings the memory of the member up to date.
 func (v *Volume) look(ctx context.Context, rec *state.HostRecord) Facts {
-	f := Facts{Name: v.Config.Name, Device: v.Config.Device}
+	f := Facts{Name: v.Config.Name, Device: v.Config.Device, Finisher: v.finisher(rec.Moving)}
 	if err := v.gather(ctx, &f); err != nil {
 		f.Unsure, f.Verified = fmt.Errorf("volume %s could not be checked: %w", f.Name, err), false
 	}

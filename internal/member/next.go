@@ -82,6 +82,8 @@ type Facts struct {
 	// Verified means that the volume works, and is published on DataDir and nowhere else.
 	Verified bool
 	Running  bool
+	// Finisher is the command that finishes the recorded intent, if there is one.
+	Finisher string
 	// Finding is zero unless the disk is staged and works.
 	Finding
 
@@ -133,7 +135,7 @@ func Next(rec *state.HostRecord, f Facts) Decision {
 	case phase == Released:
 		return Decision{Phase: Released}
 	case phase == Moving:
-		return Decision{Phase: Moving, Permit: MayNotStart, Cause: moveUnfinished(f.Name, rec.Moving)}
+		return Decision{Phase: Moving, Permit: MayNotStart, Cause: moveUnfinished(f.Name, f.Finisher)}
 	case phase == Paused:
 		return f.whilePaused()
 	case f.Unsure != nil:

@@ -119,7 +119,7 @@ func newRecoverer(ctx context.Context, s Situation, command string) (r *recovere
 		verb := map[Phase]string{Released: adoptCommand, Paused: "resume"}[s.Phase]
 		return r, &obstacle{"the volume is " + string(s.Phase), "First run: " + words.Command(verb, s.Name)}
 	case unfinished != "" && unfinished != rejoinCommand && unfinished != restoreCommand:
-		return r, moveUnfinished(s.Name, unfinished)
+		return r, moveUnfinished(s.Name, s.Finisher)
 	case err != nil:
 		return r, &obstacle{"how etcd is started is not known: " + err.Error(), "Put its manifest or its unit in place"}
 	case r.settings.Embedder != "":

@@ -51,7 +51,7 @@ func releaseTo(original string) Procedure {
 			plan.Text = []string{"The interrupted release of " + s.Name + " will be finished, which starts etcd on the copy."}
 			return plan, nil
 		case s.Unfinished.Command != "":
-			return nil, moveUnfinished(s.Name, s.Unfinished.Command)
+			return nil, moveUnfinished(s.Name, s.Finisher)
 		}
 		var err error
 		plan.Text, err = r.check(ctx)

@@ -71,8 +71,6 @@ func (v *Volume) describe(rec *state.HostRecord, f Facts, d Decision) mounter.Re
 	case d.Phase == Released:
 		r.State, r.Refusal, r.Warnings = StateReleased, nil, nil
 		r.Checks = []mounter.Check{{Name: "released", OK: true, Detail: "etcd's data lies in " + f.DataDir + "; the disk keeps an old copy, in *" + etcddir.Released + "*"}}
-	case d.Phase == Moving:
-		r.State, r.Refusal = mounter.StateShut, moveUnfinished(f.Name, v.finisher(rec.Moving))
 	case d.Cause == nil:
 		r.Refusal = nil
 	case refused:

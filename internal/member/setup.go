@@ -101,7 +101,7 @@ func (u *setup) check(ctx context.Context) (text []string, err error) {
 	case u.GoesBack:
 		return []string{"An interrupted setup was putting everything back, which will be finished."}, nil
 	case unfinished != "" && unfinished != setupCommand && (unfinished != adoptCommand || !u.Begun):
-		return nil, moveUnfinished(u.Name, unfinished)
+		return nil, moveUnfinished(u.Name, u.Finisher)
 	case u.Phase == Paused:
 		return nil, &obstacle{"the volume is paused", "First run: " + words.Command("resume", u.Name)}
 	case u.Phase == Open && !u.Begun && len(missing) == 0:
@@ -212,7 +212,10 @@ func (u *setup) checkPeers(ctx context.Context) (alone bool, _ error) {
 
 // finisher is the command that finishes an intent: a setup's moves are only a part of it.
 func (v *Volume) finisher(intent string) string {
-	if r, _ := v.recoveries.Load(v.Config.Name); r.Setup.Begun && (intent == adoptCommand || intent == releaseCommand && r.Setup.GoesBack) {
+	if intent != adoptCommand && intent != releaseCommand {
+		return intent
+	}
+	if r, _ := v.recoveries.Load(v.Config.Name); r.Setup.Begun && (intent == adoptCommand || r.Setup.GoesBack) {
 		return setupCommand
 	}
 	return intent
