@@ -43,6 +43,10 @@ func moveUnfinished(volume, command string) *mounter.Refusal {
 	return Facts{Name: volume}.refusal(MoveUnfinished, "a "+what+" has not finished", "Nothing is lost. Run it again: "+words.Command(command, volume))
 }
 
+func howToFinish(command, volume string) string {
+	return "Cure that, and then finish with: " + words.Command(command, volume)
+}
+
 func notMounted(f Facts, paused bool) *mounter.Refusal {
 	if paused {
 		return f.refusal(mounter.MountLost, "the volume is paused, and is not mounted at "+f.DataDir, "When you are done, run: "+words.Command("resume", f.Name))

@@ -70,5 +70,9 @@ func (v *Volume) CheckServes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return serves(ctx, settings)
+}
+
+func serves(ctx context.Context, settings etcd.Settings) error {
 	return cluster.Probe(ctx, settings, settings.OwnClientURLs()[0]).Err
 }

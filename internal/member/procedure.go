@@ -202,7 +202,7 @@ func (v *Volume) carryOut(ctx context.Context, plan *Plan, rec *state.HostRecord
 		err = v.records.Save(rec)
 	}
 	if err != nil && plan.Intent != (Intent{}) {
-		return fmt.Errorf("%w\nNothing is lost, and etcd is held down. Cure that, and then finish with: %s", err, words.Command(v.finisher(plan.Intent.Command), v.Config.Name))
+		return fmt.Errorf("%w\nNothing is lost, and etcd is held down. %s", err, howToFinish(v.finisher(plan.Intent.Command), v.Config.Name))
 	}
 	return err
 }

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/mountgate/mountgate/internal/etcd"
-	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/linux/fitness"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/linux/treecopy"
@@ -43,16 +42,20 @@ func (u *setup) carryOut(ctx context.Context, failure error) error {
 	if err := runAll(ctx, []Action{u.installer.Install, u.measure, u.halt, u.unmount, u.adopt, u.open}); err != nil {
 		return u.giveUp(context.WithoutCancel(ctx), err)
 	}
-	leftToDo := []string{u.installer.Activate(ctx)}
+	return u.start(ctx)
+}
+
+// start has the gate and etcd started, and ends the setup once etcd serves.
+func (u *setup) start(ctx context.Context) error {
+	gateByHand, etcdByHand := u.installer.Activate(ctx), ""
 	if u.Restarts || u.wasTrying {
-		leftToDo = append(leftToDo, u.Launcher.Start(ctx))
+		etcdByHand = u.Launcher.Start(ctx)
 	}
-	byHand := strings.TrimSpace(strings.Join(leftToDo, " "))
 	done := "Set up: the gate is open, and etcd may start."
-	switch {
+	switch byHand := strings.TrimSpace(gateByHand + " " + etcdByHand); {
 	case byHand != "" && u.installer.Manages():
-		return fmt.Errorf("the gate is open, but systemd has refused a start. %s\n%s", byHand, u.howToFinish())
-	case u.Restarts && leftToDo[1] == "":
+		return fmt.Errorf("the gate is open, but systemd has refused a start. %s\n%s", byHand, howToFinish(setupCommand, u.Name))
+	case u.Restarts && etcdByHand == "":
 		if err := u.untilServes(ctx); err != nil {
 			return u.notServing(ctx, err)
 		}
@@ -60,15 +63,12 @@ func (u *setup) carryOut(ctx context.Context, failure error) error {
 	case !u.Restarts && len(u.Ungated)+len(u.Report.Members) == 0:
 		done = "Set up: the gate is open. Start etcd's unit, or run kubeadm init or join now."
 	}
+	lines := slices.Concat([]string{done}, u.notes, []string{gateByHand, etcdByHand})
 	if rec, _ := u.load(); rec.Original != "" && statOf(rec.Original).Ino != 0 {
-		leftToDo = append(leftToDo, "The original, with every Secret, lies in "+rec.Original+". Once you no longer need it: rm -r "+words.Quote(rec.Original))
+		lines = append(lines, "The original, with every Secret, lies in "+rec.Original+". Once you no longer need it: rm -r "+words.Quote(rec.Original))
 	}
-	u.Dialog.Conclude(slices.DeleteFunc(slices.Concat([]string{done}, u.notes, leftToDo), func(line string) bool { return line == "" })...)
+	u.Dialog.Conclude(slices.DeleteFunc(lines, func(line string) bool { return line == "" })...)
 	return u.note(settingUp{})
-}
-
-func (u *setup) howToFinish() string {
-	return "Cure that, and then finish with: " + words.Command(setupCommand, u.Name)
 }
 
 // measure formats the disk while etcd still runs.
@@ -201,7 +201,7 @@ func (u *setup) untilServes(ctx context.Context) (err error) {
 		u.settings = settings
 	}
 	_ = wait.PollUntilContextTimeout(ctx, 100*time.Millisecond, u.timeout, true, func(context.Context) (bool, error) {
-		err = cluster.Probe(ctx, u.settings, u.settings.OwnClientURLs()[0]).Err
+		err = serves(ctx, u.settings)
 		return err == nil, nil
 	})
 	return err
@@ -243,7 +243,7 @@ func (u *setup) giveUp(ctx context.Context, cause error) error {
 			u.Launcher.Start(ctx) // the gate holds etcd, and kubelet has other work
 		}
 		if rec.Moving == "" { // an unfinished move says so itself
-			return fmt.Errorf("%w\netcd is held down. %s", cause, u.howToFinish())
+			return fmt.Errorf("%w\netcd is held down. %s", cause, howToFinish(setupCommand, u.Name))
 		}
 		return cause
 	}
