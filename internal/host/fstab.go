@@ -23,10 +23,14 @@ func mountUnit(mountpoint string) string { return unit.UnitNamePathEscape(mountp
 
 func (in *installer) AwaitedMount(dir string) string {
 	table, _ := etcd.ReadFile(fstab) // there may be none
+	mountpoints := map[string]bool{}
+	for line := range strings.Lines(string(table)) {
+		mountpoints[mountpointOf(line)] = true
+	}
 	for ; dir != "/"; dir = filepath.Dir(dir) {
 		if at, _ := kmount.Look(dir); at.Mounted {
 			break
-		} else if retireIn(string(table), dir) != string(table) || isThere(filepath.Join(etcd.ThisHost[0], mountUnit(dir))) {
+		} else if mountpoints[dir] || isThere(filepath.Join(etcd.ThisHost[0], mountUnit(dir))) {
 			return dir
 		}
 	}
@@ -71,11 +75,19 @@ func (in *installer) RetireMount(ctx context.Context, mountpoint string) error {
 func retireIn(table, mountpoint string) string {
 	var retired strings.Builder
 	for line := range strings.Lines(table) {
-		fields := strings.Fields(strings.TrimPrefix(line, "\uFEFF"))
-		if len(fields) > 1 && !strings.HasPrefix(fields[0], "#") && filepath.IsAbs(fields[1]) && kmount.Resolve(strings.ReplaceAll(fields[1], `\040`, " ")) == mountpoint {
+		if mountpointOf(line) == mountpoint {
 			retired.WriteString("# mountgate mounts this now: ")
 		}
 		retired.WriteString(line)
 	}
 	return retired.String()
+}
+
+// mountpointOf returns the directory that a line of an fstab mounts something on, or "".
+func mountpointOf(line string) string {
+	fields := strings.Fields(strings.TrimPrefix(line, "\uFEFF"))
+	if len(fields) < 2 || strings.HasPrefix(fields[0], "#") || !filepath.IsAbs(fields[1]) {
+		return ""
+	}
+	return kmount.Resolve(strings.ReplaceAll(fields[1], `\040`, " "))
 }
