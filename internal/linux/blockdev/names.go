@@ -1,6 +1,7 @@
 package blockdev
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,23 +11,33 @@ import (
 
 // StableName returns a name that outlives a reboot, if path is a bare one such as /dev/sdb and the disk has another.
 func StableName(path string) string {
+	if filepath.Dir(path) != "/dev" {
+		return path
+	}
+	return cmp.Or(stableNames()[NumberAt(path)], path)
+}
+
+// stableNames returns the first link to each device, by the device's number.
+func stableNames() map[uint64]string {
+	names := map[uint64]string{}
 	links, _ := filepath.Glob("/dev/disk/by-id/*")
 	for _, link := range links {
-		// That one is in what the disk holds, and goes with it.
-		if filepath.Dir(path) == "/dev" && NumberAt(link) == NumberAt(path) && !strings.HasPrefix(filepath.Base(link), "lvm-pv-uuid-") {
-			return link
+		// LVM's name is in what the disk holds, and goes with it.
+		if number := NumberAt(link); number != 0 && !strings.HasPrefix(filepath.Base(link), "lvm-pv-uuid-") {
+			names[number] = cmp.Or(names[number], link)
 		}
 	}
-	return path
+	return names
 }
 
 // All returns the stable name of every disk and partition that has a medium, and does not lie in memory.
 func All() (paths []string) {
 	const dir = "/sys/class/block/"
 	entries, _ := os.ReadDir(dir)
+	stable := stableNames()
 	for _, e := range entries {
 		if name := e.Name(); attribute(dir+name+"/size") != "0" && !strings.HasPrefix(strings.TrimPrefix(name, "z"), "ram") {
-			paths = append(paths, StableName("/dev/"+name))
+			paths = append(paths, cmp.Or(stable[NumberAt("/dev/"+name)], "/dev/"+name))
 		}
 	}
 	return paths
