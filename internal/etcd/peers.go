@@ -37,7 +37,9 @@ type Answer struct {
 }
 
 // Barred is why a peer has not answered, where that may well be up: a certificate, as a rule.
-type Barred struct{ error }
+type Barred struct{ Cause error }
+
+func (b Barred) Error() string { return b.Cause.Error() }
 
 // What marks the answer of a member that is empty. etcd takes that status for a peer that is not up yet.
 const (

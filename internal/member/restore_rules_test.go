@@ -1,12 +1,14 @@
 package member
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 
+	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
 )
 
@@ -34,6 +36,17 @@ func TestRestoreRules(t *testing.T) {
 		if !strings.Contains(got, c.want) {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
+	}
+}
+
+func TestPeersThatCannotBeAskedAreNotLost(t *testing.T) {
+	f := restoreFacts{clusterID: "new", neighbours: []neighbour{{}, {}}, peersLost: true, silences: errors.New("connection refused")}
+	if err := decideRestore(f); err != nil {
+		t.Errorf("with peers that are down: %v", err)
+	}
+	f.silences = errors.Join(f.silences, etcd.Barred{Cause: errors.New("the certificate has expired")})
+	if got := fmt.Sprint(decideRestore(f)); !strings.Contains(got, "cannot be asked") || !strings.Contains(got, "has expired") {
+		t.Errorf("with a peer that turns this node away: %s", got)
 	}
 }
 
