@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"math"
 	"sync/atomic"
 	"time"
 
@@ -80,6 +81,9 @@ func (h *Host) rejoinWhenLost(ctx context.Context, v Volume, after time.Duration
 
 func (h *Host) backUp(ctx context.Context, v Volume) {
 	policy := h.member(v).Backups
+	// At a boot or a setup, the first tries come before etcd serves.
+	backoff := wait.Backoff{Duration: time.Second, Factor: 2, Steps: math.MaxInt, Cap: min(policy.Every, time.Minute)}
+	nextDelay := backoff.DelayFunc()
 	for ctx.Err() == nil {
 		// A backup by hand, or a step of the clock, moves the next one.
 		if due := h.member(v).BackupDue(); due > 0 {
@@ -89,8 +93,9 @@ func (h *Host) backUp(ctx context.Context, v Volume) {
 		made, pruned, err := h.member(v).TakeBackup(ctx, policy, func(string) error { return nil }, func(int64, int64) {})
 		if h.wake(); err != nil {
 			klog.ErrorS(err, "The backup has failed", "volume", v.Name)
-			pause(ctx, min(policy.Every, time.Minute))
+			pause(ctx, nextDelay())
 		} else {
+			nextDelay = backoff.DelayFunc()
 			klog.InfoS("Saved a backup", "volume", v.Name, "file", made.Path, "pruned", len(pruned))
 		}
 	}

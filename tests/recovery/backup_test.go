@@ -96,6 +96,16 @@ func TestBackupsTakeThemselves(t *testing.T) {
 	Eventually(t, "the warning to end", func() error { return Expect(strings.Contains(m.Says(), "BackupFailed"), false) })
 }
 
+func TestABackupIsTriedAgainOnceEtcdServes(t *testing.T) {
+	_, m := lone(t, QuorumOptions{})
+	dir := schedule(m, "1h", 1)
+	m.Kubelet.Off()
+	m.Start()
+	untilSays(m, "BackupFailed")
+	m.Kubelet.On()
+	Eventually(t, "the backup", func() error { return Expect(len(backupsIn(dir)), 1) })
+}
+
 func TestAHangingBackupDiskLeavesTheGateAlone(t *testing.T) {
 	_, m := lone(t, QuorumOptions{})
 	dir, disk := schedule(m, "1s", 2), NewFaultyDisk(t)
