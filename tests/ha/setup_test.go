@@ -60,15 +60,38 @@ func TestSetupOfAKubeadmCluster(t *testing.T) {
 	c.Verify()
 }
 
-func TestSetupOfDebiansEtcd(t *testing.T) {
-	d := newDebianCluster(t)
-	d.Machines[1].MountByFstab()
-	d.Machines[1].Run(`chown etcd: "$DATA"`)
-	// The package's unit is ready only with a quorum.
+// startUngated does not block, because the package's unit is ready only with a quorum.
+func (d *debianCluster) startUngated() {
+	d.Helper()
 	for _, m := range d.Machines {
 		m.Run("systemctl start --no-block etcd")
 	}
 	d.serve(d.Machines...)
+}
+
+func TestSetupWhenSystemdRefusesAStart(t *testing.T) {
+	d := newDebianCluster(t)
+	d.startUngated()
+	m := d.Machines[0]
+	m.Follow("systemd.md", "1. Install the package")
+	const obstacle = "/etc/systemd/system/mountgate.service.d/refuse.conf"
+	m.Run("mkdir -p $(dirname " + obstacle + ") && printf '[Unit]\\nAssertPathExists=/nowhere\\n' >" + obstacle + " && systemctl daemon-reload")
+	out, err := m.Try(`mountgate setup --yes --device "$DISK" 2>&1`)
+	Equal(t, "setup fails", err != nil, true)
+	Contains(t, out, "systemd has refused a start", "mountgate.service", "finish with: mountgate setup etcd-main")
+	d.serve(d.Machines...)
+
+	m.Run("rm " + obstacle + " && systemctl daemon-reload")
+	Contains(t, m.Run("mountgate setup etcd-main --yes"), "serves from")
+	Equal(t, "the gate's unit", m.Run("systemctl is-active mountgate"), "active")
+	d.serve(d.Machines...)
+}
+
+func TestSetupOfDebiansEtcd(t *testing.T) {
+	d := newDebianCluster(t)
+	d.Machines[1].MountByFstab()
+	d.Machines[1].Run(`chown etcd: "$DATA"`)
+	d.startUngated()
 	for _, m := range d.Machines {
 		protect(m, "systemd.md", plainEtcd(m))
 	}
