@@ -4,6 +4,8 @@ package ha
 
 import (
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/mountgate/mountgate/internal/host"
@@ -34,10 +36,8 @@ func TestKubeadmUpgrade(t *testing.T) {
 		c.Downtime("kubeadm upgrade", c.Etcd(m), func() {
 			m.Run("kubeadm upgrade " + command + " --ignore-preflight-errors " + notHere)
 		})
-		m.Use(lab.Current, "kubelet")
-		m.Run("systemctl restart kubelet")
 		Contains(c, etcdVersion(m), "etcd Version: 3.6")
-		c.Serves(m)
+		upgradeKubelet(c, m)
 	}
 	before := first.Run(`cat "$MANIFEST"`)
 	upgrade(first, "apply --yes "+lab.Current.Name+patches)
@@ -56,6 +56,19 @@ func TestKubeadmUpgrade(t *testing.T) {
 	verify(c)
 	c.Kube().UntilIs("-n kube-system pods -l component=etcd", `{.items[*].status.conditions[?(@.type=="Ready")].status} {.items[*].spec.containers[0].readinessProbe.exec.command[1]}`,
 		"True True True ready ready ready")
+}
+
+// upgradeKubelet waits out the new kubelet, which starts every static pod again a few seconds after its own start.
+func upgradeKubelet(c *lab.Cluster, m *lab.Machine) {
+	const pids = "pgrep --exact 'etcd|kube-apiserver' || true"
+	old := strings.Fields(m.Run(pids))
+	m.Use(lab.Current, "kubelet")
+	m.Run("systemctl restart kubelet")
+	m.Until(m.Name+"'s new etcd and API server", func() error {
+		now := slices.DeleteFunc(strings.Fields(m.Run(pids)), func(pid string) bool { return slices.Contains(old, pid) })
+		return Expect(len(now), 2)
+	})
+	c.Serves(m)
 }
 
 // failedUpgrade gives kubeadm an etcd image that exits at once.
