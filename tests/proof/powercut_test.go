@@ -35,12 +35,11 @@ func powerCuts(t *testing.T, fs string, inPool bool) {
 	n := NewNode(t)
 	n.StateDir = NestedDir(t, mountpoint)
 	n.Restart()
-	// Every pool on the machine sees this one's loop devices. While its power is out,
-	// a pool with a volume of the same name could not tell that they are not its own.
-	name := t.Name()
 	v := n.Volume("a", fs, NewDisk(t))
 	if inPool {
-		v = n.MustCreate(name, fs)
+		// Every pool on the machine sees this one's loop devices. While its power is out,
+		// a pool with a volume of the same name could not tell that they are not its own.
+		v = n.MustCreate(t.Name(), fs)
 	}
 	random := rand.New(rand.NewPCG(1, 1))
 	// The shutdown call takes time, and an fsync that overlaps it can return
@@ -62,7 +61,7 @@ func powerCuts(t *testing.T, fs string, inPool bool) {
 		}
 
 		// Another volume is being created and formatted when the power goes.
-		newcomer := func() (*Volume, error) { return n.Create(fmt.Sprint(name, "-new-", cut), "", 16<<20, nil) }
+		newcomer := func() (*Volume, error) { return n.Create(fmt.Sprint(t.Name(), "-new-", cut), "", 16<<20, nil) }
 		var cutting atomic.Bool
 		writing, written, created := make(chan struct{}), make(chan struct{}), make(chan struct{})
 		go func() {
