@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"os/exec"
+	"sync"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -198,8 +199,10 @@ func runTrapped(t T, trap *Trap, step int, cmd *exec.Cmd) (ok bool) {
 
 func retry(t *testing.T, command func() *exec.Cmd) {
 	t.Helper()
+	var first sync.Once
 	Eventually(t, "the retry", func() error {
 		if out, err := command().CombinedOutput(); err != nil {
+			first.Do(func() { t.Logf("the first retry, which the later ones may only follow from: %s", out) })
 			return fmt.Errorf("%w: %s", err, out)
 		}
 		return nil
