@@ -71,6 +71,9 @@ type Plan struct {
 	End func(ctx context.Context, failure error) error
 }
 
+// onlyEnds reports whether all the work is End's. The record then stays as it is: End may have an intent to finish.
+func (p *Plan) onlyEnds() bool { return p.End != nil && len(p.Steps) == 0 && p.Verify == nil }
+
 // Action is one repeatable step of a plan.
 type Action func(context.Context) error
 
@@ -144,7 +147,9 @@ func (v *Volume) Run(ctx context.Context, procedure Procedure, dialog Dialog) er
 		} else if !slices.Equal(plan.Text, agreed.Text) {
 			return errChanged
 		}
-		begun = plan
+		if begun = plan; plan.onlyEnds() {
+			return nil
+		}
 		return v.carryOut(ctx, plan, rec)
 	})
 	if begun == nil {

@@ -133,6 +133,20 @@ func TestSetupPutsEverythingBack(t *testing.T) {
 	isGated(m)
 }
 
+func TestASecondSetupFinishesTheMoveOfTheFirst(t *testing.T) {
+	m := quorum(t, QuorumOptions{Ungated: true, Size: 1}).Members[0]
+	// The copy is in its place by the time that the original cannot be renamed.
+	Run(t, "chattr", "+a", m.DataDir)
+	t.Cleanup(func() { _ = exec.Command("chattr", "-a", m.DataDir).Run() })
+	for range 2 {
+		m.Fails(strings.Join(m.Setup(), " "), "etcd is held down", "mountgate setup etcd-main")
+		Contains(t, m.Says(), "MoveUnfinished")
+	}
+	Run(t, "chattr", "-a", m.DataDir)
+	m.Do(m.Setup()...)
+	isGated(m)
+}
+
 func TestSetupNeverGoesBackToAnOlderCopy(t *testing.T) {
 	q := quorum(t, QuorumOptions{Ungated: true, Size: 2})
 	a, b := q.Members[0], q.Members[1]
