@@ -112,7 +112,7 @@ func (u *setup) part(ctx context.Context, procedure Procedure) error {
 	dialog := u.Dialog
 	dialog.Confirm = func(string) error { return nil }
 	return u.Run(ctx, func(ctx context.Context, s Situation) (*Plan, error) {
-		s.stops = true
+		s.stops, s.agreed = true, true
 		plan, err := procedure(ctx, s)
 		if err != nil {
 			return nil, err
