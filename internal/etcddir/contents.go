@@ -154,7 +154,7 @@ func (o Outline) Check(ctx context.Context) (Contents, error) {
 			return c, err
 		}
 	}
-	c.Damage = cmp.Or(c.Damage, c.mismatch())
+	c.Damage = cmp.Or(c.Damage, c.mismatch(), c.lostArrival())
 	if c.Unknown != "" {
 		c.Damage = ""
 	}
@@ -170,8 +170,28 @@ func (c Contents) mismatch() string {
 	case !c.HasLog && c.Applied > 0:
 		return "it has a database, and no log"
 	// etcd finishes by itself the arrival of a leader's database.
-	case c.Applied < c.snapshot && !slices.Contains(c.received, fmt.Sprintf("%016x.snap.db", c.snapshot)):
+	case c.Applied < c.snapshot && !slices.Contains(c.received, receivedName(c.snapshot)):
 		return fmt.Sprintf("its database has applied index %d, which is behind its snapshot at %d", c.Applied, c.snapshot)
+	}
+	return ""
+}
+
+// receivedName is that of the database that a leader has sent at an index. These sort as their indexes do.
+func receivedName(index uint64) string { return fmt.Sprintf("%016x.snap.db", index) }
+
+// lostArrival finds a database that claims the index of a leader's, and has not got its contents.
+// etcd renames the leader's into place with no flush, and writes the new index into the old one as it closes that.
+// If a power cut undoes the rename, etcd goes on from the old one, without the writes in between.
+func (c Contents) lostArrival() string {
+	for _, name := range c.received {
+		if name > receivedName(c.Applied) {
+			continue // etcd has yet to take it
+		}
+		var sent Contents
+		_ = sent.readDatabase(filepath.Join(filepath.Dir(c.db), name)) // one that cannot be read proves nothing
+		if c.Revision < sent.Revision || len(c.Peers) == 0 && len(sent.Peers) > 0 {
+			return fmt.Sprintf("its database claims index %d, but has less in it than the leader's %q, which lies beside it", c.Applied, name)
+		}
 	}
 	return ""
 }
