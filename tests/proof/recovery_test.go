@@ -59,6 +59,17 @@ func interrupted(t *testing.T, name string, o QuorumOptions, scenario func(v *vi
 
 // interrupt runs a command under the trap, and returns its output and whether it has succeeded.
 func (v *victim) interrupt(trap *Trap, step int, args ...string) (string, bool) {
+	v.prime(trap)
+	trap.Arm(step)
+	command := trap.Start(v.T, v.Command(args...))
+	ok := command.Wait() == 0
+	Equal(v.T, "it has succeeded, or was killed: "+command.Log(), ok, trap.Sprung() == "")
+	v.comeBack(trap, step)
+	return command.Log(), ok
+}
+
+// prime has the trap cut the power, if that is this victim's fate.
+func (v *victim) prime(trap *Trap) {
 	Run(v.T, "sync", "-f", v.root)
 	if v.cuts {
 		trap.First = func() {
@@ -70,12 +81,12 @@ func (v *victim) interrupt(trap *Trap, step int, args ...string) (string, bool) 
 			v.Kubelet.Off()
 		}
 	}
-	trap.Arm(step)
-	command := trap.Start(v.T, v.Command(args...))
-	ok := command.Wait() == 0
-	Equal(v.T, "it has succeeded, or was killed: "+command.Log(), ok, trap.Sprung() == "")
+}
+
+// comeBack boots after a power cut, and after every other kill.
+func (v *victim) comeBack(trap *Trap, step int) {
 	switch {
-	case v.cuts && !ok:
+	case v.cuts && trap.Sprung() != "":
 		UnmountUnder(v.root)
 		v.rootDisk.UntilFree()
 		v.Disk.UntilFree()
@@ -87,7 +98,6 @@ func (v *victim) interrupt(trap *Trap, step int, args ...string) (string, bool) 
 		v.boot()
 	}
 	v.neverFounds()
-	return command.Log(), ok
 }
 
 // neverFounds: an etcd with no member may start only to join.
