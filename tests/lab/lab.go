@@ -4,7 +4,6 @@ package lab
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -27,7 +26,6 @@ type Lab struct {
 	Machines []*Machine
 	// Share is a directory that every machine sees as /share.
 	Share    string
-	disks    []*Disk
 	cleanups []func()
 }
 
@@ -61,20 +59,10 @@ func (l *Lab) Close() {
 		cleanup()
 	}
 	l.cleanups = nil
-	// A long run would otherwise keep every disk until its end.
-	for _, disk := range l.disks {
-		_ = os.Remove(disk.File)
-	}
 }
 
 // NewDisk returns a blank disk for a machine's etcd.
-func (l *Lab) NewDisk() *Disk { return l.newDisk(1 << 30) }
-
-func (l *Lab) newDisk(size int64) *Disk {
-	disk := NewDiskOfSize(l, size)
-	l.disks = append(l.disks, disk)
-	return disk
-}
+func (l *Lab) NewDisk() *Disk { return NewDiskOfSize(l, 1<<30) }
 
 // SaveLogs copies each machine's journal and its pods' logs into dir.
 func (l *Lab) SaveLogs(dir string) {

@@ -47,7 +47,7 @@ func (m *Machine) Path(inside string) string {
 func (m *Machine) Reinstall() {
 	m.PowerCut()
 	m.Disk = m.NewDisk()
-	m.root = m.newDisk(6 << 30).Mkfs("ext4").With(func(root string) {
+	m.root = NewDiskOfSize(m.Lab, 6<<30).Mkfs("ext4").With(func(root string) {
 		Run(m, "sh", Root()+"/tests/lab/testdata/install.sh", root, m.Name, m.podSubnet())
 	})
 	m.Boot()

@@ -89,7 +89,7 @@ func Within(t T, limit time.Duration, what string, check func() error) {
 	}
 }
 
-// Dir returns a new directory. Its mounts, loop devices and seals end with the test.
+// Dir returns a new directory. It ends with the test, as do its mounts and loop devices.
 func Dir(t T) string {
 	t.Helper()
 	scratch := os.Getenv(scratchEnv)
@@ -104,11 +104,11 @@ func Dir(t T) string {
 		for _, node := range LoopsOf(dir + "/") {
 			detach(node)
 		}
+		detachPool(dir)
 		UnmountUnder(dir)
-		// A long run would otherwise keep every preallocated file until its end.
-		images, _ := filepath.Glob(dir + "/state/pool/*.img")
-		for _, image := range images {
-			_ = os.Remove(image)
+		// A long run would otherwise fill the disk. What cannot go now is left to the supervisor.
+		if len(MountsUnder(dir)) == 0 {
+			_ = removeSealed(dir)
 		}
 	})
 	return dir

@@ -158,13 +158,22 @@ func detachLoops(part string) error {
 // sweep removes a directory with its loop devices and immutable flags.
 func sweep(dir string) error {
 	err := detachLoops(filepath.Base(dir))
-	// A file that a container attached shows under the container's path for it.
-	images, _ := filepath.Glob(dir + "/*/lib/mountgate/pool/*.img")
+	detachPool(dir + "/*")
+	return errors.Join(err, removeSealed(dir))
+}
+
+// detachPool finds the loop devices that a container attached: their files show under the container's paths.
+func detachPool(dirPattern string) {
+	images, _ := filepath.Glob(dirPattern + "/lib/mountgate/pool/*.img")
 	for _, image := range images {
 		if node, _ := blockdev.FindLoop(image, ""); node != "" {
 			detach(node)
 		}
 	}
+}
+
+// removeSealed removes a directory, whatever is immutable in it.
+func removeSealed(dir string) (err error) {
 	for _, sealed := range SealedUnder(dir) {
 		err = errors.Join(err, kmount.Unseal(sealed))
 	}
