@@ -59,18 +59,23 @@ func (r *rejoiner) surveyUntil(ctx context.Context, limit time.Duration) (roster
 }
 
 func (r *rejoiner) voters() cluster.Voters {
-	var said []string
-	since := time.Now()
 	urls := r.view.Serving(r.entry.ID)
 	if len(urls) == 0 {
 		urls = []string{r.view.Source.URL}
 	}
-	return cluster.Voters{Settings: r.settings, ClusterID: r.view.ClusterID, URLs: urls, Waiting: func(why error) {
+	return cluster.Voters{Settings: r.settings, ClusterID: r.view.ClusterID, URLs: urls, Waiting: r.waiting()}
+}
+
+// waiting returns a function that says each reason for a wait once, unless the wait is over in a second.
+func (r *rejoiner) waiting() func(why error) {
+	var said []string
+	since := time.Now()
+	return func(why error) {
 		if line := "Waiting: " + why.Error() + "."; time.Since(since) > time.Second && !slices.Contains(said, line) {
 			said = append(said, line)
 			r.say(line)
 		}
-	}}
+	}
 }
 
 func (r *rejoiner) note(change func(*rejoining)) error {
@@ -129,15 +134,24 @@ func (r *rejoiner) promote(ctx context.Context) (err error) {
 	if err := r.voters().Promote(ctx, r.entry.ID); err != nil {
 		return fmt.Errorf("member %s could not be promoted: %w", r.entry.MemberID(), err)
 	}
+	waiting := r.waiting()
 	_ = wait.PollUntilContextCancel(ctx, 100*time.Millisecond, true, func(ctx context.Context) (bool, error) {
-		status := cluster.Probe(ctx, r.settings, r.settings.OwnClientURLs()[0])
-		if err = status.Err; err == nil && status.MemberID != r.entry.ID {
-			err = errors.New("another member answers at its URL")
+		if err = r.serves(ctx); err != nil && ctx.Err() == nil {
+			waiting(err)
 		}
 		return err == nil, nil
 	})
-	if err != nil {
-		return fmt.Errorf("member %s votes, but does not serve: %w", r.entry.MemberID(), err)
+	return err
+}
+
+// serves asks the promoted member at its own URL.
+func (r *rejoiner) serves(ctx context.Context) error {
+	url := r.settings.OwnClientURLs()[0]
+	status := cluster.Probe(ctx, r.settings, url)
+	if status.Err != nil {
+		return fmt.Errorf("member %s votes, but does not serve at %s: %w", r.entry.MemberID(), url, status.Err)
+	} else if status.MemberID != r.entry.ID {
+		return fmt.Errorf("member %s votes, but another member answers at %s", r.entry.MemberID(), url)
 	}
 	return nil
 }

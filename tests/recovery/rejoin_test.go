@@ -263,3 +263,18 @@ func TestRejoinOfACorruptMember(t *testing.T) {
 		})
 	}
 }
+
+func TestRejoinSaysWhyItWaitsForAMemberThatVotes(t *testing.T) {
+	q := quorum(t, QuorumOptions{})
+	a := q.Members[0]
+	nobody := fmt.Sprint("http://127.0.0.1:", Port())
+	a.Flags = []string{"--advertise-client-urls=" + nobody}
+	a.FoundAlone()
+	a.Wipe()
+	waits := Start(t, a.Command(strings.Fields(rejoin)...))
+	Eventually(t, "the reason", func() error {
+		return Expect(strings.Contains(waits.Log(), "votes, but does not serve at "+nobody), true)
+	})
+	Equal(t, "it waits on", waits.Alive(), true)
+	Equal(t, "the times that it says so", strings.Count(waits.Log(), "does not serve"), 1)
+}
