@@ -55,8 +55,8 @@ e2e: node-parts $(TOOLS)/etcd-next ## Install on a real kubelet, in private name
 e2e-ha: node-parts $(addprefix $(TOOLS)/,k8s-previous etcd-3.5 etcd-debs release/dist) ## Run the manual on three kubeadm machines; ARGS='-run NAME' runs one scenario
 	$(GO_TEST) -tags ha -timeout 2h -v ./tests/ha $(ARGS)
 
-playground: node-parts ## Bring those three machines up, to try a disaster by hand
-	@go run -exec '$(AS_ROOT)' ./tests/playground
+playground: node-parts ## Bring those three machines up, to try a disaster by hand; ARGS=-ungated to try setup first
+	@go run -exec '$(AS_ROOT)' ./tests/playground $(ARGS)
 
 node-parts: packages image $(addprefix $(TOOLS)/,pause etcd etcdctl etcdutl crictl csi-provisioner csi-resizer csi-registrar k8s debian)
 	@tests/tools/packages.sh libseccomp2 iptables systemd procps

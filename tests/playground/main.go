@@ -1,8 +1,9 @@
-// Command playground brings up three gated kubeadm machines, and does to them what it is told.
+// Command playground brings up three kubeadm machines, and does to them what it is told.
 package main
 
 import (
 	"bufio"
+	"flag"
 	"fmt"
 	"os"
 	"slices"
@@ -26,7 +27,10 @@ A client keeps writing ConfigMaps. NODE is node1, node2 or node3.
   quit             remove everything
 `
 
+var ungated = flag.Bool("ungated", false, "leave mountgate out, to try its setup")
+
 func main() {
+	flag.Parse()
 	testbed.MainWithCgroups(func() int {
 		testbed.Script(play)
 		return 0
@@ -42,10 +46,17 @@ func play(t testbed.T) {
 	fmt.Println("Running kubeadm on three machines. This takes a few minutes.")
 	l := lab.New(t)
 	t.Cleanup(l.Close)
-	p := playground{lab.NewCluster(l, lab.Options{}), map[string]*testbed.Disk{}}
+	var options lab.Options
+	if *ungated {
+		options = lab.Options{Ungated: true, OnRootDisk: 2}
+	}
+	p := playground{lab.NewCluster(l, options), map[string]*testbed.Disk{}}
 	p.Verify()
 	for _, m := range p.Machines {
 		p.UseEtcdctl(m, m)
+	}
+	if *ungated {
+		fmt.Println("\nNo node has mountgate; its package is at $DEB. node1 and node2 have a blank disk, and node3's etcd is on its own.")
 	}
 	fmt.Print(help, "\n> ")
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan() && strings.TrimSpace(lines.Text()) != "quit"; fmt.Print("> ") {
