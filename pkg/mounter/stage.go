@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"github.com/google/uuid"
 	"golang.org/x/sys/unix"
@@ -68,7 +69,7 @@ func (op *operation) stage(r *request, mustProbe bool) (*staged, error) {
 		return s, dead
 	}
 	// A new mount would reuse the dead superblock for as long as any other holds it.
-	for _, path := range append(op.rec.Paths(), r.Staging) {
+	for _, path := range slices.Concat(sealedMountsOf(d.Number), op.rec.Paths(), []string{r.Staging}) {
 		if _, err := op.unmount(path); err != nil {
 			return nil, dead
 		}
@@ -80,6 +81,20 @@ func (op *operation) stage(r *request, mustProbe bool) (*staged, error) {
 		return nil, err
 	}
 	return op.stageDisk(r, d, true)
+}
+
+// sealedMountsOf finds a volume's targets by their seals, for a record that
+// was lost does not list them. One that is missed keeps the refusal standing.
+func sealedMountsOf(device uint64) []string {
+	paths, _ := kmount.MountsOf(device)
+	return slices.DeleteFunc(paths, func(path string) bool {
+		bare, err := kmount.OpenBare(path)
+		if err != nil {
+			return true
+		}
+		defer bare.Close()
+		return !bare.Sealed
+	})
 }
 
 func (op *operation) stageDisk(r *request, d *disk, mustProbe bool) (*staged, error) {

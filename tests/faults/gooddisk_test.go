@@ -52,6 +52,33 @@ func TestRestartBetweenStageAndPublish(t *testing.T) {
 	})
 }
 
+func TestDeadFilesystemUnderATargetThatTheRecordLacks(t *testing.T) {
+	eachFS(t, func(r rig) {
+		r.v.Up().Fill()
+		for _, kill := range []func(){
+			func() { Run(r, "mount", "-o", "remount,ro", r.v.Staging) },
+			func() { Shutdown(r, r.v.Staging) },
+		} {
+			r.node.LoseRecords()
+			Must(r, r.v.Stage())
+			kill()
+			Must(r, r.v.Publish())
+			r.v.ShowsOwnData()
+
+			kill()
+			r.node.LoseRecords()
+			r.v.Up().ShowsOwnData()
+		}
+
+		// A mount with no seal under it is someone else's.
+		theirs := Dir(r)
+		Run(r, "mount", "--bind", r.v.Target, theirs)
+		Shutdown(r, r.v.Staging)
+		Refused(r, r.v.Stage(), mounter.FilesystemDead)
+		Equal(r, "their mounts", len(MountsUnder(theirs)), 1)
+	})
+}
+
 func TestStagingLostUnderAPod(t *testing.T) {
 	eachFS(t, func(r rig) {
 		r.v.Up().Fill()
