@@ -124,7 +124,7 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 // gatherEvidence also returns what the peers were last asked about.
 func (n *Node) gatherEvidence(ctx context.Context, s subject, m mark, place etcddir.Place) (e evidence, asked asking, err error) {
 	if m.Member == nil {
-		if m.Member, err = n.memberBeforeMarks(s.ID); err != nil {
+		if m.Member, err = n.memberBeforeMarks(s.Report); err != nil {
 			return e, asked, err
 		}
 	}
@@ -159,8 +159,8 @@ func (n *Node) gatherEvidence(ctx context.Context, s subject, m mark, place etcd
 }
 
 // memberBeforeMarks stands for a member that the node has seen and has no mark of, as after an upgrade.
-func (n *Node) memberBeforeMarks(id string) (*marked, error) {
-	seen, err := n.known(id)
+func (n *Node) memberBeforeMarks(r mounter.Report) (*marked, error) {
+	seen, err := n.knownBeside(r)
 	if seen == nil || seen.MemberID == "" && seen.DBBirth != never {
 		return nil, err
 	}

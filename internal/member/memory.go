@@ -84,6 +84,20 @@ func (n *Node) known(id string) (*sighting, error) {
 	return nil, err
 }
 
+// knownBeside is known for a volume that is in view. Where the memory has no member yet, it answers as
+// follow is going to, so that a verdict neither comes nor goes with the publishing.
+func (n *Node) knownBeside(r mounter.Report) (*sighting, error) {
+	switch m, err := n.memories.Load(r.ID); {
+	case m.Member != nil || !state.Replaceable(err):
+		return m.Member, err
+	case slices.ContainsFunc(r.Warnings, isWipe):
+		return unseen(), nil
+	case len(r.Members) > 0: // the gate's record tells of these, which may be a first start that was cut short
+		return nil, nil
+	}
+	return n.known(r.ID)
+}
+
 // Forget drops what the node knows of a volume's disk, and keeps what it knows of the member.
 func (n *Node) Forget(ctx context.Context, id string, confirm func(uuid.UUID) error) error {
 	return n.Gate.Forget(ctx, id, func(old uuid.UUID) error {
