@@ -2,8 +2,11 @@ package member
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"path/filepath"
+
+	"github.com/google/uuid"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/words"
@@ -94,6 +97,26 @@ func dataOnOtherDisk(f Facts) *mounter.Refusal {
 func misplaced(f Facts) *mounter.Refusal {
 	return f.refusal(mounter.DataElsewhere, fmt.Sprintf("subdir or dataDir has changed, and etcd would no longer find its member, which lies in %q on the disk", f.Misplaced),
 		"Change the config back, or point etcd at where its member now shows")
+}
+
+// nameRejoin gives the gate's refusal of a lost disk the cure that a host volume's member has.
+func (v *Volume) nameRejoin(err error) error {
+	refusal, refused := errors.AsType[*mounter.Refusal](err)
+	if !refused || v.Request.FSUUID != uuid.Nil {
+		return err
+	}
+	m, _ := v.marks.Load(v.Config.Name)
+	if settings, unknown := v.etcd(false); m.Member == nil || unknown != nil || settings.Embedder != "" {
+		return err
+	}
+	cure := "run: " + words.Command(rejoinCommand, v.Config.Name) + " (with too few other members left, it names the restore)"
+	switch refusal.Reason {
+	case mounter.DiskBlank:
+		refusal.Next = untouched + "Attach the right disk; or, if this one replaces it, " + cure
+	case mounter.DeviceMissing:
+		refusal.Next = untouched + "Attach the disk, or correct the device path. If it is dead, make a blank one the config's device, restart mountgate, and " + cure
+	}
+	return err
 }
 
 func checkFailed(cause string) mounter.Warning {

@@ -115,7 +115,7 @@ func (v *Volume) take(ctx context.Context, step Step, f Facts, limit time.Durati
 // stage lets changed mount options wait for the next boot.
 func (v *Volume) stage(ctx context.Context, request mounter.Volume) error {
 	if err := v.Gate.Stage(ctx, request); !mounter.RefusedFor(err, mounter.OptionsDiffer) {
-		return err
+		return v.nameRejoin(err)
 	}
 	return nil
 }

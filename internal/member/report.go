@@ -49,7 +49,7 @@ func (v *Volume) wouldFail(ctx context.Context, rec *state.HostRecord, f Facts) 
 	}
 	switch {
 	case mounter.RefusedFor(err, ofTheDisk...):
-		return err
+		return v.nameRejoin(err)
 	case rec.Failure != "":
 		return errors.New(rec.Failure)
 	case recorded == nil || recorded.Reason == mounter.MountLost || slices.Contains(ofTheDisk, recorded.Reason):

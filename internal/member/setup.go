@@ -140,6 +140,9 @@ func (u *setup) checkDisk(ctx context.Context) (text []string, err error) {
 		_, err = planAdopt(mounter.Adoption{})(ctx, s)
 		text = []string{fmt.Sprintf("The data in %s will be copied to %s, and compared. The original is kept beside it.", u.DataDir, u.Device)}
 	case u.Begun || u.adopted() && u.Phase != Released:
+		if _, err := u.Gate.Examine(ctx, u.Request); !u.Begun && mounter.RefusedFor(err, mounter.DiskBlank) {
+			return nil, u.nameRejoin(err)
+		}
 		return []string{"The gate will be opened."}, nil
 	case at.Mounted || u.Dangling != "" || u.Leftover != "":
 		return nil, &obstacle{u.DataDir + " is, or leads to, a mount that is not " + u.Device, "Name the disk that etcd is on. Once that is gated, the runbook shows how to replace it"}

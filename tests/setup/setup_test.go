@@ -75,6 +75,18 @@ func TestAClusterIsProtectedNodeByNode(t *testing.T) {
 	q.IsWhole(writer)
 }
 
+func TestALostDiskNamesTheRejoin(t *testing.T) {
+	const rejoin = "run: mountgate rejoin etcd-main"
+	a := quorum(t, QuorumOptions{}).Members[0]
+	a.LoseDisk()
+	Contains(t, a.Says(), "DiskBlank", rejoin)
+	Lacks(t, a.Says(), "mountgate forget")
+	a.Fails("host --once", "DiskBlank", rejoin)
+	a.Fails(strings.Join(a.Setup("--dry-run"), " "), "DiskBlank", rejoin)
+	Must(t, os.Remove(a.Device))
+	Contains(t, a.Says(), "DeviceMissing", rejoin)
+}
+
 func TestEachRefusalOfSetup(t *testing.T) {
 	q := quorum(t, QuorumOptions{Ungated: true})
 	a, _, c := q.Three()
