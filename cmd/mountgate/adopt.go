@@ -63,22 +63,30 @@ is mounted and works, and works while the driver runs.`,
 	}
 	which, confirm := addVolumeFlags(cmd), addConfirm(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ask := func(old uuid.UUID) error { return confirm(forgetPlan(args[0], old)) }
+		ask := func(holds bool) func(uuid.UUID) error {
+			return func(old uuid.UUID) error { return confirm(forgetPlan(args[0], old, holds)) }
+		}
 		h, v, err := which.findHost(args[0])
 		if h != nil {
-			err = h.Forget(cmd.Context(), v, ask)
+			err = h.Forget(cmd.Context(), v, ask(h.HoldsWhenEmpty(v)))
 		} else if err == nil {
-			err = which.withNode(func(node *member.Node) error { return node.Forget(cmd.Context(), args[0], ask) })
+			err = which.withNode(func(node *member.Node) error {
+				return node.Forget(cmd.Context(), args[0], ask(node.HoldsWhenEmpty(args[0], "")))
+			})
 		}
 		return finish(err, "Forgotten.")
 	}
 	return cmd
 }
 
-func forgetPlan(id string, old uuid.UUID) string {
+func forgetPlan(id string, old uuid.UUID, holds bool) string {
 	what := "its record"
 	if old != uuid.Nil {
 		what = "filesystem " + old.String()
 	}
-	return fmt.Sprintf("Volume %s will forget %s.\nA blank disk at its path will then be formatted, and etcd will start EMPTY on it, also after a reboot, unless you have disabled kubelet or its unit.", id, what)
+	then := "etcd will start EMPTY on it, also after a reboot, unless you have disabled kubelet or its unit"
+	if holds {
+		then = "etcd will be held down as MemberMissing; mountgate status then names the cure"
+	}
+	return fmt.Sprintf("Volume %s will forget %s.\nA blank disk at its path will then be formatted, and %s.", id, what, then)
 }

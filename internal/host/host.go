@@ -102,6 +102,11 @@ func (h *Host) Forget(ctx context.Context, v Volume, confirm func(uuid.UUID) err
 	return h.member(v).Forget(ctx, confirm)
 }
 
+// HoldsWhenEmpty reports whether etcd would be kept off an empty disk.
+func (h *Host) HoldsWhenEmpty(v Volume) bool {
+	return h.member(v).HoldsWhenEmpty(v.Name, h.member(v).OnLoss)
+}
+
 // Released lists the volumes of the config that are no longer gated.
 func (h *Host) Released() (names []string) {
 	for _, v := range h.volumes {

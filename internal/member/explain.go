@@ -102,7 +102,7 @@ func misplaced(f Facts) *mounter.Refusal {
 // nameRejoin gives the gate's refusal of a lost disk the cure that a host volume's member has.
 func (v *Volume) nameRejoin(err error) error {
 	refusal, refused := errors.AsType[*mounter.Refusal](err)
-	if !refused || v.Request.FSUUID != uuid.Nil {
+	if !refused || !mounter.RefusedFor(err, mounter.DiskBlank, mounter.DeviceMissing) || v.Request.FSUUID != uuid.Nil {
 		return err
 	}
 	m, _ := v.marks.Load(v.Config.Name)
@@ -110,10 +110,9 @@ func (v *Volume) nameRejoin(err error) error {
 		return err
 	}
 	cure := "run: " + words.Command(rejoinCommand, v.Config.Name) + " (with too few other members left, it names the restore)"
-	switch refusal.Reason {
-	case mounter.DiskBlank:
+	if refusal.Reason == mounter.DiskBlank {
 		refusal.Next = untouched + "Attach the right disk; or, if this one replaces it, " + cure
-	case mounter.DeviceMissing:
+	} else {
 		refusal.Next = untouched + "Attach the disk, or correct the device path. If it is dead, make a blank one the config's device, restart mountgate, and " + cure
 	}
 	return err

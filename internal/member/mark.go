@@ -158,6 +158,12 @@ func (m *mark) noteStale(found etcddir.Contents) {
 	m.Stale.Ran = m.Stale.Ran || found.Running
 }
 
+// HoldsWhenEmpty reports whether etcd would be kept off an empty disk. policy is "" for a CSI volume.
+func (n *Node) HoldsWhenEmpty(id string, policy OnLoss) bool {
+	m, _ := n.marks.Load(id)
+	return cmp.Or(policy, m.OnLoss).holds() && decide(evidence{mark: *m}) == Missing
+}
+
 // dropMark has the next look take whatever member is there, unless the volume is to be held.
 func (n *Node) dropMark(ctx context.Context, id string, policy OnLoss) error {
 	unsaved, err := n.withMark(ctx, id, func(m *mark) error {

@@ -63,7 +63,7 @@ func TestFailuresBackOff(t *testing.T) {
 	Link(t, NewDiskOfSize(t, 1<<20).Path, r.Device)
 	r.untilLogged("DiskBlank", 1)
 	Equal(t, "the backoff was reset", strings.Count(delays(), "250ms") > 1, true)
-	r.Do("forget", "etcd-main")
+	Contains(t, r.Do("forget", "etcd-main"), "start EMPTY")
 	r.untilLogged("FormatFailed", 1)
 	Equal(t, "the manifest", r.Entry(), "absent")
 	Equal(t, "dataDir is sealed", r.sealed(), true)

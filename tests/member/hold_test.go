@@ -40,7 +40,9 @@ func TestBlankDiskAfterForget(t *testing.T) {
 		r.us.Kill()
 		r.Reboot()
 		Link(r.t, NewDisk(r.t).Path, r.Device)
-		r.Do("forget", "etcd-main")
+		plan := r.Do("forget", "etcd-main")
+		Contains(r.t, plan, "held down as MemberMissing")
+		Lacks(r.t, plan, "start EMPTY")
 		r.holds(member.Missing)
 	})
 }
