@@ -125,7 +125,8 @@ func checkFailed(cause string) mounter.Warning {
 func dataWiped(id, found string) mounter.Warning {
 	return mounter.Warning{
 		Reason: mounter.DataWiped, Found: found,
-		Next: "If that was not on purpose, run mountgate rejoin, or restore a snapshot. To acknowledge, run: " + words.Command("adopt", id),
+		Next: fmt.Sprintf("If that was not on purpose, replace the member (for a host volume: %s), or restore a snapshot. To acknowledge, run: %s",
+			words.Command(rejoinCommand, id), words.Command(adoptCommand, id)),
 	}
 }
 

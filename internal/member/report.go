@@ -82,6 +82,9 @@ func (v *Volume) describe(rec *state.HostRecord, f Facts, d Decision) mounter.Re
 		r.State, r.Refusal = mounter.StateShut, f.refusal(GateFailed, d.Cause.Error(), "Cure the cause; it is tried again")
 	}
 	f.addTo(&r)
+	if f.Holds && f.Flagged {
+		r.Checks = append(r.Checks, mounter.Check{Name: "hold", OK: true, Detail: "etcd's directory is immutable, so that no etcd starts there and nothing can be put in"})
+	}
 	if d.Phase == Paused {
 		warn(PausedWarning, "nothing is repaired, mounted or withdrawn, also after a reboot", "When you are done, run: "+words.Command("resume", f.Name))
 	}

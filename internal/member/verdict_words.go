@@ -38,8 +38,12 @@ func explainVerdict(reason mounter.Reason, e evidence, s subject) *mounter.Refus
 		how = "as member.md says"
 	}
 	r.Next = fmt.Sprintf("If you have the right data, put it back, %s. %s. If this was meant, %s, run: %s", how, cure, meant, words.Command(acceptCommand, s.ID))
-	if reason == Missing && s.settings.WasReset() {
+	switch {
+	case reason == Missing && s.settings.WasReset():
 		r.Next = "After kubeadm reset this is as it should be: run kubeadm init or join, and the gate opens"
+	case heard == peersHaveAQuorum: // the usual case, in which nothing is lost
+		r.Next = fmt.Sprintf("To replace the member with the peers' data, run: %s (or put its own data back, %s; or, only if this was meant, %s: %s)",
+			words.Command(rejoinCommand, s.ID), how, meant, words.Command(acceptCommand, s.ID))
 	}
 	return r
 }
@@ -64,6 +68,8 @@ func (e evidence) describeFound(reason mounter.Reason, s subject) string {
 	return fmt.Sprintf("etcd has run on an old copy in %s, from %s on, and has forgotten its votes", where, e.Stale.At)
 }
 
+const peersHaveAQuorum = "; its peers have a quorum"
+
 // describePeers returns a clause on what they say, and the cure that follows from it.
 func (e evidence) describePeers(s subject) (heard, cure string) {
 	replace := "replace the member (" + words.Command(rejoinCommand, s.ID) + ")"
@@ -77,7 +83,7 @@ func (e evidence) describePeers(s subject) (heard, cure string) {
 	case e.found.Empty() && e.foundsAlone && e.listed(listing.added):
 		return "; its peers have added it, but etcd is set to found a cluster of its own", "If not, " + replace + ", or give etcd their --initial-cluster, and --initial-cluster-state=existing"
 	case slices.ContainsFunc(ours, func(a etcd.Answer) bool { return a.Leader != nil }):
-		return "; its peers have a quorum", "If not, " + replace
+		return peersHaveAQuorum, ""
 	case len(ours) > 0:
 		return "; its peers answer, and show no leader", "If not, bring the other members up, and then " + replace + "; only if most of them are lost too, " + restore
 	case len(e.answers) > 0:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -49,6 +50,9 @@ func Text(kind string, r mounter.Report) string {
 		line("  next", "%s", r.Refusal.Next)
 	}
 	for _, w := range r.Warnings {
+		if w.Reason == mounter.DataWiped && r.Refusal != nil && r.Refusal.Reason == member.Missing {
+			continue // one loss gets one cure
+		}
 		line("warning", "%s: %s", w.Reason, w.Found)
 		line("  next", "%s", w.Next)
 	}

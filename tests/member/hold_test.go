@@ -24,11 +24,14 @@ func TestWipedMember(t *testing.T) {
 			r.holds(member.Missing, "holds no member", "restore a snapshot", "mountgate accept etcd-main")
 		} else {
 			r.write(1) // they have a leader
-			r.holds(member.Missing, "its peers have a quorum", "replace the member")
+			r.holds(member.Missing, "its peers have a quorum", "To replace the member with the peers' data, run: mountgate rejoin etcd-main")
 			r.killOthers()
 			r.holds(member.Missing, "no peer answers", "wait for the peers")
 			r.start(r.others...)
 		}
+		Contains(r.t, r.Says(), "hold: etcd's directory is immutable")
+		Lacks(r.t, r.Says(), "DataWiped")
+		Equal(r.t, "a program is told of the wipe", Warns(r.Status(), "DataWiped"), true)
 		r.Fails("release etcd-main", "MemberMissing")
 		r.putBack(whole)
 		r.comesBack()
