@@ -101,6 +101,7 @@ func (h *Host) Clusters(ctx context.Context, here func() status.Document) (all [
 		}
 		o, err := h.member(v).Overview(ctx)
 		c := show(o, v.Name)
+		c.OwnGateOnly = port == ""
 		mu.Lock()
 		defer mu.Unlock()
 		if errs = errors.Join(errs, err); err == nil {

@@ -25,6 +25,8 @@ type Cluster struct {
 	// Spare is how many more can be lost, and is negative if there is no quorum.
 	Spare  int    `json:"spare"`
 	Advice string `json:"advice"`
+	// OwnGateOnly means that this node does not know where the others' daemons serve.
+	OwnGateOnly bool `json:"-"`
 }
 
 // Member is one row. What is not known is zero.
@@ -163,5 +165,9 @@ func (c Cluster) String() string {
 		_, _ = fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
 	_ = table.Flush()
+	if c.OwnGateOnly && len(c.Members) > 1 {
+		b.WriteString("\nThe other nodes' GATE and BACKUP are not known. To see them, put MOUNTGATE_FLAGS=--metrics-address=:9810\n" +
+			"in /etc/default/mountgate on each node, and restart mountgate.\n")
+	}
 	return b.String() + "\n" + c.Advice
 }

@@ -50,11 +50,12 @@ func withDaemons(t *testing.T) (q *Quorum, addressOf func(*Member) string) {
 func TestTheClusterOnOneScreen(t *testing.T) {
 	q, _ := withDaemons(t)
 	a, b, c := q.Three()
-	untilShows(a, "--cluster", `a \(here\) (leader|follower) \d+ \d+ \d+ KiB - open - yes b \w+ .* - - - yes`, `leader`, `1 more member can be lost\. \[0\]$`)
+	untilShows(a, "--cluster", `a \(here\) (leader|follower) \d+ \d+ \d+ KiB - open - yes b \w+ .* - - - yes`, `leader`, `--metrics-address`, `1 more member can be lost\. \[0\]$`)
 	for _, m := range q.Members {
 		m.Start()
 	}
 	untilShows(a, "--cluster", `(open \d+s ago yes.*){3}`)
+	Lacks(t, view(a, "--cluster"), "--metrics-address")
 	out, err := CLI(a.StateDir, "status", "--cluster", "-o", "json")
 	Must(t, err)
 	var clusters []status.Cluster
