@@ -63,6 +63,11 @@ func ClusterOf(o member.Overview, volume string, nodeOf func(m cluster.Member, l
 	asking.Wait()
 	slices.SortFunc(c.Members, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })
 	c.Voters, c.Spare = o.Spare()
+	for _, m := range c.Members {
+		if m.lost != "" && m.Trouble == "" && c.Spare > 0 { // it serves only until it stops
+			c.Spare--
+		}
+	}
 	c.Advice = c.advise(o.Trouble)
 	return c
 }
@@ -106,12 +111,14 @@ func (m *Member) addGate(node Document, volume string) {
 // advise: the first row that fits wins.
 func (c Cluster) advise(cannotAsk error) string {
 	var down, lost []string
-	cure, full := "", false
+	cure, where, full := "", "here", false
 	for _, m := range c.Members {
 		if m.lost != "" {
 			lost, cure = append(lost, plain(m.Name)), fmt.Sprintf("On %s, run: %s", plain(m.Name), plain(words.Command("rejoin", m.lost)))
 		} else if m.Trouble != "" {
-			down = append(down, plain(m.Name))
+			if down = append(down, plain(m.Name)); !m.Local {
+				where = "there"
+			}
 		}
 		full = full || slices.Contains(m.Alarms, "NOSPACE")
 	}
@@ -122,13 +129,13 @@ func (c Cluster) advise(cannotAsk error) string {
 	case cannotAsk != nil:
 		return "The members may be up, but this node cannot ask them, so run this on another. The cause: " + plain(cannotAsk.Error())
 	case c.Spare < 0:
-		return fmt.Sprintf("NO QUORUM. Bring up %s: run mountgate status there. Restore only if their data is lost.", strings.Join(down, ", "))
+		return fmt.Sprintf("NO QUORUM. Bring up %s: run mountgate status %s. Restore only if their data is lost.", strings.Join(down, ", "), where)
 	case full:
 		return "The database is full, and takes no write. Compact and defragment it, and then run: etcdctl alarm disarm"
 	case cure != "":
 		return spare + " " + cure
 	case len(down) > 0:
-		return fmt.Sprintf("%s Bring up %s: run mountgate status there.", spare, strings.Join(down, ", "))
+		return fmt.Sprintf("%s Bring up %s: run mountgate status %s.", spare, strings.Join(down, ", "), where)
 	}
 	return spare
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net"
+	"os"
 	"os/exec"
 	"regexp"
 	"strings"
@@ -77,6 +78,12 @@ func TestTheClusterOnOneScreen(t *testing.T) {
 	untilShows(a, "--cluster", `NO QUORUM, and too many members have lost their data`)
 	a.Kubelet.Off()
 	untilShows(a, "--cluster", `no member answers`, `(shut \(MemberMissing\).*){2}`, `mountgate restore`)
+}
+
+func TestAWipedMemberThatStillRunsIsNoSpare(t *testing.T) {
+	a := quorum(t, QuorumOptions{}).Members[0]
+	Must(t, os.RemoveAll(a.DataDir+"/member"))
+	untilShows(a, "--cluster", `shut \(MemberMissing\) - yes`, `No more members can be lost\. On a, run: mountgate rejoin`)
 }
 
 func TestStatusSaysWhenItCannotTell(t *testing.T) {
