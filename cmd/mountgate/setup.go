@@ -72,6 +72,12 @@ changes nothing, and says so.`,
 }
 
 func listCandidates(o host.SetupOptions) error {
+	if volumes, err := host.LoadConfig(o.Config, o.StateDir); err == nil {
+		for _, v := range volumes {
+			fmt.Printf("This node has its disk: %s puts volume %s on %s.\n", o.Config, v.Name, v.Device)
+		}
+		return finish(nil, "To see whether its gate is open, and what to do if not, run: mountgate status")
+	}
 	gate, err := mounter.New(mounter.Options{StateDir: o.StateDir})
 	if err != nil {
 		return err
@@ -87,11 +93,15 @@ func listCandidates(o host.SetupOptions) error {
 	found, notFound := host.Discover(o.Manifest, o.Unit)
 	table, next := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0), "No disk can serve. Attach a blank one, and run this again."
 	_, _ = fmt.Fprintln(table, "DISK\tSIZE\tCAN SERVE\tWHY")
-	for _, d := range disks {
+	for _, d := range slices.DeleteFunc(disks, func(d pool.Disk) bool { return d.State == pool.DiskAbsent }) {
 		serves, place := d.State == pool.DiskFree, found.Place()
 		switch mounts, _ := kmount.MountsOf(blockdev.NumberAt(d.Path)); {
 		case serves && notFound == nil && place.Mountpoint == kmount.Resolve(found.DataDir.Host):
 			serves, d.Why = false, "etcd has a disk of its own, which is to be gated first"
+		case d.State == pool.DiskDirty: // to name it gives the details
+			d.Why = "it is not blank"
+		case d.State == pool.DiskTaken && d.Volume == "":
+			d.Why = "it holds a mountgate volume that this node does not know"
 		case len(mounts) == 0 || d.State == pool.DiskTaken:
 		case notFound == nil && slices.Equal(mounts, []string{place.Mountpoint}) && !found.SharesItsDisk(o.StateDir):
 			serves, d.Why = true, "etcd is on it, so it would be taken over"

@@ -2,6 +2,7 @@ package host
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -115,13 +116,19 @@ func (in *installer) choose(volumes []Volume) (Volume, error) {
 		return (in.Device == "" || isDevice) && (in.Name == "" || v.Name == in.Name)
 	})
 	if i < 0 {
-		return Volume{}, fmt.Errorf("%s has no such volume: %s is on %s. Nothing was changed. To replace a dead disk, put the new one's name there as device, restart mountgate, and run: mountgate rejoin %[2]s", in.Config, volumes[0].Name, volumes[0].Device)
+		return Volume{}, fmt.Errorf("this node has its disk: %s puts volume %s on %s. Nothing was changed. To replace a dead disk, put the new one's name there as device, restart mountgate, and run: mountgate rejoin %[2]s", in.Config, volumes[0].Name, volumes[0].Device)
 	}
 	v := volumes[i]
-	if in.BackupDir != "" && in.BackupDir != v.Backups().Dir || in.Manifest != "" && in.Manifest != v.Manifest {
-		return v, fmt.Errorf("%s has another manifest or backup directory. Nothing was changed. Change it there, and restart mountgate", in.Config)
-	}
 	dir := v.Backups().Dir
+	differs := func(key, has, asked string) error {
+		if asked == "" || asked == has {
+			return nil
+		}
+		return fmt.Errorf("the %s in %s is %q, and not %q. Nothing was changed. Change it there, and restart mountgate", key, in.Config, has, asked)
+	}
+	if err := cmp.Or(differs("backup dir", dir, in.BackupDir), differs("manifest", v.Manifest, in.Manifest)); err != nil {
+		return v, err
+	}
 	if place := placeOf(dir); dir != "" && place.Device == blockdev.NumberAt(v.Device) {
 		return v, fmt.Errorf("%s is on etcd's own disk, and would be lost with it; choose a --backup-dir on another", dir)
 	}

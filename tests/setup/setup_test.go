@@ -63,8 +63,9 @@ func TestAClusterIsProtectedNodeByNode(t *testing.T) {
 
 	before = footprint(a) + Read(t, a.Config)
 	Contains(t, a.Do("setup", "--device", a.Disk.Path, "--backup-dir", backups), "set up already")
-	a.Fails("setup --device "+b.Device, "has no such volume")
-	a.Fails("setup --device "+a.Device+" --backup-dir /elsewhere", "Change it there")
+	a.Fails("setup --device "+b.Device, "this node has its disk", a.Device)
+	Contains(t, a.Do("setup"), "This node has its disk", a.Device, "mountgate status")
+	a.Fails("setup --device "+a.Device+" --backup-dir /elsewhere", "the backup dir in", backups, "Change it there")
 	Equal(t, "the node after a second run", footprint(a)+Read(t, a.Config), before)
 	Contains(t, a.Do("backup", "etcd-main"), backups)
 	isGated(a)
