@@ -69,7 +69,8 @@ func (v *Volume) TakeBackup(ctx context.Context, to BackupPolicy, confirm func(p
 		made, err = b.save(ctx, progress)
 	}
 	if err != nil {
-		if to.Dir == v.Backups.Dir && ctx.Err() == nil {
+		// A setup starts the daemon before etcd.
+		if r, _ := v.recoveries.Load(v.Config.Name); to.Dir == v.Backups.Dir && ctx.Err() == nil && !r.Setup.Begun {
 			l.Failure = err.Error()
 			_ = v.ledgers.Save(l) // the cause matters more
 		}
