@@ -111,7 +111,7 @@ func (r *rejoin) describe() []string {
 	}
 	text := []string{first}
 	if c.whole && c.remove && c.localID == c.entry.MemberID() {
-		text = append(text, "Nothing speaks against the member that is here. Its etcd will be stopped.")
+		text = []string{"Nothing speaks against the member that is here: IS THIS THE RIGHT NODE? Its etcd will be stopped.", first}
 	}
 	text = append(text, r.describeParts()...)
 	return append(text, fmt.Sprintf("etcd %s will be set to join, in %s, and gets its data from the leader.", r.settings.Name, cmp.Or(r.settings.ConfigFile.Host, r.settings.Source)))

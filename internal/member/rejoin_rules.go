@@ -152,5 +152,8 @@ func (f rejoinFacts) noQuorum(voters, serving int) error {
 	if voters <= 2 {
 		return &obstacle{found, "A cluster of one or two cannot replace a member: " + f.restore}
 	}
+	if f.whole {
+		return &obstacle{found, "Nothing speaks against the member that is here; to find the one that is lost, run: mountgate status --cluster"}
+	}
 	return &obstacle{found, "Bring the other members up first"}
 }
