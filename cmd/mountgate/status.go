@@ -32,7 +32,12 @@ be lost, or what to do now. It needs no API server.
 --check prints one line, for a monitor. It exits 0 only if every gate is open and
 its etcd serves, 1 if not, and 3 if it cannot tell.`,
 		Example: "  mountgate status\n  mountgate status --cluster\n  mountgate status -o json | jq '(.volumes + .hostVolumes)[] | select(.state == \"shut\")'",
-		Args:    cobra.NoArgs,
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return errors.New("status takes no volume, and shows them all; run: mountgate status")
+			}
+			return nil
+		},
 	}
 	dir, format := addStateDir(cmd), addOutput(cmd)
 	worker := cmd.Flags().Bool("worker", false, "")
@@ -63,11 +68,13 @@ its etcd serves, 1 if not, and 3 if it cannot tell.`,
 	return cmd
 }
 
+const howToBegin = "To protect this node's etcd, run: mountgate setup"
+
 // askWorker leaves the probing to a child that it does not wait for. A process
 // that has touched a hanging disk cannot exit, and would hold the operator's shell.
 func askWorker(ctx context.Context, dir *stateDir) (doc status.Document, err error) {
 	if _, err := os.Stat(dir.String()); errors.Is(err, fs.ErrNotExist) {
-		return doc, fmt.Errorf("%s does not exist: mountgate has not run here, or was given another --state-dir", dir)
+		return doc, fmt.Errorf("%s does not exist: mountgate has not run here, or was given another --state-dir. %s", dir, howToBegin)
 	}
 	if _, err := mounter.New(mounter.Options{StateDir: dir.String()}); err != nil {
 		return doc, err
@@ -116,6 +123,6 @@ func printStatus(doc status.Document, dir *stateDir) {
 		fmt.Println("error:", problem)
 	}
 	if len(doc.Volumes)+len(doc.HostVolumes)+len(doc.Errors) == 0 {
-		fmt.Printf("No volume is recorded in %s.\n", dir)
+		fmt.Printf("No volume is recorded in %s.\n%s\n", dir, howToBegin)
 	}
 }

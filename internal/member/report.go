@@ -116,7 +116,7 @@ func (v *Volume) describeEtcd(f Facts) mounter.Check {
 func (v *Volume) leftBehind(rec *state.HostRecord, f Facts) (warnings []mounter.Warning) {
 	for _, path := range setAside(rec, f.DataDir) {
 		warnings = append(warnings, mounter.Warning{
-			Reason: OriginalKept, Found: path + " holds what was set aside by a move, maybe with every Secret", Next: "Once etcd is healthy, delete it: rm -r " + words.Quote(path),
+			Reason: OriginalKept, Found: path + " holds what mountgate has set aside, maybe with every Secret", Next: "Once etcd is healthy, delete it: rm -r " + words.Quote(path),
 		})
 	}
 	m, _ := v.memories.Load(f.Name)
