@@ -6,6 +6,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"syscall"
@@ -51,11 +52,23 @@ func rootCommand() *cobra.Command {
 	logging.Lookup("v").Usage = "log verbosity; 2 logs every call"
 	root.PersistentFlags().AddGoFlag(logging.Lookup("v"))
 	root.AddCommand(csiCommand(), hostCommand(), statusCommand(), adoptCommand(), acceptCommand(), forgetCommand(), pauseCommand(true), pauseCommand(false))
-	root.AddCommand(setupCommand(), rejoinCommand(), backupCommand(), restoreCommand(), runCommand(), copyCommand())
+	for _, cmd := range []*cobra.Command{setupCommand(), rejoinCommand(), restoreCommand()} {
+		cmd.PreRun = logOnlyErrors
+		root.AddCommand(cmd)
+	}
+	root.AddCommand(backupCommand(), runCommand(), copyCommand())
 	root.AddCommand(releaseCommand(), disksCommand(), checkCommand(), certsCommand(), readyCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Example: "  mountgate version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println("mountgate", version.String()) },
 	})
 	root.AddCommand(buildCommands...)
 	return root
+}
+
+// logOnlyErrors is for a command that says in its own words what it does, unless -v asks for more.
+func logOnlyErrors(*cobra.Command, []string) {
+	if !klog.V(1).Enabled() {
+		klog.LogToStderr(false) // errors still go there
+		klog.SetOutput(io.Discard)
+	}
 }

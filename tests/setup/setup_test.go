@@ -72,7 +72,7 @@ func TestAClusterIsProtectedNodeByNode(t *testing.T) {
 	a.Wipe()
 	a.Fails(strings.Join(a.Setup(), " "), "MemberMissing")
 	Lacks(t, a.Says(), "Unfinished")
-	a.Do("rejoin", "etcd-main", "--yes")
+	Lacks(t, a.Do("rejoin", "etcd-main", "--yes"), ".go:")
 	q.IsWhole(writer)
 }
 
