@@ -41,7 +41,7 @@ func closeSpare(t T) {
 // newLab returns new machines, which last as long as the test unless they become the spare.
 func newLab(t *testing.T) *lab.Lab {
 	closeSpare(t)
-	l := lab.New(t)
+	l := lab.New(t, lab.AllLoops)
 	closeAfter(t, l)
 	return l
 }

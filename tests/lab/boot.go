@@ -57,7 +57,7 @@ func (b *booting) readOnly(target string) {
 }
 
 func boot(args []string) error {
-	name, rootDisk, root, logs, share, disk := args[0], args[1], args[2], args[3], args[4], args[5]
+	name, rootDisk, root, logs, share, disk, devices := args[0], args[1], args[2], args[3], args[4], args[5], Devices(args[6])
 	_, _ = io.ReadAll(os.Stdin) // it ends once the network is there
 	b := &booting{}
 	b.mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, "")
@@ -69,6 +69,7 @@ func boot(args []string) error {
 	b.bind(share, "share")
 	b.programs()
 	b.devices(disk)
+	b.loopDevices(devices, rootDisk, disk)
 	systemd := append([]string{"/usr/lib/systemd/systemd", "--unit=multi-user.target"}, b.kernel()...)
 	b.do("change the root", func() error {
 		return errors.Join(unix.PivotRoot(".", "."), unix.Unmount(".", unix.MNT_DETACH), os.Chdir("/"))
@@ -98,7 +99,7 @@ func (b *booting) programs() {
 	b.readOnly("opt/tools")
 }
 
-// devices shows loop devices, and no real disk, console or kernel log.
+// devices shows no real disk, console or kernel log.
 func (b *booting) devices(disk string) {
 	b.mount("tmpfs", "dev", "tmpfs", 0, "mode=755")
 	b.mount("tmpfs", "dev/shm", "tmpfs", 0, "")
@@ -113,11 +114,6 @@ func (b *booting) devices(disk string) {
 			return unix.Mknod("dev/"+name, unix.S_IFCHR|0o666, int(unix.Mkdev(number[0], number[1])))
 		})
 	}
-	for minor := range uint32(512) {
-		b.do("make a loop device", func() error {
-			return unix.Mknod(fmt.Sprint("dev/loop", minor), unix.S_IFBLK|0o600, int(unix.Mkdev(7, minor)))
-		})
-	}
 	for link, target := range map[string]string{
 		"/dev/ptmx": "pts/ptmx", "/dev/fd": "/proc/self/fd", "/dev/stdin": "fd/0", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2", DiskPath: disk,
 	} {
@@ -125,6 +121,22 @@ func (b *booting) devices(disk string) {
 			b.do("link", func() error { return os.Symlink(target, "."+link) })
 		}
 	}
+}
+
+func (b *booting) loopDevices(which Devices, own ...string) {
+	for minor := range 512 {
+		if node := fmt.Sprint("/dev/loop", minor); which == AllLoops || slices.Contains(own, node) {
+			b.do("make "+node, func() error { return makeLoopNode(".", node) })
+		}
+	}
+}
+
+func makeLoopNode(root, node string) error {
+	var minor uint32
+	if _, err := fmt.Sscanf(node, "/dev/loop%d", &minor); err != nil {
+		return err
+	}
+	return unix.Mknod(root+node, unix.S_IFBLK|0o600, int(unix.Mkdev(7, minor)))
 }
 
 // kernel keeps the machine from writing what it shares with this one, and returns systemd's options for its cgroups.

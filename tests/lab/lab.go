@@ -26,12 +26,22 @@ type Lab struct {
 	Machines []*Machine
 	// Share is a directory that every machine sees as /share.
 	Share    string
+	devices  Devices
 	cleanups []func()
 }
 
+// Devices says which loop devices a machine has nodes for.
+type Devices string
+
+// The choices.
+const (
+	OwnDisks Devices = "own" // so that nobody can format another's by mistake
+	AllLoops Devices = "all" // which the file pool needs
+)
+
 // New boots three machines. Each has a blank disk, and nothing of mountgate.
-func New(t T) *Lab {
-	l := &Lab{T: t}
+func New(t T, devices Devices) *Lab {
+	l := &Lab{T: t, devices: devices}
 	l.Share = Dir(l)
 	Run(l, "ip", "link", "add", bridge, "address", "02:00:00:00:00:fe", "up", "type", "bridge")
 	l.Cleanup(func() { Run(l, "ip", "link", "delete", bridge) })

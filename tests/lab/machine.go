@@ -60,7 +60,7 @@ func (m *Machine) Boot() {
 	var err error
 	m.cgroups, err = MakeCgroups(m.Name)
 	Must(m, err)
-	helper := Helper(bootHelper, m.Name, m.root.Path, Dir(m), m.logs, m.Share, m.diskNode())
+	helper := Helper(bootHelper, m.Name, m.root.Path, Dir(m), m.logs, m.Share, m.diskNode(), string(m.devices))
 	argv := InCgroups(m.cgroups, helper.Args)
 	cmd := exec.Command(argv[0], argv[1:]...)
 	cmd.Env = helper.Env
@@ -201,6 +201,9 @@ func (m *Machine) Plug(disk *Disk) {
 	m.Helper()
 	Equal(m, "the disk in "+m.Name, m.diskNode(), "")
 	if m.Disk = disk; m.On() {
+		if m.devices == OwnDisks {
+			Must(m, makeLoopNode(m.Path(""), disk.Path))
+		}
 		Must(m, os.Symlink(disk.Path, m.Path(DiskPath)))
 	}
 }
@@ -212,6 +215,9 @@ func (m *Machine) Unplug() *Disk {
 	if m.Disk = nil; m.On() {
 		Must(m, os.Remove(m.Path(DiskPath)))
 		m.shutDown(disk)
+		if m.devices == OwnDisks {
+			Must(m, os.Remove(m.Path(disk.Path)))
+		}
 	}
 	return disk
 }

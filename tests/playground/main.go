@@ -44,7 +44,7 @@ type playground struct {
 
 func play(t testbed.T) {
 	fmt.Println("Running kubeadm on three machines. This takes a few minutes.")
-	l := lab.New(t)
+	l := lab.New(t, lab.OwnDisks)
 	t.Cleanup(l.Close)
 	var options lab.Options
 	if *ungated {
@@ -56,7 +56,7 @@ func play(t testbed.T) {
 		p.UseEtcdctl(m, m)
 	}
 	if *ungated {
-		fmt.Println("\nNo node has mountgate; its package is at $DEB. node1 and node2 have a blank disk, and node3's etcd is on its own.")
+		fmt.Println("\nNo node has mountgate; its package is at $DEB. Each has one disk, $DISK: on node1 and node2 it is blank, and node3's etcd is on it.")
 	}
 	fmt.Print(help, "\n> ")
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan() && strings.TrimSpace(lines.Text()) != "quit"; fmt.Print("> ") {
@@ -69,9 +69,12 @@ func play(t testbed.T) {
 // do carries out a command, and says what came of it.
 func (p playground) do(verb, node, disk string) string {
 	i := slices.IndexFunc(p.Machines, func(m *lab.Machine) bool { return m.Name == node })
-	if verb == "check" {
+	switch {
+	case verb == "check":
 		return p.check()
-	} else if i < 0 {
+	case i < 0 && node != "":
+		return fmt.Sprintf("There is no machine %q.\n%s", node, help)
+	case i < 0:
 		return help
 	}
 	m := p.Machines[i]
