@@ -71,8 +71,8 @@ type setup struct {
 	timeout   time.Duration
 	settings  etcd.Settings
 	record    *recovery
-	// copies and unmounts are what is left to do, before the disk is adopted.
-	copies, unmounts bool
+	// formats, copies and unmounts are what is left to do, before the disk is adopted.
+	formats, copies, unmounts bool
 	// wasTrying means that etcd's unit was trying to start when it was stopped.
 	wasTrying bool
 	notes     []string
@@ -158,6 +158,7 @@ func (u *setup) checkDisk(ctx context.Context) (text []string, err error) {
 	} else if disk.Blank && disk.Size < SmallestDisk {
 		return nil, &obstacle{fmt.Sprintf("%s has %s, and etcd's log alone takes %s", u.Device, words.Size(disk.Size), words.Size(logRoom)), "Use a larger disk"}
 	} else if disk.Blank {
+		u.formats = true
 		text = slices.Insert(text, 0, fmt.Sprintf("%s (%s) is blank, and will be FORMATTED.", u.Device, words.Size(disk.Size)))
 	}
 	return text, cmp.Or(diskErr, err)

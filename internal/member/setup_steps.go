@@ -76,6 +76,9 @@ func (u *setup) measure(ctx context.Context) error {
 	if u.TakesOver || u.Phase == Moving || u.Verified {
 		return nil
 	}
+	if u.formats {
+		u.Dialog.Say("Formatting " + u.Device + ".")
+	}
 	return u.locked(ctx, func(*state.HostRecord) error {
 		if err := u.stage(ctx, u.Request); err != nil {
 			return err
