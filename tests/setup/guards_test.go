@@ -48,3 +48,19 @@ func TestADiskThatIsMountedTwice(t *testing.T) {
 	m.Fails(strings.Join(m.Setup(), " "), elsewhere, "not just once")
 	Equal(t, "the node", footprint(m), before)
 }
+
+func TestNoBackupHasFailedWhileSetupWaitsForEtcd(t *testing.T) {
+	m := quorum(t, QuorumOptions{Ungated: true, Size: 1}).Members[0]
+	m.Kubelet.Refuse(true)
+	running := Start(t, m.Command(m.Setup("--backup-dir", Dir(t))...))
+	Eventually(t, "the move", func() error { return Expect(strings.Contains(running.Log(), "comparing: 100%"), true) })
+	Eventually(t, "the gate", func() error { return Expect(strings.Contains(m.Says(), ": open"), true) })
+	m.Fails("backup etcd-main")
+	Lacks(t, m.Says(), "BackupFailed")
+	m.Kubelet.On()
+	Equal(t, "the exit code", running.Wait(), 0)
+
+	m.Kubelet.Off()
+	m.Fails("backup etcd-main")
+	Contains(t, m.Says(), "BackupFailed")
+}
