@@ -30,7 +30,7 @@ func Adopt(a mounter.Adoption) Procedure {
 
 func planAdopt(a mounter.Adoption) Procedure {
 	return func(ctx context.Context, s Situation) (*Plan, error) {
-		a := mounter.Adoption{ID: s.Name, Device: s.Device, FSUUID: a.FSUUID, Subdir: a.Subdir}
+		a := s.adoption(a.FSUUID, a.Subdir)
 		if a.Subdir != "" {
 			if _, _, err := mounter.ParseParams(map[string]string{"subdir": a.Subdir}); err != nil {
 				return nil, err
@@ -139,10 +139,14 @@ func doubtAbout(known *sighting, found *etcddir.Member) string {
 	return fmt.Sprintf("the disk holds %s. That is not this node's, which is %s", nameOf(found.MemberID, found.ClusterID), had)
 }
 
+func (s Situation) adoption(fsUUID uuid.UUID, subdir string) mounter.Adoption {
+	return mounter.Adoption{ID: s.Name, Device: s.Device, Staging: s.Request.Staging, FSUUID: fsUUID, Subdir: subdir}
+}
+
 // nameSubdir records which directory is shown, on the node and on the disk.
 func (s Situation) nameSubdir(fsUUID uuid.UUID, subdir string) Action {
 	return func(ctx context.Context) error {
-		if err := s.Gate.Adopt(ctx, mounter.Adoption{ID: s.Name, Device: s.Device, FSUUID: fsUUID, Subdir: subdir}); err != nil {
+		if err := s.Gate.Adopt(ctx, s.adoption(fsUUID, subdir)); err != nil {
 			return err
 		}
 		return s.stage(ctx, s.Request)

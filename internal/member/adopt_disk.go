@@ -116,7 +116,7 @@ func unusedName(taken []string) string {
 func (i Intent) sinks() bool { return i.Command == adoptCommand && i.Original == "" }
 
 func (s Situation) planSink(intent Intent) *Plan {
-	accept := mounter.Adoption{ID: s.Name, Device: s.Device, FSUUID: intent.FSUUID}
+	accept := s.adoption(intent.FSUUID, "")
 	return &Plan{
 		Text:   []string{fmt.Sprintf("The interrupted move of the disk's root into %s/ will be finished.", intent.Subdir)},
 		Intent: intent,

@@ -24,6 +24,8 @@ type Adoption struct {
 	FSUUID uuid.UUID
 	// Subdir, if set, is the directory that targets are to show.
 	Subdir string
+	// Staging, if set, is where the volume is staged. A mount there is its own, even if the record is lost.
+	Staging string
 	// Confirm is shown what would be accepted, with no lock held. Its error changes nothing.
 	Confirm func(Candidate) error
 }
@@ -85,7 +87,7 @@ func (g *Gate) withCandidate(ctx context.Context, a Adoption, work func(*operati
 		if device == "" {
 			return invalidf("request: this node has no record of volume %s; mountgate status lists the volumes; for a new CSI volume, name its disk with --device", a.ID)
 		}
-		v := Volume{ID: a.ID, Devices: []string{device}, Params: Params{Subdir: a.Subdir, Format: FormatNever}}
+		v := Volume{ID: a.ID, Devices: []string{device}, Staging: a.Staging, Params: Params{Subdir: a.Subdir, Format: FormatNever}}
 		if err := errors.Join(checkPath("the device path", device), v.validate()); err != nil {
 			return err
 		}

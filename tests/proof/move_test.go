@@ -149,6 +149,26 @@ func TestMovesOfTheReleaseAreFinished(t *testing.T) {
 	}
 }
 
+// With no reboot, the disk stays mounted where only the lost record said that it was the volume's.
+func TestMovesAreFinishedWithTheRecordLost(t *testing.T) {
+	t.Parallel()
+	for name, m := range moves {
+		atEveryStep(t, name, func(t *testing.T, trap *Trap, step int) {
+			disk := smallDisk(t)
+			h := NewHost(t, disk)
+			want := m.setUp(t, h, disk, "ext4")
+			runTrapped(t, trap, step, m.on(h))
+			Must(t, os.RemoveAll(h.StateDir+"/host/volumes"))
+			boot(t, h)
+			// Only the record said that an unfinished format was the gate's, so that disk is refused.
+			if plan, _ := m.on(h, "--dry-run").CombinedOutput(); strings.Contains(string(plan), "(Unrecognized)") {
+				Link(t, smallDisk(t).Path, h.Device)
+			}
+			m.finish(t, h, want)
+		})
+	}
+}
+
 var moveCuts = flag.Int("move-cuts", 2, "power cuts for each command that moves data, and each choice of disks")
 
 // seedOf is rapid's seed, or a new one if that is 0.
