@@ -36,7 +36,7 @@ The exit code is 0 for a pass, 2 for too slow, and 1 for an error.`,
 		if locked, _ := etcddir.LockedOn(at.Device); at.Exists && locked {
 			fmt.Fprintln(os.Stderr, "warning: etcd seems to be running on this disk; the check will slow it, and be slowed by it")
 		}
-		progress := showProgress()
+		progress := newNarrator().progress
 		result, err := fitness.Measure(cmd.Context(), args[0], *limit, func(done, total int64) { progress("writing", done, total) })
 		if err == nil && format.json() {
 			err = printJSON(result)

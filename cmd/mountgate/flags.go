@@ -115,8 +115,9 @@ func addStrictConfirm(cmd *cobra.Command) func(plan string) error {
 }
 
 func newDialog(confirm func(plan string) error) *member.Dialog {
+	n := newNarrator()
 	return &member.Dialog{
-		Confirm: confirm, Progress: showProgress(), Say: func(line string) { fmt.Fprintln(os.Stderr, line) },
+		Confirm: confirm, Progress: n.progress, Say: n.say,
 		Conclude: func(lines ...string) { fmt.Println(strings.Join(lines, "\n")) },
 	}
 }

@@ -2,26 +2,43 @@ package main
 
 import (
 	"fmt"
+	"io"
 	"os"
+	"strings"
 
 	"golang.org/x/term"
 )
 
-// showProgress returns a function that keeps one line up to date on a terminal,
-// and prints a line for each tenth elsewhere.
-func showProgress() func(step string, done, total int64) {
-	every, format, last := int64(10), "%s: %d%%\n", ""
-	if term.IsTerminal(int(os.Stderr.Fd())) {
-		every, format = 1, "\r%s: %d%%"
-	}
-	return func(step string, done, total int64) {
-		line := fmt.Sprintf(format, step, min(done*100/max(total, 1), 100)/every*every)
-		if done >= total && every == 1 {
+// narrator tells how a long command is getting on.
+type narrator struct {
+	out        io.Writer
+	onTerminal bool
+	last       string // the newest line of progress
+}
+
+func newNarrator() *narrator {
+	return &narrator{out: os.Stderr, onTerminal: term.IsTerminal(int(os.Stderr.Fd()))}
+}
+
+// progress keeps one line up to date on a terminal, and prints a line for each tenth elsewhere.
+func (n *narrator) progress(step string, done, total int64) {
+	percent := min(done*100/max(total, 1), 100)
+	line := fmt.Sprintf("%s: %d%%\n", step, percent/10*10)
+	if n.onTerminal {
+		if line = fmt.Sprintf("\r%s: %d%%", step, percent); done >= total {
 			line += "\n"
 		}
-		if line != last {
-			last = line
-			fmt.Fprint(os.Stderr, line)
-		}
 	}
+	if line != n.last {
+		n.last = line
+		fmt.Fprint(n.out, line)
+	}
+}
+
+// say first ends a line of progress that is still open.
+func (n *narrator) say(line string) {
+	if n.last != "" && !strings.HasSuffix(n.last, "\n") {
+		n.last, line = "", "\n"+line
+	}
+	fmt.Fprintln(n.out, line)
 }
