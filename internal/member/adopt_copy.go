@@ -86,16 +86,29 @@ func (c *copyIn) checkSource() (err error) {
 	return err
 }
 
-// checkDisk settles where on the disk the copy goes, and that it fits and overwrites nothing.
-func (c *copyIn) checkDisk(ctx context.Context) (err error) {
-	// Only naming it takes over a filesystem that is not the volume's.
+// findDisk takes over a filesystem that is not the volume's only if it is named:
+// by the operator or, once the volume's record is lost, by the unfinished move.
+func (c *copyIn) findDisk(ctx context.Context) (err error) {
 	if c.adoption.FSUUID == uuid.Nil {
 		c.disk, err = c.Gate.Examine(ctx, c.Request)
-	} else if found, foundErr := c.candidate(ctx, c.adoption); foundErr == nil {
-		c.disk, c.plan.Text = mounter.Finding{Device: found.Device, Size: found.Size, FSType: found.FSType, FSUUID: found.FSUUID}, acceptance(c.Name, found)[:1]
-	} else {
-		err = foundErr
+		onlyTheMoveKnows := c.Unfinished.FSUUID != uuid.Nil && cmp.Or(c.Report.FSUUID, c.Request.FSUUID) == uuid.Nil
+		if !onlyTheMoveKnows || !mounter.RefusedFor(err, mounter.WrongDisk) {
+			return err
+		}
+		c.adoption.FSUUID = c.Unfinished.FSUUID
 	}
+	found, foundErr := c.candidate(ctx, c.adoption)
+	if foundErr != nil {
+		return cmp.Or(err, foundErr)
+	}
+	c.disk = mounter.Finding{Device: found.Device, Size: found.Size, FSType: found.FSType, FSUUID: found.FSUUID}
+	c.plan.Text = acceptance(c.Name, found)[:1]
+	return nil
+}
+
+// checkDisk settles where on the disk the copy goes, and that it fits and overwrites nothing.
+func (c *copyIn) checkDisk(ctx context.Context) error {
+	err := c.findDisk(ctx)
 	asked, subdir := cmp.Or(c.adoption.Subdir, c.Request.Subdir), &c.plan.Intent.Subdir
 	switch c.resumes = !c.disk.Blank && c.disk.FSUUID == c.Unfinished.FSUUID; {
 	case err != nil:

@@ -2,6 +2,7 @@ package host
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -87,6 +88,31 @@ func TestAdoptADiskWithData(t *testing.T) {
 			StartEtcd(t, h.DataDir).Expect(t, "k", where)
 		}
 	}
+}
+
+// Then only the intent says that this filesystem, which mountgate did not make, is the volume's.
+func TestACopyToAnAdoptedDiskIsFinishedWithTheRecordLost(t *testing.T) {
+	t.Parallel()
+	disk := NewDisk(t).Mkfs("ext4")
+	h := NewHost(t, disk)
+	WriteMember(t, h.DataDir, "mine")
+	// The copy is in its place by the time that the original cannot be renamed.
+	Run(t, "chattr", "+a", h.DataDir)
+	t.Cleanup(func() { _ = exec.Command("chattr", "-a", h.DataDir).Run() })
+	h.Fails("adopt etcd-main --fs-uuid "+disk.UUID(), "etcd is held down")
+	Run(t, "chattr", "-a", h.DataDir)
+	h.Reboot()
+	Must(t, os.RemoveAll(h.StateDir+"/host/volumes"))
+
+	another := NewDisk(t).Mkfs("ext4")
+	Link(t, another.Path, h.Device)
+	another.Untouched(func() { h.Fails("adopt etcd-main", "WrongDisk") })
+	Link(t, disk.Path, h.Device)
+	h.Do("adopt", "etcd-main")
+	h.Reboot()
+	h.Do("host", "--once")
+	Equal(t, "the member", MemberIn(h.DataDir), "mine")
+	Equal(t, "the filesystem", h.Status().FSUUID.String(), disk.UUID())
 }
 
 func TestRelease(t *testing.T) {
