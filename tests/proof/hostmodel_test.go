@@ -177,7 +177,10 @@ func (m *hostModel) comesBack(t *rapid.T) {
 			command = "release"
 		}
 		out, _ = m.Try(command, "etcd-main")
-		said += out
+		// Only the record said that an unfinished format was the gate's.
+		if said += out; m.forgetful && strings.Contains(out, "erase it: blkdiscard -z "+m.Device) {
+			Run(t, "blkdiscard", "-z", m.Device)
+		}
 	}
 	t.Fatalf("etcd has not come back:\n%s", said)
 }
