@@ -31,7 +31,7 @@ func (n *narrator) progress(step string, done, total int64) {
 	}
 	if line != n.last {
 		n.last = line
-		fmt.Fprint(n.out, line)
+		_, _ = fmt.Fprint(n.out, line)
 	}
 }
 
@@ -40,5 +40,5 @@ func (n *narrator) say(line string) {
 	if n.last != "" && !strings.HasSuffix(n.last, "\n") {
 		n.last, line = "", "\n"+line
 	}
-	fmt.Fprintln(n.out, line)
+	_, _ = fmt.Fprintln(n.out, line)
 }
