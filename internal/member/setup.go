@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd"
-	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/state"
@@ -196,22 +195,6 @@ func (u *setup) checkMount() error {
 		return &obstacle{fmt.Sprintf("%s holds files such as %q, and no member where etcd looks", u.Device, entries[theirs].Name()), "Name a blank disk, or move them away"}
 	}
 	return cmp.Or(err, mountsErr, u.checkNoMountBelow())
-}
-
-// checkPeers refuses unless every other member serves. It reports whether they are no quorum by themselves.
-func (u *setup) checkPeers(ctx context.Context) (alone bool, _ error) {
-	u.settings = cluster.WithPeerURLs(ctx, u.settings)
-	own := u.settings.OwnPeerURLs()
-	view := cluster.Survey(ctx, u.settings, slices.Concat(own, u.settings.Peers()), nil, "")
-	if len(view.Members) == 0 {
-		return false, &obstacle{"etcd runs, but no member answers (" + oneLine(cmp.Or(view.Trouble, cluster.ErrSilent)) + ")", "Cure that first"}
-	}
-	for _, m := range view.Members {
-		if m.Status.Err != nil && (!m.At(own) || len(view.Members) == 1) {
-			return false, &obstacle{fmt.Sprintf("member %q does not serve: %v", cmp.Or(m.Name, m.MemberID()), m.Status.Err), "Bring it back first, and set up one node at a time"}
-		}
-	}
-	return len(view.Members) <= 2, nil
 }
 
 // finisher is the command that finishes an intent: a setup's moves are only a part of it.
