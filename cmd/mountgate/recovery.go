@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mountgate/mountgate/internal/member"
-	"github.com/mountgate/mountgate/internal/words"
 )
 
 // The commands that bring a host volume's member back.
@@ -84,56 +83,4 @@ func absolute(flag, path string) (string, error) {
 		return "", fmt.Errorf("%s needs a path", flag)
 	}
 	return filepath.Abs(path)
-}
-
-func backupCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "backup VOLUME",
-		Short: "Save a verified snapshot of this node's member",
-		Long: `Save one ordinary etcd snapshot, through the member's own API and certificates.
-It needs no quorum. The file gets its name only once it has been verified, and holds
-every Secret. In the config's backup directory, it also deletes the oldest of this
-node's own files, beyond the config's keep.`,
-		Example: "  mountgate backup etcd-main --to /backup",
-		Args:    oneArgument("volume"),
-	}
-	which := addVolumeFlags(cmd)
-	dir := cmd.Flags().String("to", "", "a `directory` on another disk (default: the config's)")
-	dryRun := cmd.Flags().Bool("dry-run", false, "say what would be done, and stop")
-	cmd.Flags().BoolP("yes", "y", false, "")
-	cmd.Flags().Lookup("yes").Hidden = true // it never asks, but a script may give this to every command
-	dialog := newDialog(func(plan string) error {
-		if !*dryRun {
-			return nil
-		}
-		fmt.Println(plan)
-		return errDryRun
-	})
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		h, v, err := which.mustFindHost(args[0])
-		if err != nil {
-			return err
-		}
-		to := v.Backups()
-		if cmd.Flags().Changed("to") || to.Dir == "" {
-			if *dir, err = absolute("--to", *dir); err != nil {
-				return err
-			} else if *dir != to.Dir {
-				to = member.BackupPolicy{Dir: *dir}
-			}
-		}
-		made, pruned, err := h.Backup(cmd.Context(), v, to, *dialog)
-		if err != nil {
-			return finish(err, "")
-		}
-		fmt.Printf("Saved and verified %s (%s, revision %d).\n", made.Path, words.Size(made.Size), made.Revision)
-		for _, old := range pruned {
-			fmt.Printf("Deleted %s.\n", old.Path)
-		}
-		if made.Doubt != "" {
-			fmt.Printf("It may not be the real cluster's, because %s. So restore takes it only by name, and none was deleted.\n", made.Doubt)
-		}
-		return finish(nil, "It holds every Secret. Keep a copy off this machine.")
-	}
-	return cmd
 }
