@@ -25,7 +25,7 @@ linters:
     depguard:
       rules:
         ground:
-          files: ["**/internal/linux/**", "**/internal/etcddir/**", "**/internal/state/**", "**/internal/words/**", "!$test"]
+          files: ["**/internal/linux/**", "**/internal/etcddir/**", "**/internal/state/**", "**/internal/words/**", "**/internal/yamlsize/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on a higher floor}]
           allow:
@@ -39,6 +39,7 @@ linters:
             - github.com/mountgate/mountgate/internal/etcddir
             - github.com/mountgate/mountgate/internal/state
             - github.com/mountgate/mountgate/internal/words
+            - github.com/mountgate/mountgate/internal/yamlsize
         etcd-clients:
           files: ["**/internal/etcd/*/*.go", "!$test"]
           list-mode: lax

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"sigs.k8s.io/yaml"
+	"github.com/mountgate/mountgate/internal/yamlsize"
 )
 
 // embedders run an etcd of their own, whose settings they write to a file inside its data directory.
@@ -45,7 +45,7 @@ func (l launch) configuredDataDir(file string) (string, error) {
 	for _, path := range append([]string{file}, dropIns...) {
 		text, err := l.read(path)
 		if err == nil {
-			err = yaml.Unmarshal(text, &config)
+			err = yamlsize.Unmarshal(text, &config)
 		}
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return "", fmt.Errorf("%s: %w", path, err)

@@ -10,7 +10,8 @@ import (
 	"strings"
 
 	"github.com/google/shlex"
-	"sigs.k8s.io/yaml"
+
+	"github.com/mountgate/mountgate/internal/yamlsize"
 )
 
 // launch is how an etcd is started.
@@ -112,7 +113,7 @@ func (l launch) options() (o options, _ error) {
 		}
 		text, err := l.read(path.Host)
 		if err == nil {
-			err = yaml.Unmarshal(text, &o)
+			err = yamlsize.Unmarshal(text, &o)
 		}
 		if err != nil {
 			return o, fmt.Errorf("its config file %s cannot be read: %w", path, err)

@@ -10,15 +10,15 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/yamlsize"
 )
 
 // PodName returns the name of a manifest's pod, or "" if kubelet could not read it either.
 func PodName(manifest []byte) string {
 	var pod corev1.Pod
-	if yaml.Unmarshal(manifest, &pod) != nil {
+	if yamlsize.Unmarshal(manifest, &pod) != nil {
 		return ""
 	}
 	return pod.Name
@@ -56,7 +56,7 @@ func containerOf(pod corev1.Pod, index int, l launch) container {
 
 func findContainer(source string, manifest []byte, read Reader) (container, error) {
 	var pod corev1.Pod
-	if err := yaml.Unmarshal(manifest, &pod); err != nil {
+	if err := yamlsize.Unmarshal(manifest, &pod); err != nil {
 		return container{}, fmt.Errorf("%s: it is no pod: %w", source, err)
 	}
 	var found []container

@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/yamlsize"
 )
 
 // On a stacked node, kubelet's API server has no other etcd than the local one. While that is
@@ -32,7 +32,7 @@ func controlPlaneBeside(manifest string) controlPlane {
 	for _, program := range []string{apiServer, "kube-controller-manager", "kube-scheduler"} {
 		var pod corev1.Pod
 		text, err := etcd.ReadFile(filepath.Join(filepath.Dir(manifest), program+".yaml"))
-		if err == nil && yaml.Unmarshal(text, &pod) == nil && len(pod.Spec.Containers) > 0 && len(pod.Spec.Containers[0].Command) > 0 {
+		if err == nil && yamlsize.Unmarshal(text, &pod) == nil && len(pod.Spec.Containers) > 0 && len(pod.Spec.Containers[0].Command) > 0 {
 			plane[program] = slices.Concat(pod.Spec.Containers[0].Command, pod.Spec.Containers[0].Args)
 		}
 	}
