@@ -62,6 +62,7 @@ func rootCommand() *cobra.Command {
 		Run: func(*cobra.Command, []string) { fmt.Println("mountgate", version.String()) },
 	})
 	root.AddCommand(buildCommands...)
+	acceptDays(root)
 	return root
 }
 

@@ -1,4 +1,4 @@
-// Package words spells sizes and commands for an operator.
+// Package words spells sizes, times and commands as an operator does.
 package words
 
 import (
