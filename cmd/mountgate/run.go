@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/run"
@@ -21,16 +22,26 @@ cluster only if every other initial member says that it is empty too, so all of
 them must be started this way. The loss of every member at once cannot be seen.`,
 		Example: "  mountgate run --on-loss rejoin -- etcd --name a --data-dir /var/lib/etcd --initial-cluster ...",
 	}
-	c := run.Command{Promoter: []string{"run", "--promote", "--"}}
+	var c run.Command
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
 	onLoss := flags.String("on-loss", string(member.Hold), "hold, or rejoin to replace a member that is missing, stale, foreign or damaged")
 	flags.DurationVar(&c.RejoinAfter, "rejoin-after", 0, "how long a loss must last before the member is replaced")
+	flags.StringVar(&c.Client.User, "user", "", "log in to etcd as this user, if its authentication is on")
+	flags.StringVar(&c.Client.PasswordFile, "password-file", "", "the `file` that holds that user's password")
+	flags.StringVar(&c.Client.Cert, "cert", "", "the `file` of a certificate to show on etcd's client port (default: the member's own)")
+	flags.StringVar(&c.Client.Key, "key", "", "the `file` of that certificate's key")
+	flags.StringVar(&c.Client.CACert, "cacert", "", "the `file` of the CA that signs the certificates of etcd's client port")
 	promote := flags.Bool("promote", false, "")
 	flags.Lookup("promote").Hidden = true
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		c.Argv, c.OnLoss = args, member.OnLoss(strings.ToLower(*onLoss))
-		switch {
+		c.Promoter = []string{"run", "--promote"}
+		flags.Visit(func(f *pflag.Flag) { c.Promoter = append(c.Promoter, "--"+f.Name+"="+f.Value.String()) })
+		c.Promoter = append(append(c.Promoter, "--"), args...)
+		switch err := c.Client.Check(); {
+		case err != nil:
+			return err
 		case len(args) == 0:
 			return errors.New("give etcd's command after --; see: mountgate run --help")
 		case c.OnLoss != member.Hold && c.OnLoss != member.Replace:

@@ -33,6 +33,9 @@ type Settings struct {
 	ClientTLS           TLS      `json:"clientTLS,omitzero"`
 	PeerTLS             TLS      `json:"peerTLS,omitzero"`
 
+	// Client is no setting of etcd's. It comes from mountgate's own config or flags.
+	Client Credentials `json:"-"`
+
 	// The rest is for giving etcd a new member, and is not remembered.
 
 	ListenPeerURLs []string `json:"-"`

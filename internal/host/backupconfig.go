@@ -2,7 +2,6 @@ package host
 
 import (
 	"cmp"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -10,52 +9,44 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/words"
 )
 
-// The schedule lies among a volume's Params, where an earlier release ignores it.
-const backupDir, backupEvery, backupKeep = "backup.dir", "backup.every", "backup.keep"
+const usualEvery, usualKeep = "1h", 24
 
-const usualEvery, usualKeep = "1h", "24"
-
-// parseBackup reads the config's key backup into params.
-func parseBackup(keyNode, node *yaml.Node, params map[string]string) error {
-	err := eachKey(node, func(key string, keyNode, value *yaml.Node) error {
-		var text string
-		if value.Decode(&text) != nil {
-			return at(keyNode, "%s takes a single value", keyNode.Value)
-		}
-		text, key = strings.TrimSpace(text), "backup."+key
-		every, everyErr := time.ParseDuration(strings.ToLower(text))
-		keep, keepErr := strconv.Atoi(text)
+// parseBackup reads the config's key backup.
+func parseBackup(keyNode, node *yaml.Node) (b state.BackupConfig, _ error) {
+	err := eachText(node, func(key string, keyNode *yaml.Node, text string) (err error) {
 		switch {
-		case key != backupDir && key != backupEvery && key != backupKeep:
+		case key != "dir" && key != "every" && key != "keep":
 			return at(keyNode, "unknown key %q; backup has dir, every and keep", keyNode.Value)
 		case text == "":
-		case key == backupDir && !filepath.IsAbs(text):
-			return at(keyNode, "the backup's dir %q must be an absolute path", text)
-		case key == backupDir:
-			params[key] = filepath.Clean(text)
-		case key == backupEvery && (everyErr != nil || every < time.Second):
-			return at(keyNode, "every %.40q must be a time of a second or more, such as 30m or 24h", text)
-		case key == backupKeep && (keepErr != nil || keep < 1 || keep > member.MaxKeep):
-			return at(keyNode, "keep %.40q must be a number from 1 to %d", text, member.MaxKeep)
+		case key == "dir":
+			b.Dir, err = absolutePath(keyNode, text)
+		case key == "every":
+			if every, err := words.ParseDuration(text); err != nil || every < time.Second {
+				return at(keyNode, "every %.40q must be a time of a second or more, such as 30m, 12h or 1d", text)
+			}
+			b.Every = strings.ToLower(text)
 		default:
-			params[key] = strings.ToLower(text)
+			if b.Keep, err = strconv.Atoi(text); err != nil || b.Keep < 1 || b.Keep > member.MaxKeep {
+				return at(keyNode, "keep %.40q must be a number from 1 to %d", text, member.MaxKeep)
+			}
 		}
-		return nil
+		return err
 	})
-	if err == nil && params[backupDir] == "" && len(node.Content) > 0 {
-		return at(keyNode, "backup needs a dir")
+	if err == nil && b.Dir == "" && len(node.Content) > 0 {
+		return b, at(keyNode, "backup needs a dir")
 	}
-	return err
+	return b, err
 }
 
 // Backups is the volume's schedule, or zero.
-func (v Volume) Backups() (p member.BackupPolicy) {
-	if p.Dir = v.Params[backupDir]; p.Dir != "" {
-		// Both were checked with the config.
-		p.Every, _ = time.ParseDuration(cmp.Or(v.Params[backupEvery], usualEvery))
-		p.Keep, _ = strconv.Atoi(cmp.Or(v.Params[backupKeep], usualKeep))
+func (v Volume) Backups() member.BackupPolicy {
+	if v.Backup.Dir == "" {
+		return member.BackupPolicy{}
 	}
-	return p
+	every, _ := words.ParseDuration(cmp.Or(v.Backup.Every, usualEvery)) // checked with the config
+	return member.BackupPolicy{Dir: v.Backup.Dir, Every: every, Keep: cmp.Or(v.Backup.Keep, usualKeep)}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/yamlsize"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -89,6 +90,9 @@ func volumeList(text []byte) ([]*yaml.Node, error) {
 		} else if err != nil {
 			return nil, fmt.Errorf("%w; it must be YAML in UTF-8, indented with plain spaces (no tabs, no-break spaces or code fences)", err)
 		}
+		if err := yamlsize.Check(&document); err != nil {
+			return nil, err
+		}
 		err := eachKey(document.Content[0], func(key string, keyNode, value *yaml.Node) error {
 			if key != "volumes" || list != nil {
 				return at(keyNode, "unexpected key %q; the file has one key, volumes", keyNode.Value)
@@ -127,15 +131,37 @@ func eachKey(node *yaml.Node, visit func(key string, keyNode, value *yaml.Node) 
 	return nil
 }
 
+// eachText is eachKey for a mapping of single values.
+func eachText(node *yaml.Node, visit func(key string, keyNode *yaml.Node, text string) error) error {
+	return eachKey(node, func(key string, keyNode, value *yaml.Node) error {
+		var text string
+		if value.Decode(&text) != nil {
+			return at(keyNode, "%s takes a single value", keyNode.Value)
+		}
+		return visit(key, keyNode, strings.TrimSpace(text))
+	})
+}
+
+func absolutePath(keyNode *yaml.Node, text string) (string, error) {
+	if !filepath.IsAbs(text) {
+		return "", at(keyNode, "%s %q must be an absolute path", keyNode.Value, text)
+	}
+	return filepath.Clean(text), nil
+}
+
 func parseVolume(node *yaml.Node) (Volume, error) {
 	v := Volume{Params: map[string]string{}}
 	fields := map[string]*string{"name": &v.Name, "id": &v.ID, "device": &v.Device, "datadir": &v.DataDir, "manifest": &v.Manifest}
-	err := eachKey(node, func(key string, keyNode, value *yaml.Node) error {
-		if key == "mountoptions" && value.Kind == yaml.SequenceNode {
+	err := eachKey(node, func(key string, keyNode, value *yaml.Node) (err error) {
+		switch {
+		case key == "mountoptions" && value.Kind == yaml.SequenceNode:
 			return value.Decode(&v.MountOptions)
-		}
-		if key == "backup" {
-			return parseBackup(keyNode, value, v.Params)
+		case key == "backup":
+			v.Backup, err = parseBackup(keyNode, value)
+			return err
+		case key == "client":
+			v.Client, err = parseClient(keyNode, value)
+			return err
 		}
 		var text string
 		notText := value.Decode(&text)
@@ -148,7 +174,7 @@ func parseVolume(node *yaml.Node) (Volume, error) {
 		field := fields[key]
 		switch {
 		case field == nil && key != "mountoptions" && len(unknown) > 0:
-			return at(keyNode, "unknown key %q; a volume has name, device, dataDir, manifest, id, onLoss, backup, mountOptions, fsType, format, fsUUID, subdir and owner", keyNode.Value)
+			return at(keyNode, "unknown key %q; a volume has name, device, dataDir, manifest, id, onLoss, backup, client, mountOptions, fsType, format, fsUUID, subdir and owner", keyNode.Value)
 		case notText != nil:
 			return at(keyNode, "%s takes a single value", keyNode.Value)
 		case err != nil:
@@ -162,12 +188,12 @@ func parseVolume(node *yaml.Node) (Volume, error) {
 			}
 		case key == "name" || key == "id":
 			*field = text
-		case !filepath.IsAbs(text) || filepath.Clean(text) == "/":
+		case filepath.Clean(text) == "/":
 			return at(keyNode, "%s %q must be an absolute path below /", keyNode.Value, text)
 		default:
-			*field = filepath.Clean(text)
+			*field, err = absolutePath(keyNode, text)
 		}
-		return nil
+		return err
 	})
 	return v, err
 }

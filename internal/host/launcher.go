@@ -25,8 +25,14 @@ type launcher struct {
 // dropIn makes a unit wait for its gate.
 const dropIn = "etcd-gate.conf"
 
-// Etcd asks the manifest, and then the units. RKE2 has both.
 func (l launcher) Etcd() (etcd.Settings, error) {
+	settings, err := l.declared()
+	settings.Client = etcd.Credentials(l.v.Client)
+	return settings, err
+}
+
+// declared asks the manifest, and then the units. RKE2 has both.
+func (l launcher) declared() (etcd.Settings, error) {
 	if l.v.Manifest == "" {
 		return l.unitSettings()
 	}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -93,8 +92,7 @@ func (in *installer) propose() ([]Volume, error) {
 		p.Owner = fmt.Sprint(uid, ":", gid)
 	}
 	if in.BackupDir != "" {
-		p.Backup.Dir, p.Backup.Every = in.BackupDir, usualEvery
-		p.Backup.Keep, _ = strconv.Atoi(usualKeep)
+		p.Backup.Dir, p.Backup.Every, p.Backup.Keep = in.BackupDir, usualEvery, usualKeep
 	}
 	var text bytes.Buffer
 	encoder := yaml.NewEncoder(&text)

@@ -185,6 +185,7 @@ func (v *Volume) etcd(running bool) (etcd.Settings, error) {
 	case !running:
 		m.Etcd.Source = "how it last ran"
 	}
+	m.Etcd.Client = declared.Client
 	return m.Etcd, nil
 }
 

@@ -49,6 +49,7 @@ func (v *Volume) reached() (etcd.Settings, error) {
 	if err != nil {
 		return v.etcd(true)
 	} else if m, _ := v.memories.Load(v.Config.Name); settings.Embedder != "" && len(settings.ClientURLs) == 0 && m.Embedded.Source != "" {
+		m.Embedded.Client = settings.Client
 		return m.Embedded, nil
 	}
 	return settings, nil

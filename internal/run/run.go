@@ -23,7 +23,8 @@ type Command struct {
 	Argv        []string
 	OnLoss      member.OnLoss
 	RejoinAfter time.Duration
-	// Promoter are the arguments with which this program calls Promote, to be followed by Argv.
+	Client      etcd.Credentials
+	// Promoter are the arguments with which this program calls Promote.
 	Promoter []string
 }
 
@@ -32,6 +33,7 @@ func say(line string) { fmt.Fprintln(os.Stderr, "mountgate:", line) }
 func (c Command) gate() (*member.Unrecorded, error) {
 	dir, _ := os.Getwd() // only a relative path needs it, and is then refused
 	settings, err := etcd.FromCommand(c.Argv, os.Environ(), dir)
+	settings.Client = c.Client
 	return &member.Unrecorded{Settings: settings, OnLoss: c.OnLoss, RejoinAfter: c.RejoinAfter, Say: say}, err
 }
 
@@ -58,7 +60,7 @@ func (c Command) Exec(ctx context.Context) error {
 		}
 	}
 	if ruling.Promote {
-		promoter := exec.Command("/proc/self/exe", append(c.Promoter, c.Argv...)...)
+		promoter := exec.Command("/proc/self/exe", c.Promoter...)
 		promoter.Stderr = os.Stderr
 		if err := promoter.Start(); err != nil {
 			return err

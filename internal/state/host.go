@@ -1,6 +1,11 @@
 package state
 
-import "path/filepath"
+import (
+	"maps"
+	"path/filepath"
+	"strconv"
+	"strings"
+)
 
 const hostDirName = "host"
 
@@ -18,6 +23,25 @@ type HostConfig struct {
 	MountOptions []string `json:"mountOptions,omitempty"`
 	// Params are as mounter.ParseParams takes them.
 	Params map[string]string `json:"params,omitempty"`
+	Backup BackupConfig      `json:"backup,omitzero"`
+	Client ClientConfig      `json:"client,omitzero"`
+}
+
+// BackupConfig is a volume's schedule of backups. It is zero if there is none.
+type BackupConfig struct {
+	Dir string `json:"dir"`
+	// Every is a duration as the config spells it.
+	Every string `json:"every,omitempty"`
+	Keep  int    `json:"keep,omitempty"`
+}
+
+// ClientConfig is how mountgate speaks to etcd's client port. It names files, and holds no secret.
+type ClientConfig struct {
+	User         string `json:"user,omitempty"`
+	PasswordFile string `json:"passwordFile,omitempty"`
+	Cert         string `json:"cert,omitempty"`
+	Key          string `json:"key,omitempty"`
+	CACert       string `json:"cacert,omitempty"`
 }
 
 // HostRecord is what the host gate adds to a volume's Record.
@@ -35,6 +59,16 @@ type HostRecord struct {
 	Original string `json:"original,omitempty"`
 	// Failure is the last pass's error, if it was none of the gate's refusals.
 	Failure string `json:"failure,omitempty"`
+}
+
+// migrate takes the schedule out of the params, where the first records that had one kept it.
+func (r *HostRecord) migrate() {
+	c := &r.Config
+	if dir := c.Params["backup.dir"]; dir != "" {
+		keep, _ := strconv.Atoi(c.Params["backup.keep"]) // none is the default
+		c.Backup = BackupConfig{Dir: dir, Every: c.Params["backup.every"], Keep: keep}
+		maps.DeleteFunc(c.Params, func(key, _ string) bool { return strings.HasPrefix(key, "backup.") })
+	}
 }
 
 // HostRecords is the host gate's store.

@@ -99,6 +99,9 @@ func Decode[T any, P File[T]](data []byte, into P) error {
 	if err := decoder.Decode(into); err != nil {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
+	if old, ok := any(into).(interface{ migrate() }); ok {
+		old.migrate()
+	}
 	return nil
 }
 
