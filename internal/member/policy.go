@@ -24,14 +24,15 @@ func (o OnLoss) holds() bool { return o == Hold || o == Replace }
 // OnLossKey is the policy's name in a config and among a volume's parameters, in lower case.
 const OnLossKey = "onloss"
 
-// ParseOnLoss finds the policy among a CSI volume's parameters. It is Warn if they have none.
+// ParseOnLoss finds the policy among a CSI volume's parameters. It is "" if they have none.
 func ParseOnLoss(parameters map[string]string) (OnLoss, error) {
 	return parseOnLoss(parameters, "warn or hold; a pod rejoins with mountgate run", Warn, Hold)
 }
 
-// ParseHostOnLoss is ParseOnLoss for a host volume.
+// ParseHostOnLoss finds it among a host volume's. It is Hold if they have none.
 func ParseHostOnLoss(parameters map[string]string) (OnLoss, error) {
-	return parseOnLoss(parameters, "warn, hold or rejoin", Warn, Hold, Replace)
+	policy, err := parseOnLoss(parameters, "warn, hold or rejoin", Warn, Hold, Replace)
+	return cmp.Or(policy, Hold), err
 }
 
 func parseOnLoss(parameters map[string]string, advice string, allowed ...OnLoss) (OnLoss, error) {
@@ -47,5 +48,5 @@ func parseOnLoss(parameters map[string]string, advice string, allowed ...OnLoss)
 			policy = value
 		}
 	}
-	return cmp.Or(policy, Warn), nil
+	return policy, nil
 }

@@ -40,7 +40,7 @@ func (s node) NodePublishVolume(ctx context.Context, r *csi.NodePublishVolumeReq
 	v, a, err := s.parseVolume(r)
 	onLoss, onLossErr := member.ParseOnLoss(r.GetVolumeContext())
 	if err = cmp.Or(err, onLossErr); err == nil {
-		err = s.members.Publish(ctx, v, mounter.Target{Path: r.GetTargetPath(), ReadOnly: r.GetReadonly(), Exclusive: a.exclusive, Group: a.group}, onLoss)
+		err = s.members.Publish(ctx, v, mounter.Target{Path: r.GetTargetPath(), ReadOnly: r.GetReadonly(), Exclusive: a.exclusive, Group: a.group}, cmp.Or(onLoss, member.Hold))
 	}
 	return &csi.NodePublishVolumeResponse{}, keepCleanup(r.GetTargetPath(), err)
 }
