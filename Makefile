@@ -24,7 +24,7 @@ build: ## Build bin/mountgate
 demo: packages build $(TOOLS)/etcd ## Watch the gate keep a real etcd off the wrong disk, and rejoin a wiped member
 	@go run -exec '$(AS_ROOT)' ./tests/demo
 
-TEST_TOOLS := $(addprefix $(TOOLS)/,etcd etcd-3.5 etcd-3.7 etcd-debs etcdctl etcdutl mountgate-release)
+TEST_TOOLS := $(addprefix $(TOOLS)/,etcd etcd-3.5 etcd-3.5.19 etcd-3.7 etcd-debs etcdctl etcdutl mountgate-release)
 
 test: packages build $(TEST_TOOLS) ## Run the tests, on loop devices in private namespaces
 	$(GO_TEST) -timeout 30m ./...
@@ -107,6 +107,7 @@ $(eval $(call tool,etcdctl,etcd,go.etcd.io/etcd/etcdctl/v3))
 $(eval $(call tool,etcdutl,etcd,go.etcd.io/etcd/etcdutl/v3))
 $(eval $(call tool,etcd-next,etcd-next,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,etcd-3.5,etcd-3.5,go.etcd.io/etcd/server/v3))
+$(eval $(call tool,etcd-3.5.19,etcd-3.5.19,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,etcd-3.7,etcd-3.7,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,crictl,crictl,sigs.k8s.io/cri-tools/cmd/crictl))
 $(eval $(call tool,csi-provisioner,sidecars,github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner))
