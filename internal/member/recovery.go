@@ -160,7 +160,7 @@ func (r *recoverer) peerURLs(listed ...etcddir.Peer) (urls []string) {
 		urls = append(urls, p.PeerURLs...)
 	}
 	own := r.settings.OwnPeerURLs()
-	return slices.Compact(slices.Sorted(slices.Values(slices.DeleteFunc(urls, func(url string) bool { return slices.Contains(own, url) }))))
+	return slices.Compact(slices.Sorted(slices.Values(slices.DeleteFunc(urls, func(url string) bool { return isAt(url, own) }))))
 }
 
 // forgetLoss ends the warnings about the member that has been replaced.

@@ -46,7 +46,7 @@ func Rejoin(options RejoinOptions) Procedure {
 }
 
 func (r *rejoin) plan(ctx context.Context) (*Plan, error) {
-	if err := r.gather(); err != nil {
+	if err := r.gather(ctx); err != nil {
 		return nil, err
 	}
 	c := &r.cluster
@@ -76,8 +76,9 @@ func (r *rejoin) plan(ctx context.Context) (*Plan, error) {
 	}, nil
 }
 
-func (r *rejoin) gather() error {
+func (r *rejoin) gather(ctx context.Context) error {
 	found, err := r.local()
+	r.identify(ctx, found)
 	facts := rejoinFacts{
 		known: r.known, localID: found.MemberID, runsHere: found.Running || len(r.processes()) > 0,
 		underway: r.record.Rejoin, unasked: r.options.unasked, restore: "restore a snapshot: " + words.Command(restoreCommand, r.Name),

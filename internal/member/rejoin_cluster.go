@@ -30,8 +30,11 @@ type rejoiner struct {
 // survey asks the cluster, and decides. It also returns a roster like the one that add will.
 func (r *rejoiner) survey(ctx context.Context) (_ etcd.Roster, err error) {
 	endpoints := slices.Concat(r.endpoints, r.underway.Endpoints)
-	r.ownURLs, r.asked = r.settings.OwnPeerURLs(), len(r.peerURLs)+len(endpoints) > 0
+	r.asked = len(r.peerURLs)+len(endpoints) > 0
 	r.view = cluster.Survey(ctx, r.settings, r.peerURLs, endpoints, r.known.ClusterID)
+	if r.ownURLs = r.ownURLsIn(ctx, r.view.Peers()); len(r.ownURLs) == 0 && r.view.Source.URL != "" {
+		return etcd.Roster{}, noPeerURL(r.settings)
+	}
 	if r.course, err = decideRejoin(r.rejoinFacts); err != nil {
 		return etcd.Roster{}, cmp.Or(ctx.Err(), err)
 	} else if r.settings.Founding != "" {
@@ -43,6 +46,20 @@ func (r *rejoiner) survey(ctx context.Context) (_ etcd.Roster, err error) {
 		return roster, &obstacle{err.Error(), "Correct that first"}
 	}
 	return roster, nil
+}
+
+// ownURLsIn returns the peer URLs that the new member is to have, given the cluster's list.
+func (r *rejoiner) ownURLsIn(ctx context.Context, list []etcddir.Peer) []string {
+	var listed []string
+	for _, p := range list {
+		if p.At(r.settings.PeerURLs) || p.MemberID() == r.known.MemberID {
+			listed = p.PeerURLs
+		}
+	}
+	if urls := ownPeerURLs(ctx, r.settings, listed, r.underway.PeerURLs); len(urls) > 0 {
+		return urls
+	}
+	return findSelf(ctx, r.settings, list)
 }
 
 // electionWithin is how long a refusal waits for a leader: the lost member may just have been that.
@@ -79,7 +96,7 @@ func (r *rejoiner) waiting() func(why error) {
 }
 
 func (r *rejoiner) note(change func(*rejoining)) error {
-	r.underway.ClusterID, r.underway.Endpoints = r.view.ClusterID, r.voters().URLs
+	r.underway.ClusterID, r.underway.Endpoints, r.underway.PeerURLs = r.view.ClusterID, r.voters().URLs, r.ownURLs
 	change(&r.underway)
 	return r.record(r.underway)
 }

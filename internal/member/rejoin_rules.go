@@ -19,6 +19,8 @@ type rejoining struct {
 	Added   string `json:"added,omitempty"`
 	// Endpoints are the voters' client URLs, for a run that follows.
 	Endpoints []string `json:"endpoints,omitempty"`
+	// PeerURLs are this node's. Once its member is removed, nothing else may have them.
+	PeerURLs []string `json:"peerURLs,omitempty"`
 }
 
 func (r rejoining) underway() bool { return r.ClusterID != "" }

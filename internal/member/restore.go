@@ -143,6 +143,12 @@ func (r *restore) readSnapshot(ctx context.Context, last restoring) error {
 
 // choose settles the members, the id and the bump.
 func (r *restore) choose(ctx context.Context, last restoring, found etcddir.Contents) (neighbours []neighbour, err error) {
+	if r.identify(ctx, found); len(r.settings.PeerURLs) == 0 {
+		_, named, _ := snapshot.Restore{InitialCluster: cmp.Or(r.options.InitialCluster, last.InitialCluster)}.Cluster() // it is checked below
+		if r.settings.PeerURLs = findSelf(ctx, r.settings, named); len(r.settings.PeerURLs) == 0 {
+			r.settings.PeerURLs = findSelf(ctx, r.settings, r.job.Peers)
+		}
+	}
 	own := r.settings.OwnPeerURLs()
 	r.options.InitialCluster = cmp.Or(r.options.InitialCluster, last.InitialCluster)
 	if r.job.InitialCluster = r.options.InitialCluster; r.job.InitialCluster == "" {
