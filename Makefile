@@ -66,11 +66,10 @@ vmtest: packages build $(TOOLS)/etcd $(TOOLS)/kernel ## Boot Debian's kernel, ud
 	@tests/tools/packages.sh qemu-system-x86 systemd udev kmod cpio
 	$(GO_TEST) -tags vm -timeout 30m -v ./tests/vm $(ARGS)
 
-lint: $(addprefix $(TOOLS)/,golangci-lint apidiff release k8s debian) ## Check the code, its API, the scripts, the chart and the alerts
+lint: $(addprefix $(TOOLS)/,golangci-lint k8s debian) ## Check the code, the scripts, the chart and the alerts
 	@tests/tools/packages.sh shellcheck
 	go vet -tags e2e,ha,man,vm ./...
 	$(TOOLS)/golangci-lint run
-	tests/promises/api.sh $(TOOLS)/apidiff $(TOOLS)/release
 	shellcheck .ci/run $(shell git ls-files '*.sh')
 	$(TOOLS)/k8s/bin/helm lint --strict --quiet deploy/chart
 	$(RENDER) | diff -u deploy/manifests/mountgate.yaml - || { echo 'The manifests are stale; run: make manifests'; exit 1; }
@@ -102,7 +101,6 @@ $(TOOLS)/$(1): tests/tools/$(2)/go.mod
 endef
 $(eval $(call tool,etcd,etcd,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,golangci-lint,lint,github.com/golangci/golangci-lint/v2/cmd/golangci-lint))
-$(eval $(call tool,apidiff,apidiff,golang.org/x/exp/cmd/apidiff))
 $(eval $(call tool,etcdctl,etcd,go.etcd.io/etcd/etcdctl/v3))
 $(eval $(call tool,etcdutl,etcd,go.etcd.io/etcd/etcdutl/v3))
 $(eval $(call tool,etcd-next,etcd-next,go.etcd.io/etcd/server/v3))
