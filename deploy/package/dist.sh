@@ -43,7 +43,7 @@ for arch; do
 	install -D -m 644 -t "$deb/usr/share/doc/mountgate" README.md docs/*.md
 	install -m 644 LICENSE "$deb/usr/share/doc/mountgate/copyright"
 	mkdir "$deb/DEBIAN"
-	for script in postinst prerm postrm; do
+	for script in postinst prerm; do
 		install "deploy/package/$script.sh" "$deb/DEBIAN/$script"
 	done
 	sed "s/@VERSION@/$number/; s/@ARCH@/$arch/" deploy/package/control >"$deb/DEBIAN/control"

@@ -109,16 +109,4 @@ func TestPackageUpgrade(t *testing.T) {
 		Equal(c, "etcd's process", m.EtcdPid(), etcd)
 	}
 	verify(c)
-
-	// Two take up the hold, and one of them goes back to the release.
-	for _, m := range c.Machines[:2] {
-		m.Run("printf '    onLoss: hold\\n    backup:\\n      dir: /share/backups\\n' >>/etc/mountgate/host.yaml && systemctl restart mountgate && mountgate host --once")
-	}
-	Contains(c, c.Machines[0].Run("dpkg -i "+c.Offer(release)+" 2>&1"), "commented out")
-	for _, m := range c.Machines[:2] {
-		m.Run("sync -f /")
-		m.PowerCut()
-		m.Boot()
-		verify(c)
-	}
 }

@@ -17,7 +17,7 @@ func isWell(t *testing.T, r mounter.Report) {
 	}
 }
 
-func TestUpgradeUnderEtcdAndGoBack(t *testing.T) {
+func TestUpgradeUnderEtcd(t *testing.T) {
 	disk := NewDisk(t)
 	h, n := NewHost(t, disk), NewNode(t)
 	n.StateDir, h.Args = h.StateDir, []string{"--check-interval", "100ms"}
@@ -55,24 +55,4 @@ func TestUpgradeUnderEtcdAndGoBack(t *testing.T) {
 	replaceBinary()
 	h.Configure("    onLoss: hold")
 	replaceBinary()
-	h.Configure() // as the package does when it goes back
-	AsRelease(t, replaceBinary)
-	replaceBinary()
-
-	// The release also takes over from a shut gate, with its manifest withdrawn.
-	for _, etcd := range etcds {
-		etcd.Kill()
-	}
-	h.Reboot()
-	n.PowerOff()
-	Must(t, os.Remove(h.Device))
-	h.Fails("host --once", "DeviceMissing")
-	Link(t, disk.Path, h.Device)
-	AsRelease(t, func() {
-		start()
-		isWell(t, h.Status())
-		isWell(t, v.Status())
-	})
-	Serves(t, h.DataDir, "host")
-	Serves(t, v.Target, "csi")
 }
