@@ -2,10 +2,12 @@ VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo deve
 LDFLAGS := -s -w -X github.com/mountgate/mountgate/internal/version.stamped=$(VERSION)
 BINARY  ?= bin/mountgate
 IMAGE   ?= localhost/mountgate:dev
-# What this commit offered and wrote must keep working.
-RELEASE := 90da17a
+# What this commit's manual shows, and what it stored, must keep working. The tests read this line.
+RELEASE := a99b3f6
 ARCHES  ?= amd64 arm64
 TOOLS   := $(CURDIR)/bin/tools
+# The release's tree, with its binary and its package.
+RELEASED := $(TOOLS)/release-$(RELEASE)
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 # Go builds as the caller. Only what it built runs as root.
 AS_ROOT := $(SUDO) env CI=$(CI) MOUNTGATE_TEST_BINARY=$(CURDIR)/bin/mountgate
@@ -24,7 +26,7 @@ build: ## Build bin/mountgate
 demo: packages build $(TOOLS)/etcd ## Watch the gate keep a real etcd off the wrong disk, and rejoin a wiped member
 	@go run -exec '$(AS_ROOT)' ./tests/demo
 
-TEST_TOOLS := $(addprefix $(TOOLS)/,etcd etcd-3.5 etcd-3.5.19 etcd-3.7 etcd-debs etcdctl etcdutl mountgate-release)
+TEST_TOOLS := $(addprefix $(TOOLS)/,etcd etcd-3.5 etcd-3.5.19 etcd-3.7 etcd-debs etcdctl etcdutl) $(RELEASED)/bin/mountgate
 
 test: packages build $(TEST_TOOLS) ## Run the tests, on loop devices in private namespaces
 	$(GO_TEST) -timeout 30m ./...
@@ -52,7 +54,7 @@ bench: packages build $(addprefix $(TOOLS)/,etcd etcdctl etcdutl) ## Measure spe
 e2e: node-parts $(TOOLS)/etcd-next ## Install on a real kubelet, in private namespaces
 	$(GO_TEST) -tags e2e -timeout 30m -v ./tests/e2e $(ARGS)
 
-e2e-ha: node-parts $(addprefix $(TOOLS)/,k8s-previous etcd-3.5 etcd-debs release/dist) ## Run the manual on three kubeadm machines; ARGS='-run NAME' runs one scenario
+e2e-ha: node-parts $(addprefix $(TOOLS)/,k8s-previous etcd-3.5 etcd-debs) $(RELEASED)/dist ## Run the manual on three kubeadm machines; ARGS='-run NAME' runs one scenario
 	$(GO_TEST) -tags ha -timeout 2h -v ./tests/ha $(ARGS)
 
 playground: node-parts ## Bring those three machines up, to try a disaster by hand; ARGS=-ungated to try setup first
@@ -112,16 +114,16 @@ $(eval $(call tool,csi-provisioner,sidecars,github.com/kubernetes-csi/external-p
 $(eval $(call tool,csi-resizer,sidecars,github.com/kubernetes-csi/external-resizer/v2/cmd/csi-resizer))
 $(eval $(call tool,csi-registrar,sidecars,github.com/kubernetes-csi/node-driver-registrar/cmd/csi-node-driver-registrar))
 
-$(TOOLS)/release:
+$(RELEASED):
 	mkdir -p $@.tmp
 	git archive -o $@.tar $(RELEASE)
 	tar -xf $@.tar -C $@.tmp && rm $@.tar && mv $@.tmp $@
 
-$(TOOLS)/mountgate-release: | $(TOOLS)/release
-	$(MAKE) -C $(TOOLS)/release build VERSION=$(RELEASE) BINARY=$@
+$(RELEASED)/bin/mountgate: | $(RELEASED)
+	$(MAKE) -C $(RELEASED) build VERSION=$(RELEASE) BINARY=$@
 
-$(TOOLS)/release/dist: | $(TOOLS)/release
-	$(MAKE) -C $(TOOLS)/release dist VERSION=$(RELEASE) ARCHES=$(shell go env GOARCH) >/dev/null
+$(RELEASED)/dist: | $(RELEASED)
+	$(MAKE) -C $(RELEASED) dist VERSION=$(RELEASE) ARCHES=$(shell go env GOARCH) >/dev/null
 
 # $(call kubernetes,VERSION,MORE)
 define kubernetes

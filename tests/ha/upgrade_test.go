@@ -92,7 +92,7 @@ timeouts: {upgradeManifests: 30s}
 }
 
 func TestPackageUpgrade(t *testing.T) {
-	release := DebIn(t, Root()+"/bin/tools/release")
+	release := DebIn(t, ReleaseTree())
 	c := lab.NewCluster(newLab(t), lab.Options{Deb: release})
 	c.Verify()
 	c.Deb = DebIn(t, Root())

@@ -4,9 +4,11 @@ package promises
 import (
 	"context"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -17,24 +19,61 @@ import (
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
-func TestMain(m *testing.M) { Main(m.Run) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "8") // these tests mostly wait for etcd
+	Main(m.Run)
+}
+
+const releasedList = "testdata/released.txt"
+
+var update = flag.Bool("update", false, "write "+releasedList+" from the released binary")
 
 func TestAllThatWasReleasedIsStillOffered(t *testing.T) {
-	listed := strings.Split(strings.TrimSpace(Read(t, "testdata/released.txt")), "\n")
-	AsRelease(t, func() {
-		Equal(t, "what the release offers", "\n"+strings.Join(surface(t), "\n")+"\n", "\n"+strings.Join(listed, "\n")+"\n")
-	})
+	if *update {
+		AsRelease(t, func() { Write(t, releasedList, strings.Join(surface(t), "\n")+"\n") })
+	}
+	t.Parallel()
 	offered := surface(t)
-	for _, line := range listed {
+	for _, line := range strings.Split(strings.TrimSpace(Read(t, releasedList)), "\n") {
 		if !slices.Contains(offered, line) {
 			t.Errorf("no longer offered: %s", line)
 		}
 	}
 }
 
+// The list is only as good as the probes below, and goes stale with a new release.
+func TestTheListHasAllThatTheReleasesManualShows(t *testing.T) {
+	t.Parallel()
+	listed := Read(t, releasedList)
+	has := func(page, pattern string) {
+		if !regexp.MustCompile("(?m)^" + pattern).MatchString(listed) {
+			t.Errorf("%s shows what %s lacks: %s", filepath.Base(page), releasedList, pattern)
+		}
+	}
+	pages, _ := filepath.Glob(ReleaseTree() + "/docs/*.md")
+	for _, page := range append(pages, ReleaseTree()+"/README.md") {
+		for _, call := range regexp.MustCompile("(?m)(?:^|`)mountgate ([a-z][a-z-]+)(.*?)(?:`|$| -- | && | \\| | #)").FindAllStringSubmatch(Read(t, page), -1) {
+			for _, flag := range regexp.MustCompile(` --[a-z-]+`).FindAllString(call[2], -1) {
+				has(page, "flag "+call[1]+flag+"( |$)")
+			}
+		}
+	}
+	page := ReleaseTree() + "/docs/metrics.md"
+	for _, name := range regexp.MustCompile(`mountgate_\w+`).FindAllString(Read(t, page), -1) {
+		has(page, `metric \w+ `+name)
+	}
+	page = ReleaseTree() + "/docs/host.md"
+	_, config, _ := strings.Cut(Read(t, page), "## The config\n")
+	rows := regexp.MustCompile("(?m)^\\| `[^|]+").FindAllString(config, -1)
+	Equal(t, "the page has a table of keys", len(rows) > 0, true)
+	for _, key := range regexp.MustCompile(`\w+`).FindAllString(strings.Join(rows, ""), -1) {
+		has(page, "config "+key+"[:\n]")
+	}
+}
+
 // surface lists what the binary under test is seen to offer.
 func surface(t *testing.T) []string {
-	all := slices.Concat(flags(t), hostSurface(t), driverSurface(t))
+	all := slices.Concat(flags(t), configKeys(t), hostSurface(t), memberSurface(t), driverSurface(t))
 	slices.Sort(all)
 	return slices.Compact(all)
 }
@@ -42,7 +81,7 @@ func surface(t *testing.T) []string {
 func flags(t *testing.T) (lines []string) {
 	_, commands, _ := strings.Cut(Run(t, Binary(), "--help"), "Commands:")
 	commands, _, _ = strings.Cut(commands, "\nFlags:")
-	for _, command := range regexp.MustCompile(`(?m)^  ([a-z]+) +[A-Z]`).FindAllStringSubmatch(commands, -1) {
+	for _, command := range regexp.MustCompile(`(?m)^  ([a-z-]+) +[A-Z]`).FindAllStringSubmatch(commands, -1) {
 		_, help, _ := strings.Cut(Run(t, Binary(), command[1], "--help"), "Flags:")
 		for _, flag := range regexp.MustCompile(`(?m)^ +(?:(-\w), )?(--[\w-]+)`).FindAllStringSubmatch(help, -1) {
 			lines = append(lines, strings.TrimSpace(fmt.Sprint("flag ", command[1], " ", flag[2], " ", flag[1])))
@@ -75,10 +114,10 @@ func fields(t *testing.T, command, document string) (lines []string) {
 	return lines
 }
 
-// series lists each metric of ours with the names of its labels, once those show that take a check or two.
-func series(t *testing.T, of, address string) (lines []string) {
-	for _, name := range []string{"mountgate_volume_refusal", "mountgate_volume_free_bytes", "mountgate_volume_warning", "mountgate_probe_duration_seconds"} {
-		Eventually(t, name, func() error { return Expect(strings.Contains(Scrape(t, address), "\n"+name), true) })
+// series lists each metric of ours with the names of its labels, once the late ones show, which take a check or two.
+func series(t *testing.T, of, address string, late ...string) (lines []string) {
+	for _, name := range late {
+		Eventually(t, name, func() error { return Expect(strings.Contains(Scrape(t, address), "\nmountgate_"+name), true) })
 	}
 	for _, sample := range regexp.MustCompile(`(?m)^mountgate_\w+(\{.*\})?`).FindAllString(Scrape(t, address), -1) {
 		lines = append(lines, "metric "+of+" "+regexp.MustCompile(`="[^"]*"`).ReplaceAllString(sample, ""))
@@ -86,25 +125,50 @@ func series(t *testing.T, of, address string) (lines []string) {
 	return lines
 }
 
-func hostSurface(t *testing.T) (lines []string) {
-	h := NewHost(t, NewDiskOfSize(t, 160<<20))
-	for key, value := range map[string]string{
-		"id": "x", "mountOptions": "[noatime]", "fsType": "xfs", "format": "never", "subdir": "x", "owner": "1:1", "fsUUID": "6dba0b33-5e0f-4b3e-9c53-0d1c1f0f6a7e",
+var lateSeries = []string{"volume_refusal", "volume_free_bytes", "volume_warning", "probe_duration_seconds"}
+
+func configKeys(t *testing.T) (lines []string) {
+	h := NewHost(t, nil)
+	for _, setting := range []string{
+		"id: x", "mountOptions: [noatime]", "fsType: xfs", "format: never", "subdir: x", "owner: 1:1", "fsUUID: 6dba0b33-5e0f-4b3e-9c53-0d1c1f0f6a7e",
+		"onLoss: warn", "onLoss: hold", "onLoss: rejoin", "backup: {dir: /backups}", "backup: {dir: /backups, every: 30m, keep: 3}",
 	} {
-		h.Configure("    " + key + ": " + value)
-		if out, ok := h.Try("host", "--validate"); ok {
-			lines = append(append(lines, "config "+key), fields(t, "host", out)...)
+		h.Configure("    " + setting)
+		if _, ok := h.Try("host", "--validate"); ok {
+			lines = append(lines, "config "+setting)
 		}
 	}
+	return append(lines, "config name", "config device", "config dataDir", "config manifest") // every Host has these
+}
+
+// memberSurface is what shows only beside an etcd that runs and is backed up.
+func memberSurface(t *testing.T) []string {
+	m, address := NewQuorum(t, QuorumOptions{Size: 1}).Members[0], fmt.Sprint("127.0.0.1:", Port())
+	defer m.PowerOff()
+	m.Settings = []string{"    backup: {dir: " + Dir(t) + "}"}
+	m.Reconfigure()
+	m.Do("backup", "etcd-main")
+	m.Args = []string{"--metrics-address", address, "--check-interval", "100ms"}
+	m.Start()
+	lines := series(t, "host", address, "cluster_voters", "backup_interval_seconds", "volume_free_bytes")
+	// A warning comes only with a slow disk.
+	lines = slices.DeleteFunc(lines, func(line string) bool { return strings.Contains(line, "_warning") })
+	cluster, err := CLI(m.StateDir, "status", "--cluster", "-o", "json")
+	Must(t, err)
+	return append(lines, fields(t, "status --cluster", cluster)...)
+}
+
+func hostSurface(t *testing.T) []string {
+	h := NewHost(t, NewDiskOfSize(t, 160<<20))
 	h.Configure("  - {name: absent, device: /dev/absent, dataDir: " + h.Dir + "/absent}")
 	address := fmt.Sprint("127.0.0.1:", Port())
 	h.Args = []string{"--metrics-address", address, "--check-interval", "100ms"}
 	defer h.Start().Kill()
-	lines = append(lines, series(t, "host", address)...)
+	lines := series(t, "host", address, lateSeries...)
 	Seed(t, h.DataDir, "kept")
 	status, err := CLI(h.StateDir, "status", "-o", "json")
 	Must(t, err)
-	return slices.Concat(lines, []string{"config name", "config device", "config dataDir", "config manifest"}, fields(t, "status", status))
+	return append(lines, fields(t, "status", status)...)
 }
 
 func driverSurface(t *testing.T) (lines []string) {
@@ -119,7 +183,7 @@ func driverSurface(t *testing.T) (lines []string) {
 	Must(t, err)
 	Seed(t, v.Up().Target, "kept")
 	Refused(t, n.Volume("wrong", "", NewDisk(t).Mkfs("ext4")).Stage(), "WrongDisk")
-	lines = series(t, "csi", address)
+	lines = series(t, "csi", address, lateSeries...)
 
 	ofNode, err := n.NodeGetCapabilities(context.Background(), &csi.NodeGetCapabilitiesRequest{})
 	Must(t, err)

@@ -4,9 +4,20 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"sync"
 )
 
-func releasedBinary() string { return filepath.Join(Root(), "bin/tools/mountgate-release") }
+// Release is the commit that the Makefile names as the release.
+var Release = sync.OnceValue(func() string {
+	makefile, _ := os.ReadFile(filepath.Join(Root(), "Makefile"))
+	return string(regexp.MustCompile(`(?m)^RELEASE := (\w+)$`).FindSubmatch(makefile)[1])
+})
+
+// ReleaseTree is the release's checkout, in which make builds its binary and its package.
+func ReleaseTree() string { return filepath.Join(Root(), "bin/tools/release-"+Release()) }
+
+func releasedBinary() string { return filepath.Join(ReleaseTree(), "bin/mountgate") }
 
 // OfRelease makes a command run the released binary.
 func OfRelease(cmd *exec.Cmd) *exec.Cmd {
