@@ -64,7 +64,7 @@ func TestFromPod(t *testing.T) {
 }
 
 func TestAllSettings(t *testing.T) {
-	const want = "{the pod a /host/db  [https://a:2380] [https://a:2379 https://b:2379] [http://a:2381] a=https://a:2380 existing {/host/ca /host/c /host/k  } {/host/pca /host/pc /host/pk  }"
+	const want = "{the pod a /host/db  [https://a:2380] [https://a:2379 https://b:2379] [http://a:2381] a=https://a:2380 existing {/host/ca /host/c /host/k   false} {/host/pca /host/pc /host/pk   false}"
 	host := files{"/host/config": `{name: a, data-dir: /d/db, initial-advertise-peer-urls: "https://a:2380", advertise-client-urls: "https://a:2379,https://b:2379",
 		listen-metrics-urls: "http://a:2381", initial-cluster: "a=https://a:2380", initial-cluster-state: existing, client-transport-security: {trusted-ca-file: /d/ca, cert-file: /d/c, key-file: /d/k},
 		peer-transport-security: {trusted-ca-file: /d/pca, cert-file: /d/pc, key-file: /d/pk}}`}

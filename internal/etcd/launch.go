@@ -73,6 +73,8 @@ type options struct {
 	InitialCluster      string     `json:"initial-cluster"`
 	InitialClusterState string     `json:"initial-cluster-state"`
 	ListenPeerURLs      string     `json:"listen-peer-urls"`
+	ListenClientURLs    string     `json:"listen-client-urls"`
+	ListenHTTPURLs      string     `json:"listen-client-http-urls"`
 	Discovery           string     `json:"discovery"`
 	DiscoverySRV        string     `json:"discovery-srv"`
 	ForceNewCluster     bool       `json:"force-new-cluster"`
@@ -87,6 +89,7 @@ type tlsOptions struct {
 
 	ClientCert string `json:"client-cert-file"`
 	ClientKey  string `json:"client-key-file"`
+	Auto       bool   `json:"auto-tls"`
 }
 
 // option returns a flag, or else its variable.
@@ -123,7 +126,7 @@ func (l launch) options() (o options, _ error) {
 	tls := func(prefix string) tlsOptions {
 		return tlsOptions{
 			CA: l.option(prefix + "trusted-ca-file"), Cert: l.option(prefix + "cert-file"), Key: l.option(prefix + "key-file"),
-			ClientCert: l.option(prefix + "client-cert-file"), ClientKey: l.option(prefix + "client-key-file"),
+			ClientCert: l.option(prefix + "client-cert-file"), ClientKey: l.option(prefix + "client-key-file"), Auto: l.isOn(prefix + "auto-tls"),
 		}
 	}
 	o = options{
@@ -132,6 +135,7 @@ func (l launch) options() (o options, _ error) {
 		InitialCluster: l.option("initial-cluster"), InitialClusterState: l.option("initial-cluster-state"),
 		ListenPeerURLs: l.option("listen-peer-urls"), ForceNewCluster: l.isOn("force-new-cluster"),
 		Discovery: cmp.Or(l.option("discovery"), l.option("discovery-token")), DiscoverySRV: l.option("discovery-srv"),
+		ListenClientURLs: l.option("listen-client-urls"), ListenHTTPURLs: l.option("listen-client-http-urls"),
 		Client: tls(""), Peer: tls("peer-"),
 	}
 	if o.DataDir == "" && l.opaque != "" {
@@ -161,6 +165,9 @@ func (l launch) settings() (Settings, error) {
 	name := cmp.Or(o.Name, "default")
 	dataDir := cmp.Or(o.DataDir, name+".etcd")
 	tls := func(o tlsOptions) TLS {
+		if o.Auto && o.Cert == "" && o.Key == "" { // given a certificate, etcd ignores auto-tls
+			return TLS{Auto: true}
+		}
 		return TLS{CA: l.path(o.CA), Cert: l.path(o.Cert), Key: l.path(o.Key), ClientCert: l.path(o.ClientCert), ClientKey: l.path(o.ClientKey)}
 	}
 	urls := func(list string) []string { return strings.Fields(strings.ReplaceAll(list, ",", " ")) }
@@ -170,7 +177,9 @@ func (l launch) settings() (Settings, error) {
 		InitialCluster: o.InitialCluster, InitialClusterState: cmp.Or(o.InitialClusterState, "new"),
 		ClientTLS: tls(o.Client), PeerTLS: tls(o.Peer),
 		ListenPeerURLs: urls(o.ListenPeerURLs), ConfigFile: l.path(l.option("config-file")),
+		ListenClientURLs: urls(o.ListenClientURLs), ListenHTTPURLs: urls(o.ListenHTTPURLs),
 	}
+	s.ownAliases = s.findOwnAliases()
 	if o.ForceNewCluster {
 		s.Founding = "force-new-cluster"
 	} else if o.Discovery != "" || o.DiscoverySRV != "" {

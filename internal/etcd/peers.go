@@ -1,13 +1,9 @@
 package etcd
 
 import (
-	"cmp"
 	"context"
-	"crypto/tls"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"slices"
@@ -34,12 +30,15 @@ type Answer struct {
 	Members   []etcddir.Peer
 	// Leader is nil unless the peer says that it leads.
 	Leader *Leader
+	// NoRaft says why it is not known whether the peer leads, nor what its followers have acknowledged.
+	NoRaft error
 }
 
 // Barred is why a peer has not answered, where that may well be up: a certificate, as a rule.
 type Barred struct{ Cause error }
 
 func (b Barred) Error() string { return b.Cause.Error() }
+func (b Barred) Unwrap() error { return b.Cause }
 
 // What marks the answer of a member that is empty. etcd takes that status for a peer that is not up yet.
 const (
@@ -61,12 +60,22 @@ type Progress struct {
 
 // Peers returns the peer URLs of the initial cluster, but for this member's.
 func (s Settings) Peers() (urls []string) {
-	for member := range strings.SplitSeq(s.InitialCluster, ",") {
-		if name, url, ok := strings.Cut(strings.TrimSpace(member), "="); ok && name != s.Name && !slices.Contains(s.PeerURLs, url) {
-			urls = append(urls, url)
+	for _, p := range s.initialMembers() {
+		if p.Name != s.Name && !p.At(s.PeerURLs) && !p.At(s.ownAliases) {
+			urls = append(urls, p.PeerURLs...)
 		}
 	}
 	return urls
+}
+
+// initialMembers has one entry for each URL.
+func (s Settings) initialMembers() (members []etcddir.Peer) {
+	for member := range strings.SplitSeq(s.InitialCluster, ",") {
+		if name, url, ok := strings.Cut(strings.TrimSpace(member), "="); ok {
+			members = append(members, etcddir.Peer{Name: name, PeerURLs: []string{url}})
+		}
+	}
+	return members
 }
 
 // FoundsAlone reports whether etcd, given no data, would begin a cluster of its own and ask nobody.
@@ -94,7 +103,7 @@ func (s Settings) ask(ctx context.Context, urls []string, all bool) (answers []A
 	arrivals := make(chan arrival, len(urls))
 	for _, url := range urls {
 		go func() {
-			answer, err := s.askOne(ctx, url)
+			answer, err := s.askOne(ctx, url, urls)
 			if errors.Is(err, context.DeadlineExceeded) {
 				err = fmt.Errorf("no answer in %s", AskWithin)
 			} else if op, _ := errors.AsType[*net.OpError](err); err != nil && (op == nil || op.Op != "dial") {
@@ -118,52 +127,24 @@ func (s Settings) ask(ctx context.Context, urls []string, all bool) (answers []A
 	return answers, silences
 }
 
-func (s Settings) askOne(ctx context.Context, url string) (*Answer, error) {
+func (s Settings) askOne(ctx context.Context, url string, asked []string) (*Answer, error) {
 	members, header, err := get[[]etcddir.Peer](ctx, s.AsPeer, url+"/members")
 	if header.Get(EmptyHeader) != "" {
 		return &Answer{URL: url, Empty: true}, nil
 	} else if err != nil {
 		return nil, err
 	}
+	members = s.Recognize(ctx, members, asked...)
 	answer := &Answer{URL: url, ClusterID: header.Get("X-Etcd-Cluster-Id"), Members: members}
-	i := slices.IndexFunc(members, func(p etcddir.Peer) bool { return p.Started() && slices.Contains(p.PeerURLs, url) })
+	i := slices.IndexFunc(members, func(p etcddir.Peer) bool { return p.Started() && p.At([]string{url}) })
 	if answer.ClusterID == "" {
 		return nil, errors.New("it is no etcd")
 	} else if i < 0 {
 		return answer, nil
 	}
-	// This is a debug interface, so its absence says nothing.
-	vars, _, _ := get[struct {
-		Raft struct {
-			Leader
-			ID    string `json:"id"`
-			State string `json:"raftState"`
-		} `json:"raft.status"`
-	}](ctx, s.AsClient, members[i].ClientURLs[0]+"/debug/vars")
-	if vars.Raft.State == "StateLeader" && vars.Raft.ID == members[i].MemberID() {
-		answer.Leader = &vars.Raft.Leader
+	raft, err := s.RaftOf(ctx, members[i].MemberID(), ClientURLsOf(members[i]))
+	if answer.NoRaft = err; raft.State == "StateLeader" {
+		answer.Leader = &raft.Leader
 	}
 	return answer, nil
-}
-
-// get uses no proxy and follows no redirect: the certificate goes only where the cluster's own list says.
-func get[T any](ctx context.Context, secure func() (*tls.Config, error), url string) (value T, _ http.Header, _ error) {
-	direct := &http.Transport{DisableKeepAlives: true}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
-	if err == nil && request.URL.Scheme == "https" {
-		direct.TLSClientConfig, err = secure()
-	}
-	if err != nil {
-		return value, nil, err
-	}
-	response, err := direct.RoundTrip(request)
-	if err != nil {
-		return value, nil, err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return value, response.Header, fmt.Errorf("it answers %s", response.Status)
-	}
-	err = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&value)
-	return value, response.Header, cmp.Or(err, ctx.Err())
 }

@@ -49,21 +49,3 @@ func (s Settings) Owner() (uid, gid int, known bool) {
 	gid, gidErr := strconv.Atoi(g)
 	return uid, gid, uidErr == nil && gidErr == nil
 }
-
-// OwnPeerURLs are PeerURLs, or etcd's default.
-func (s Settings) OwnPeerURLs() []string { return orDefault(s.PeerURLs, "http://localhost:2380") }
-
-// OwnClientURLs are ClientURLs, or etcd's default.
-func (s Settings) OwnClientURLs() []string { return orDefault(s.ClientURLs, "http://localhost:2379") }
-
-// OwnListenPeerURLs are ListenPeerURLs, or etcd's default.
-func (s Settings) OwnListenPeerURLs() []string {
-	return orDefault(s.ListenPeerURLs, "http://localhost:2380")
-}
-
-func orDefault(urls []string, usual string) []string {
-	if len(urls) == 0 {
-		return []string{usual}
-	}
-	return urls
-}

@@ -32,6 +32,9 @@ type Settings struct {
 	InitialClusterState string   `json:"initialClusterState,omitempty"`
 	ClientTLS           TLS      `json:"clientTLS,omitzero"`
 	PeerTLS             TLS      `json:"peerTLS,omitzero"`
+	ListenClientURLs    []string `json:"listenClientURLs,omitempty"`
+	// ListenHTTPURLs, if there are any, serve /health and /debug/vars, and the client URLs serve only gRPC.
+	ListenHTTPURLs []string `json:"listenHTTPURLs,omitempty"`
 
 	// Client is no setting of etcd's. It comes from mountgate's own config or flags.
 	Client Credentials `json:"-"`
@@ -47,6 +50,9 @@ type Settings struct {
 	Embedder string `json:"-"`
 	// Founding names a setting with which etcd would not join, or not stay in, a cluster that exists.
 	Founding string `json:"-"`
+
+	// ownAliases are URLs of InitialCluster that resolve to PeerURLs.
+	ownAliases []string
 }
 
 // TLS names the files of one side of etcd's traffic.
@@ -57,6 +63,8 @@ type TLS struct {
 	// ClientCert and ClientKey, if they are set, are what etcd shows as a client.
 	ClientCert Path `json:"clientCert,omitzero"`
 	ClientKey  Path `json:"clientKey,omitzero"`
+	// Auto means that etcd signs a certificate for itself, and verifies none. The rest is then zero.
+	Auto bool `json:"auto,omitempty"`
 }
 
 // Path is a file that etcd is given. At most one field is set.

@@ -17,6 +17,8 @@ type Peer struct {
 	PeerURLs   []string `json:"peerURLs"`
 	ClientURLs []string `json:"clientURLs"`
 	IsLearner  bool     `json:"isLearner"`
+	// Aliases are other spellings of PeerURLs, as far as they have been resolved.
+	Aliases []string `json:"-"`
 }
 
 // Started reports whether the member has ever run: only then does it have client URLs.
@@ -27,7 +29,7 @@ func (p Peer) MemberID() string { return fmt.Sprintf("%x", p.ID) }
 
 // At reports whether the member has one of the peer URLs.
 func (p Peer) At(urls []string) bool {
-	return slices.ContainsFunc(p.PeerURLs, func(url string) bool { return slices.Contains(urls, url) })
+	return slices.ContainsFunc(slices.Concat(p.PeerURLs, p.Aliases), func(url string) bool { return slices.Contains(urls, url) })
 }
 
 // Version is a minor release of etcd. The zero value is unknown.
