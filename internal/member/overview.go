@@ -75,5 +75,5 @@ func (v *Volume) CheckServes(ctx context.Context) error {
 }
 
 func serves(ctx context.Context, settings etcd.Settings) error {
-	return cluster.Probe(ctx, settings, settings.OwnClientURLs()[0]).Err
+	return cluster.ProbeOwn(ctx, settings).Err
 }

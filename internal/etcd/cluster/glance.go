@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd"
@@ -40,18 +39,15 @@ func Glance(ctx context.Context, s etcd.Settings, peerURLs []string, clusterID s
 	}
 	asking, stop := context.WithTimeout(ctx, statusWithin)
 	defer stop()
-	statuses, followers := askAll(nil, clientURLsOf(listed), func(url string) Status { return Ask(asking, s, url) }), map[uint64]int{}
+	running := askPeerPorts(asking, s, listed, answers)
+	statuses, followers := askAll(nil, clientURLsOf(listed), func(url string) Status { return probe(asking, s, url, false) }), map[uint64]int{}
 	for _, st := range statuses {
 		if followers[st.Leader]++; st.Leader != 0 && st.ClusterID == v.ClusterID && (v.Source.URL == "" || followers[st.Leader] > followers[v.Source.Leader]) {
 			v.Source = st
 		}
 	}
 	for _, p := range listed {
-		st := v.statusOf(p, statuses)
-		answered := slices.ContainsFunc(answers, func(a etcd.Answer) bool { return p.At([]string{a.URL}) })
-		if errors.Is(st.Err, ErrSilent) && answered {
-			st.Err = errors.New("it has started, and waits for a quorum")
-		}
+		st := v.statusOf(p, statuses, running)
 		st.Err = cmp.Or(st.Err, st.cannotServe())
 		v.Members = append(v.Members, Member{p, st})
 	}

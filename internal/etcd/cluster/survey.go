@@ -6,109 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"sync"
-	"time"
-
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
 )
-
-// probeWithin is how long a member has to answer, a read through its leader included.
-const probeWithin = 2500 * time.Millisecond
-
-// Status is a member's word of itself.
-type Status struct {
-	URL       string
-	ClusterID string
-	// MemberID is 0 if nothing has answered.
-	MemberID, Leader uint64
-	Position         etcddir.Position
-	Revision         int64
-	DBBytes          int64
-	Learner          bool
-	Alarms           []string
-	// Err is nil if the member serves: it has just read through a quorum.
-	Err error
-
-	members []etcddir.Peer
-}
-
-// Probe asks one member, and has it read through a quorum.
-func Probe(ctx context.Context, s etcd.Settings, url string) Status { return probe(ctx, s, url, true) }
-
-// Ask is Probe with no read. Its Err is nil if the member has answered.
-func Ask(ctx context.Context, s etcd.Settings, url string) Status { return probe(ctx, s, url, false) }
-
-func probe(ctx context.Context, s etcd.Settings, url string, read bool) Status {
-	ctx, stop := context.WithTimeout(ctx, probeWithin)
-	defer stop()
-	st := Status{URL: url}
-	c, err := Dial(s, url)
-	if err == nil {
-		defer c.Close()
-		err = st.fill(ctx, c, read)
-	}
-	if errors.Is(err, rpctypes.ErrLeaderChanged) { // an election has just ended
-		return probe(ctx, s, url, read)
-	}
-	st.Err = Explain(err)
-	return st
-}
-
-func (st *Status) fill(ctx context.Context, c *Client, read bool) error {
-	r, err := c.Status(ctx, st.URL)
-	if err != nil {
-		return err
-	}
-	st.ClusterID, st.MemberID, st.Leader, st.Learner = hex(r.Header.ClusterId), r.Header.MemberId, r.Leader, r.IsLearner
-	st.Position, st.Revision, st.DBBytes = etcddir.Position{Term: r.RaftTerm, Index: r.RaftIndex}, r.Header.Revision, r.DbSize
-	for _, line := range r.Errors { // every member's
-		if fields := strings.Fields(line); len(fields) == 2 && fields[0] == fmt.Sprint("memberID:", st.MemberID) {
-			st.Alarms = append(st.Alarms, strings.TrimPrefix(fields[1], "alarm:"))
-		}
-	}
-	if !read {
-		return nil
-	} else if err := st.cannotServe(); err != nil {
-		return err
-	}
-	// After this read the list is up to date, even in etcd 3.4, which has no linearizable one.
-	if _, err := c.Get(ctx, "health", clientv3.WithCountOnly()); err != nil {
-		return err
-	}
-	list, err := c.MemberList(ctx)
-	if err == nil {
-		st.members = peersOf(list.Members)
-	}
-	return err
-}
-
-func (st *Status) cannotServe() error {
-	switch {
-	case st.Leader == 0:
-		return errors.New("it has no leader")
-	case st.Learner:
-		return errors.New("it is a learner")
-	case slices.Contains(st.Alarms, "CORRUPT"):
-		return errors.New("it has the alarm CORRUPT")
-	}
-	return nil
-}
-
-// WithPeerURLs asks a running etcd for its own, if its settings have none. It needs them only at its first start, and k3s drops them then.
-func WithPeerURLs(ctx context.Context, s etcd.Settings) etcd.Settings {
-	if len(s.PeerURLs) == 0 {
-		st := Probe(ctx, s, s.OwnClientURLs()[0])
-		if i := slices.IndexFunc(st.members, func(p etcddir.Peer) bool { return p.ID == st.MemberID }); i >= 0 {
-			s.PeerURLs = st.members[i].PeerURLs
-		}
-	}
-	return s
-}
 
 // Member is an entry of the cluster's list, and what answers for it.
 type Member struct {
@@ -125,6 +27,9 @@ type View struct {
 	Source Status
 	// Trouble says why some do not answer.
 	Trouble error
+	// CannotAsk is set if a member may be up, and this node lacks a certificate, a login or a route for it.
+	// The view may then show no quorum where there is one, so it is no reason to restore.
+	CannotAsk error
 }
 
 // Peers is the list alone.
@@ -147,29 +52,52 @@ func Survey(ctx context.Context, s etcd.Settings, peerURLs, endpoints []string, 
 		}
 	}
 	probe := func(url string) Status { return Probe(ctx, s, url) }
+	running := askPeerPorts(ctx, s, listed, answers)
 	statuses := askAll(nil, slices.Concat(endpoints, clientURLsOf(listed)), probe)
 	for _, st := range statuses {
 		better := st.Position.Term > v.Source.Position.Term
 		if ours := st.ClusterID == clusterID; ours != (v.Source.ClusterID == clusterID) {
 			better = ours
 		}
-		if st.Err == nil && !st.isAt(s.OwnPeerURLs()) && (v.Source.URL == "" || better) {
+		if st.Err != nil || st.Denied != nil {
+			continue
+		} else if st.members = s.Recognize(ctx, st.members, peerURLs...); !st.isAt(s.OwnPeerURLs()) && (v.Source.URL == "" || better) {
 			v.Source, v.ClusterID, listed = st, st.ClusterID, st.members
 		}
 	}
 	statuses = askAll(statuses, clientURLsOf(listed), probe)
 	for _, p := range listed {
-		v.Members = append(v.Members, Member{p, v.statusOf(p, statuses)})
+		m := Member{p, v.statusOf(p, statuses, running)}
+		if v.Members = append(v.Members, m); !p.At(s.OwnPeerURLs()) {
+			v.CannotAsk = cmp.Or(v.CannotAsk, m.Status.barrier(cmp.Or(p.Name, p.MemberID())))
+		}
 	}
 	if len(peerURLs) > 0 {
 		v.Trouble = silences
 	}
 	for _, st := range statuses {
-		if st.Err != nil && !slices.Contains(s.OwnClientURLs(), st.URL) {
-			v.Trouble = errors.Join(v.Trouble, fmt.Errorf("%q: %w", st.URL, st.Err))
+		if err := cmp.Or(st.Err, st.Denied); err != nil && !slices.Contains(s.OwnClientURLs(), st.URL) {
+			v.Trouble = errors.Join(v.Trouble, fmt.Errorf("%q: %w", st.URL, err))
+		}
+		if listed == nil {
+			v.CannotAsk = cmp.Or(v.CannotAsk, st.barrier(st.URL))
 		}
 	}
+	// A client URL too refuses the question of a peer, which says nothing.
+	if barred, is := errors.AsType[etcd.Barred](silences); is && listed == nil && len(endpoints) == 0 {
+		v.CannotAsk = barred
+	}
 	return v
+}
+
+// barrier returns why the member with this name cannot be asked as a user, or nil.
+func (st Status) barrier(name string) error {
+	for _, err := range []error{st.Err, st.Denied} {
+		if CannotAsk(err) {
+			return fmt.Errorf("%q: %w", name, err)
+		}
+	}
+	return nil
 }
 
 func (st Status) isAt(peerURLs []string) bool {
@@ -179,7 +107,7 @@ func (st Status) isAt(peerURLs []string) bool {
 func clientURLsOf(peers []etcddir.Peer) (urls []string) {
 	const enough = 32
 	for _, p := range peers {
-		urls = append(urls, p.ClientURLs...)
+		urls = append(urls, etcd.ClientURLsOf(p)...)
 	}
 	return urls[:min(len(urls), enough)]
 }
@@ -200,7 +128,40 @@ func askAll(done []Status, urls []string, ask func(url string) Status) []Status 
 	return all
 }
 
-func (v View) statusOf(p etcddir.Peer, statuses []Status) Status {
+// askPeerPorts asks the listed members that have not answered yet, in the background.
+// What it returns waits for that, and gives all answers.
+func askPeerPorts(ctx context.Context, s etcd.Settings, listed []etcddir.Peer, answers []etcd.Answer) func() []etcd.Answer {
+	var urls []string
+	for _, p := range listed {
+		if !slices.ContainsFunc(answers, func(a etcd.Answer) bool { return p.At([]string{a.URL}) }) {
+			urls = append(urls, p.PeerURLs...)
+		}
+	}
+	all := sync.OnceValue(func() []etcd.Answer {
+		more, _ := s.AskAll(ctx, urls)
+		return slices.Concat(answers, more)
+	})
+	go all()
+	return all
+}
+
+// statusOf tells a member that is down from one that runs out of reach, by its peer port.
+func (v View) statusOf(p etcddir.Peer, statuses []Status, answers func() []etcd.Answer) Status {
+	st := v.findStatus(p, statuses)
+	if st.MemberID != 0 || !p.Started() || CannotAsk(st.Err) {
+		return st
+	}
+	runs := slices.ContainsFunc(answers(), func(a etcd.Answer) bool { return a.ClusterID == v.ClusterID && p.At([]string{a.URL}) })
+	switch {
+	case runs && st.unreached:
+		st.Err = etcd.Barred{Cause: fmt.Errorf("it runs, but is not reached at %q (%s); give a client URL of it with --endpoints", st.URL, st.Err.Error())}
+	case runs && errors.Is(st.Err, ErrSilent):
+		st.Err = errors.New("it has started, and waits for a quorum")
+	}
+	return st
+}
+
+func (v View) findStatus(p etcddir.Peer, statuses []Status) Status {
 	found := Status{Err: errors.New("it has not started")}
 	for _, st := range statuses {
 		switch itself := st.MemberID == p.ID && st.ClusterID == v.ClusterID; {
@@ -210,8 +171,11 @@ func (v View) statusOf(p etcddir.Peer, statuses []Status) Status {
 			return st
 		case itself:
 			return st
-		case slices.Contains(p.ClientURLs, st.URL):
-			found = Status{URL: st.URL, Err: cmp.Or(st.Err, errors.New("another member answers at its URL"))}
+		case !slices.Contains(etcd.ClientURLsOf(p), st.URL):
+		case st.MemberID != 0 && found.URL == "":
+			found = Status{URL: st.URL, Err: errors.New("another member answers at its URL"), unreached: true}
+		case st.MemberID == 0 && !CannotAsk(found.Err):
+			found = st
 		}
 	}
 	return found
