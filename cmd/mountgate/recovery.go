@@ -28,7 +28,7 @@ needs no API server and no etcdctl. If it is interrupted, run it again.`,
 	which, dialog := addVolumeFlags(cmd), newDialog(addStrictConfirm(cmd))
 	cmd.Flags().StringSliceVar(&o.Endpoints, "endpoints", nil, "other members' client `URLs`, if this node's record is lost")
 	cmd.Flags().StringVar(&o.ClusterID, "cluster-id", "", "join the cluster with this `id`, although this node has belonged to another")
-	cmd.Flags().DurationVar(&o.Timeout, "timeout", 15*time.Minute, "how long to wait for the new member to be added, and then to serve")
+	cmd.Flags().DurationVar(&o.Timeout, "timeout", 15*time.Minute, "how long to wait for another rejoin, for the new member to be added, and for it to serve")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if o.Timeout <= 0 {
 			return fmt.Errorf("invalid --timeout %s: it must be positive", o.Timeout)

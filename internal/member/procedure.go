@@ -55,6 +55,8 @@ func (s Situation) journalOf(fsUUID uuid.UUID) kmount.Journal {
 type Plan struct {
 	// Text is what the operator agrees to.
 	Text []string
+	// Claim comes first, while etcd still runs. Like the procedure itself, it may return busy.
+	Claim Action
 	// Prepare runs with etcd held down, and changes nothing that etcd would see.
 	// If it fails or is interrupted, etcd goes on as before.
 	Prepare []Action
@@ -124,7 +126,11 @@ var errChanged = errors.New("the volume is no longer as the plan found it, so no
 func (v *Volume) Run(ctx context.Context, procedure Procedure, dialog Dialog) error {
 	s := Situation{Volume: v, Dialog: dialog, Time: timeInNames()}
 	v.hearing = &hearing{}
-	agreed, err := s.planOnceStopped(ctx, procedure)
+	var agreed *Plan
+	err := dialog.whileBusy(ctx, func() (err error) {
+		agreed, err = s.planOnceStopped(ctx, procedure)
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -139,19 +145,22 @@ func (v *Volume) Run(ctx context.Context, procedure Procedure, dialog Dialog) er
 		defer unlock()
 	}
 	var begun *Plan
-	err = v.locked(ctx, func(rec *state.HostRecord) error {
+	attempt := func(rec *state.HostRecord) error {
 		s.agreed = true
 		plan, err := s.plan(ctx, procedure, rec)
 		if err != nil {
 			return err
 		} else if !slices.Equal(plan.Text, agreed.Text) {
 			return errChanged
+		} else if err := runAll(ctx, []Action{plan.Claim}); err != nil {
+			return err
 		}
 		if begun = plan; plan.onlyEnds() {
 			return nil
 		}
 		return v.carryOut(ctx, plan, rec)
-	})
+	}
+	err = dialog.whileBusy(ctx, func() error { return v.locked(ctx, attempt) })
 	if begun == nil {
 		return err
 	} else if begun.End != nil {

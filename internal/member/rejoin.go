@@ -21,7 +21,7 @@ type RejoinOptions struct {
 	Endpoints []string
 	// ClusterID, if set, counts in the place of the recorded one.
 	ClusterID string
-	// Timeout bounds the wait for a turn to be added, and the wait for the member to serve.
+	// Timeout bounds each wait: for another rejoin, for the member to be added, and for it to serve.
 	Timeout time.Duration
 	unasked bool
 }
@@ -31,16 +31,23 @@ type rejoin struct {
 	*recoverer
 	options RejoinOptions
 	cluster rejoiner
+	queue   *queue
+	// keepsTurn ends the renewal of the turn. It is nil until that has been asked for.
+	keepsTurn func()
 }
 
 // Rejoin removes the volume's member from its cluster, and adds a new one that gets its data from the leader.
 func Rejoin(options RejoinOptions) Procedure {
+	var q queue
 	return func(ctx context.Context, s Situation) (*Plan, error) {
+		if q.deadline.IsZero() {
+			q.deadline = time.Now().Add(options.Timeout)
+		}
 		base, err := newRecoverer(ctx, s, rejoinCommand)
 		if err != nil {
 			return nil, base.refuse(err)
 		}
-		plan, err := (&rejoin{recoverer: base, options: options}).plan(ctx)
+		plan, err := (&rejoin{recoverer: base, options: options, queue: &q}).plan(ctx)
 		return plan, base.refuse(err)
 	}
 }
@@ -51,7 +58,7 @@ func (r *rejoin) plan(ctx context.Context) (*Plan, error) {
 	}
 	c := &r.cluster
 	roster, err := c.surveyUntil(ctx, electionWithin)
-	if err != nil {
+	if err := r.waitFor(ctx, err); err != nil {
 		return nil, err
 	}
 	if c.keep {
@@ -69,6 +76,7 @@ func (r *rejoin) plan(ctx context.Context) (*Plan, error) {
 	}
 	return &Plan{
 		Text: r.describe(), Intent: Intent{Command: rejoinCommand},
+		Claim:   func(ctx context.Context) error { return r.refuse(r.claim(ctx)) },
 		Prepare: []Action{r.stopEtcd, r.remove},
 		Steps:   []Action{r.takeBlankDisks, r.setAside, r.add, r.checkDown},
 		Verify:  func(ctx context.Context) error { return r.Launcher.Ready(ctx, false) },
@@ -161,6 +169,7 @@ func (r *rejoin) add(ctx context.Context) error {
 }
 
 func (r *rejoin) end(ctx context.Context, failure error) error {
+	defer r.endTurn(ctx)
 	byHand, err := r.startEtcd(ctx, failure)
 	if err != nil {
 		return err

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -109,33 +108,68 @@ func (r *rejoiner) removeStopped(ctx context.Context, localID string) error {
 	r.localID, r.whole, r.runsHere, r.known.ClusterID = localID, false, false, r.view.ClusterID
 	if _, err := r.surveyUntil(ctx, settleWithin); err != nil {
 		return err
+	}
+	done, err := r.takeTurn(ctx)
+	defer done()
+	if err = turnRefusal(err); err != nil {
+		return err
 	} else if !r.remove {
 		return r.note(func(*rejoining) {})
 	}
-	before := r.underway
-	if err := r.note(func(u *rejoining) { u.Removed, u.Added = r.entry.MemberID(), "" }); err != nil {
+	if err = r.removeEntry(ctx); err != nil {
+		r.turn().Release(ctx)
+	}
+	return err
+}
+
+// removeEntry keeps the removal on record unless the cluster says that it has not happened.
+func (r *rejoiner) removeEntry(ctx context.Context) error {
+	before, id := r.underway, r.entry.MemberID()
+	if err := r.note(func(u *rejoining) { u.Removed, u.Added = id, "" }); err != nil {
 		return err
 	}
 	limited, stop := context.WithTimeout(ctx, settleWithin)
 	defer stop()
-	if err := r.voters().Remove(limited, r.entry.ID); err != nil {
-		r.underway = before
-		return errors.Join(&obstacle{fmt.Sprintf("member %s could not be removed: %v", r.entry.MemberID(), err), "Cure that, and run this again"}, r.record(before))
+	err := r.voters().Remove(limited, r.entry.ID, r.view.Peers())
+	if err == nil {
+		r.say(fmt.Sprintf("Removed member %s.", id))
+		return nil
+	} else if errors.Is(err, cluster.ErrOutcomeUnknown) {
+		return fmt.Errorf("member %s may have been removed: %w. Its data is untouched. To finish, run this again", id, err)
 	}
-	r.say(fmt.Sprintf("Removed member %s.", r.entry.MemberID()))
-	return nil
+	refusal := &obstacle{fmt.Sprintf("member %s could not be removed: %v", id, err), "Fix this, and run this again"}
+	if errors.Is(err, cluster.ErrMembersChanged) {
+		refusal = errAnotherRejoin
+	}
+	r.underway = before
+	return errors.Join(refusal, r.record(before))
+}
+
+// addLearner gives up the turn if it may be waiting for another rejoin: an older etcd adds no member until every lost one is out.
+func (r *rejoiner) addLearner(ctx context.Context) (added etcddir.Peer, all []etcddir.Peer, err error) {
+	done, _ := r.takeTurn(ctx) // a learner costs no quorum, so from here on the turn only tells others to wait
+	defer done()
+	turn, patience := r.turn(), settleWithin/2
+	if len(r.downVoters(r.entry.ID)) > 0 {
+		patience = 0
+	}
+	giveWay := time.AfterFunc(patience, func() { turn.Release(ctx) })
+	defer giveWay.Stop()
+	if added, all, err = r.voters().AddLearner(ctx, r.ownURLs); err != nil {
+		turn.Release(ctx)
+		err = fmt.Errorf("the new member could not be added: %w. If another member is lost too, rejoin that one as well", err)
+	}
+	return added, all, err
 }
 
 // add returns the cluster's members, with the new one.
 func (r *rejoiner) add(ctx context.Context) ([]etcddir.Peer, etcd.Roster, error) {
-	if removed, _ := strconv.ParseUint(r.underway.Removed, 16, 64); removed != 0 {
-		if err := r.voters().Disarm(ctx, removed); err != nil {
-			return nil, etcd.Roster{}, fmt.Errorf("the old member's alarms could not be ended: %w", err)
-		}
+	if err := r.voters().Disarm(ctx, r.underway.Removed, r.known.MemberID); err != nil {
+		return nil, etcd.Roster{}, fmt.Errorf("the old member's alarms could not be ended: %w", err)
 	}
-	added, all, err := r.voters().AddLearner(ctx, r.ownURLs)
+	added, all, err := r.addLearner(ctx)
 	if err != nil {
-		return nil, etcd.Roster{}, fmt.Errorf("the new member could not be added: %w. If another member is lost too, rejoin that one as well", err)
+		return nil, etcd.Roster{}, err
 	}
 	if err := r.note(func(u *rejoining) { u.Added = added.MemberID() }); err != nil {
 		return nil, etcd.Roster{}, err
@@ -148,6 +182,9 @@ func (r *rejoiner) add(ctx context.Context) ([]etcddir.Peer, etcd.Roster, error)
 
 // promote returns once the new member votes and serves.
 func (r *rejoiner) promote(ctx context.Context) (err error) {
+	done, _ := r.takeTurn(ctx) // as for addLearner
+	defer r.turn().Release(ctx)
+	defer done()
 	if err := r.voters().Promote(ctx, r.entry.ID); err != nil {
 		return fmt.Errorf("member %s could not be promoted: %w", r.entry.MemberID(), err)
 	}

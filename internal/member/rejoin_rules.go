@@ -116,6 +116,11 @@ func (f rejoinFacts) countVoters(own uint64) (voters, othersServing int) {
 	return voters, len(f.view.Serving(own))
 }
 
+// downVoters are the other voters that do not serve.
+func (f rejoinFacts) downVoters(own uint64) []cluster.Member {
+	return slices.DeleteFunc(slices.Clone(f.view.Members), func(m cluster.Member) bool { return m.IsLearner || m.ID == own || m.Status.Err == nil })
+}
+
 func (f rejoinFacts) clusterIndex() (index uint64) {
 	for _, m := range f.view.Members {
 		index = max(index, m.Status.Position.Index)
@@ -151,11 +156,13 @@ func (f rejoinFacts) nobodyServes() error {
 
 func (f rejoinFacts) noQuorum(voters, serving int) error {
 	found := fmt.Sprintf("only %d of the %d voters serve without this one, which is no quorum%s", serving, voters, f.trouble())
-	if voters <= 2 {
+	if voters <= 2 && f.whole {
+		return &obstacle{found, "A cluster of one or two cannot replace a member, and this one has no problem. If another node's rejoin was interrupted, finish that first"}
+	} else if voters <= 2 {
 		return &obstacle{found, "A cluster of one or two cannot replace a member: " + f.restore}
 	}
 	if f.whole {
-		return &obstacle{found, "Nothing speaks against the member that is here; to find the one that is lost, run: mountgate status --cluster"}
+		return &obstacle{found, "No problem was found with this member; to find the one that is lost, run: mountgate status --cluster"}
 	}
 	return &obstacle{found, "Bring the other members up first"}
 }

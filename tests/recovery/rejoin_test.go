@@ -204,11 +204,11 @@ func TestARejoinNeverCostsTheQuorum(t *testing.T) {
 	Lacks(t, a.Says(), "Unfinished")
 }
 
-func TestAClusterOfOneOrTwoNeedsARestore(t *testing.T) {
+func TestAClusterOfOneOrTwoCannotRejoin(t *testing.T) {
 	t.Parallel()
-	for size, words := range map[int]string{1: "only member", 2: "A cluster of one or two"} {
+	for size, words := range map[int]string{1: "mountgate restore etcd-main", 2: "A cluster of one or two"} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
-			refuses(quorum(t, QuorumOptions{Size: size}).Members[0], rejoin, words, "mountgate restore etcd-main")
+			refuses(quorum(t, QuorumOptions{Size: size}).Members[0], rejoin, "CannotRejoin", words)
 		})
 	}
 }
@@ -249,16 +249,18 @@ func TestEtcdsOwnAuthentication(t *testing.T) {
 	Contains(t, a.Do("rejoin", "etcd-main", "--yes"), "It votes and serves")
 }
 
-func TestRejoinOfACorruptMember(t *testing.T) {
+func TestAMembersAlarmsGoWithIt(t *testing.T) {
 	t.Parallel()
 	for _, version := range []string{"3.4", "3.7"} {
 		t.Run(version, func(t *testing.T) {
 			q := quorum(t, QuorumOptions{Version: version})
 			a, b, _ := q.Three()
+			a.Raise(t, "NOSPACE")
 			a.Raise(t, "CORRUPT")
 			Contains(t, fmt.Sprint(a.EtcdClient.Put("key", "refused")), "corrupt")
 			refuses(b, rejoin, "only 1 of the 3", "CORRUPT")
 			a.Do("rejoin", "etcd-main", "--yes")
+			Equal(t, "the alarms", strings.TrimSpace(b.Etcdctl(t, "alarm", "list")), "")
 			q.IsWhole(nil)
 		})
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -44,7 +45,7 @@ var ErrGone = errors.New("the cluster no longer lists it")
 func (v Voters) change(ctx context.Context, call func(context.Context, *Client) error) (last error) {
 	for turn := 0; ; turn++ {
 		err := Explain(v.try(ctx, v.URLs[turn%len(v.URLs)], call))
-		if err == nil || errors.Is(err, ErrAuth) || errors.Is(err, ErrGone) {
+		if err == nil || errors.Is(err, ErrAuth) || errors.Is(err, ErrGone) || errors.Is(err, ErrMembersChanged) {
 			return err
 		} else if ctx.Err() == nil || last == nil {
 			last = inOurWords(err)
@@ -87,21 +88,94 @@ func inOurWords(err error) error {
 	return err
 }
 
-// Remove takes a member out. One that is out already is no error.
-func (v Voters) Remove(ctx context.Context, id uint64) error {
-	return v.change(ctx, func(ctx context.Context, c *Client) error {
-		if _, err := c.MemberRemove(ctx, id); !errors.Is(err, rpctypes.ErrMemberNotFound) {
-			return err
+// Why a member has not been removed, or may not have been.
+var (
+	ErrMembersChanged = errors.New("the cluster's members have changed meanwhile")
+	ErrOutcomeUnknown = errors.New("the cluster's answer was lost")
+)
+
+// SameMembers reports whether two lists have the same voters and the same learners.
+func SameMembers(a, b []etcddir.Peer) bool {
+	roles := func(list []etcddir.Peer) map[uint64]bool {
+		isLearner := map[uint64]bool{}
+		for _, p := range list {
+			isLearner[p.ID] = p.IsLearner
 		}
-		return nil
-	})
+		return isLearner
+	}
+	return maps.Equal(roles(a), roles(b))
 }
 
-// Disarm ends the alarm CORRUPT of a member that is out. While it stands, the cluster takes no write.
-func (v Voters) Disarm(ctx context.Context, id uint64) error {
-	return v.change(ctx, func(ctx context.Context, c *Client) error {
-		_, err := c.AlarmDisarm(ctx, &clientv3.AlarmMember{MemberID: id, Alarm: etcdserverpb.AlarmType_CORRUPT})
+// Remove takes a member out, if the list is still the expected one. One that is out already is no error.
+// Any error but ErrOutcomeUnknown means that the member is still in.
+func (v Voters) Remove(ctx context.Context, id uint64, expected []etcddir.Peer) error {
+	isOut := func(list []etcddir.Peer) bool {
+		return !slices.ContainsFunc(list, func(p etcddir.Peer) bool { return p.ID == id })
+	}
+	sent := false
+	err := v.change(ctx, func(ctx context.Context, c *Client) error {
+		list, err := c.currentMembers(ctx)
+		if err != nil || isOut(list) {
+			return err
+		} else if !SameMembers(list, expected) {
+			return ErrMembersChanged
+		}
+		sent = true
+		_, err = c.MemberRemove(ctx, id)
 		return err
+	})
+	if err == nil || !sent {
+		return err
+	}
+	// A request may have been carried out although its answer was lost, or was not waited for.
+	asking, stop := context.WithTimeout(context.WithoutCancel(ctx), callWithin)
+	defer stop()
+	var list []etcddir.Peer
+	askErr := v.change(asking, func(ctx context.Context, c *Client) (err error) {
+		list, err = c.currentMembers(ctx)
+		return err
+	})
+	if askErr != nil {
+		return fmt.Errorf("%w (%s)", ErrOutcomeUnknown, askErr.Error())
+	} else if isOut(list) {
+		return nil
+	}
+	return err
+}
+
+// currentMembers reads through the quorum first, because the list of etcd 3.4 is not linearizable.
+func (c *Client) currentMembers(ctx context.Context) ([]etcddir.Peer, error) {
+	if _, err := c.AlarmList(ctx); err != nil { // it goes through raft, and works under every alarm
+		return nil, err
+	}
+	list, err := c.MemberList(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return peersOf(list.Members), nil
+}
+
+// Disarm ends every alarm of those of the members that are out. etcd keeps them, and takes no write while one stands.
+func (v Voters) Disarm(ctx context.Context, memberIDs ...string) error {
+	return v.change(ctx, func(ctx context.Context, c *Client) error {
+		alarms, err := c.AlarmList(ctx)
+		if err != nil || len(alarms.Alarms) == 0 {
+			return err
+		}
+		list, err := c.MemberList(ctx)
+		if err != nil {
+			return err
+		}
+		for _, alarm := range alarms.Alarms {
+			isIn := slices.ContainsFunc(list.Members, func(m *etcdserverpb.Member) bool { return m.ID == alarm.MemberID })
+			if isIn || !slices.Contains(memberIDs, hex(alarm.MemberID)) {
+				continue
+			}
+			if _, err := c.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm)); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 
