@@ -27,6 +27,8 @@ needs no API server and no etcdctl. If it is interrupted, run it again.`,
 	var o member.RejoinOptions
 	which, dialog := addVolumeFlags(cmd), newDialog(addStrictConfirm(cmd))
 	cmd.Flags().StringSliceVar(&o.Endpoints, "endpoints", nil, "other members' client `URLs`, if this node's record is lost")
+	cmd.Flags().StringVar(&o.Replace, "replace", "", "take the place of the member with this `id`, which is gone for good")
+	cmd.Flags().BoolVar(&o.DiscardNewerData, "discard-newer-data", false, "go on although this member has a higher revision than the others")
 	cmd.Flags().StringVar(&o.ClusterID, "cluster-id", "", "join the cluster with this `id`, although this node has belonged to another")
 	cmd.Flags().DurationVar(&o.Timeout, "timeout", 15*time.Minute, "how long to wait for another rejoin, for the new member to be added, and for it to serve")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

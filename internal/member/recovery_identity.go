@@ -19,7 +19,7 @@ func ownPeerURLs(ctx context.Context, s etcd.Settings, listed ...[]string) []str
 		return declared
 	case len(s.PeerURLs) == 0 && !s.ListensAt(ctx, declared):
 		return listed[i]
-	case allAt(listed[i], declared) && allAt(declared, listed[i]): // the peers' certificates may have only the listed spelling
+	case sameURLs(ctx, s, listed[i], declared): // the peers' certificates may have only the listed spelling
 		return listed[i]
 	case !s.ListensAt(ctx, declared) && s.ListensAt(ctx, listed[i]): // etcdctl member update has left the flag behind
 		return listed[i]
@@ -27,9 +27,10 @@ func ownPeerURLs(ctx context.Context, s etcd.Settings, listed ...[]string) []str
 	return declared
 }
 
-// allAt reports whether each of the URLs is among the others, as etcd compares them.
-func allAt(urls, others []string) bool {
-	return !slices.ContainsFunc(urls, func(url string) bool { return !isAt(url, others) })
+// sameURLs reports whether two lists differ at most in spelling, as etcd compares them.
+func sameURLs(ctx context.Context, s etcd.Settings, listed, declared []string) bool {
+	p := s.Recognize(ctx, []etcddir.Peer{{PeerURLs: listed}}, declared...)[0]
+	return len(listed) == len(declared) && !slices.ContainsFunc(declared, func(url string) bool { return !p.At([]string{url}) })
 }
 
 func isAt(url string, others []string) bool { return etcddir.Peer{PeerURLs: []string{url}}.At(others) }

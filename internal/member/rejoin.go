@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -21,6 +22,10 @@ type RejoinOptions struct {
 	Endpoints []string
 	// ClusterID, if set, counts in the place of the recorded one.
 	ClusterID string
+	// Replace is the id of a member that is gone for good, and whose place this node takes.
+	Replace string
+	// DiscardNewerData sets the member aside although its revision is higher than the others'.
+	DiscardNewerData bool
 	// Timeout bounds each wait: for another rejoin, for the member to be added, and for it to serve.
 	Timeout time.Duration
 	unasked bool
@@ -40,6 +45,9 @@ type rejoin struct {
 func Rejoin(options RejoinOptions) Procedure {
 	var q queue
 	return func(ctx context.Context, s Situation) (*Plan, error) {
+		if id, err := strconv.ParseUint(options.Replace, 16, 64); options.Replace != "" && (err != nil || id == 0) {
+			return nil, fmt.Errorf("invalid --replace %.80q: give the member's id, as mountgate status --cluster shows it", options.Replace)
+		}
 		if q.deadline.IsZero() {
 			q.deadline = time.Now().Add(options.Timeout)
 		}
@@ -92,6 +100,9 @@ func (r *rejoin) gather(ctx context.Context) error {
 		underway: r.record.Rejoin, unasked: r.options.unasked, restore: "restore a snapshot: " + words.Command(restoreCommand, r.Name),
 		readmit: "run: " + words.Command(rejoinCommand, r.Name),
 	}
+	if facts.replaces = strings.TrimLeft(strings.ToLower(r.options.Replace), "0"); !r.options.DiscardNewerData {
+		facts.database = found.Database
+	}
 	// A log that has only its head gives an etcd that never serves.
 	facts.whole = r.Phase != Moving && r.Verdict == nil && (r.wal == nil || r.wal.facts.Verdict == nil) && (found.Running || found.Position.Term > 0)
 	if chosen := cmp.Or(strings.ToLower(r.options.ClusterID), facts.underway.ClusterID); chosen != "" && chosen != r.known.ClusterID {
@@ -120,7 +131,13 @@ func (r *rejoin) describe() []string {
 	}
 	text := []string{first}
 	if c.whole && c.remove && c.localID == c.entry.MemberID() {
-		text = []string{"Nothing speaks against the member that is here: IS THIS THE RIGHT NODE? Its etcd will be stopped.", first}
+		text = []string{"No problem was found with the member that is here: IS THIS THE RIGHT NODE? Its etcd will be stopped.", first}
+	}
+	if c.remove && c.replaces != "" {
+		text = append(text, fmt.Sprintf("That member is %.80q, at %.200q. This node takes its place.", c.entry.Name, c.entry.PeerURLs))
+	}
+	if r.options.DiscardNewerData {
+		text = append(text, "DANGER: whatever only this member has will be missing from the cluster.")
 	}
 	text = append(text, r.describeParts()...)
 	return append(text, fmt.Sprintf("etcd %s will be set to join, in %s, and gets its data from the leader.", r.settings.Name, cmp.Or(r.settings.ConfigFile.Host, r.settings.Source)))
@@ -130,6 +147,9 @@ func (r *rejoin) remove(ctx context.Context) error {
 	found, err := r.local()
 	if err != nil {
 		return err
+	}
+	if !r.options.DiscardNewerData {
+		r.cluster.database = found.Database
 	}
 	return r.cluster.removeStopped(ctx, found.MemberID)
 }

@@ -30,8 +30,15 @@ type rejoiner struct {
 func (r *rejoiner) survey(ctx context.Context) (_ etcd.Roster, err error) {
 	endpoints := slices.Concat(r.endpoints, r.underway.Endpoints)
 	r.asked = len(r.peerURLs)+len(endpoints) > 0
-	r.view = cluster.Survey(ctx, r.settings, r.peerURLs, endpoints, r.known.ClusterID)
-	if r.ownURLs = r.ownURLsIn(ctx, r.view.Peers()); len(r.ownURLs) == 0 && r.view.Source.URL != "" {
+	// Under load a member may trail another for a moment. One that has lost data trails every time.
+	for range 5 {
+		r.view = cluster.Survey(ctx, r.settings, r.peerURLs, endpoints, r.known.ClusterID)
+		r.ownURLs = r.ownURLsIn(ctx, r.view.Peers())
+		if len(r.lackingData(append(r.entries(), cluster.Member{})[0])) == 0 {
+			break
+		}
+	}
+	if len(r.ownURLs) == 0 && r.view.Source.URL != "" {
 		return etcd.Roster{}, noPeerURL(r.settings)
 	}
 	if r.course, err = decideRejoin(r.rejoinFacts); err != nil {
@@ -39,12 +46,27 @@ func (r *rejoiner) survey(ctx context.Context) (_ etcd.Roster, err error) {
 	} else if r.settings.Founding != "" {
 		return etcd.Roster{}, &obstacle{"etcd is set to " + r.settings.Founding + ", with which it joins no cluster that exists", "Take that out of " + r.settings.Source}
 	}
+	if err := r.checkReplaced(ctx); err != nil {
+		return etcd.Roster{}, err
+	}
 	others := slices.DeleteFunc(r.view.Peers(), func(p etcddir.Peer) bool { return p.ID == r.entry.ID })
 	roster, err := etcd.RosterOf(append(others, etcddir.Peer{PeerURLs: r.ownURLs}), 0, r.settings.Name)
 	if err != nil {
-		return roster, &obstacle{err.Error(), "Correct that first"}
+		return roster, &obstacle{err.Error(), "Fix this first"}
 	}
 	return roster, nil
+}
+
+// checkReplaced asks the peer port of the member that is to be replaced: one whose client port is out of reach may still vote.
+func (r *rejoiner) checkReplaced(ctx context.Context) error {
+	if !r.remove || r.entry.MemberID() != r.replaces || r.entry.At(r.ownURLs) {
+		return nil
+	}
+	answers, silences := r.settings.AskAll(ctx, r.entry.PeerURLs)
+	if r.entry.Status.MemberID != 0 || cluster.CannotAsk(silences) || slices.ContainsFunc(answers, func(a etcd.Answer) bool { return a.ClusterID == r.view.ClusterID }) {
+		return &obstacle{fmt.Sprintf("member %s is not gone: something answers at %.200q", r.replaces, r.entry.PeerURLs), "Check the id. If it is right, stop that etcd for good first"}
+	}
+	return nil
 }
 
 // ownURLsIn returns the peer URLs that the new member is to have, given the cluster's list.

@@ -1,12 +1,14 @@
 package member
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
+	"github.com/mountgate/mountgate/internal/etcddir"
 )
 
 // The guards of a rejoin. Nothing here does I/O.
@@ -36,6 +38,10 @@ type rejoinFacts struct {
 	localID  string
 	whole    bool
 	runsHere bool
+	// database is the one that is here. It is zero if there is none, or the operator has given it up.
+	database etcddir.Database
+	// replaces is the id of a dead member whose place the operator gives to this node.
+	replaces string
 	underway rejoining
 	unasked  bool
 	// restore and readmit say how this etcd is restored, and how it comes back after a removal.
@@ -52,7 +58,7 @@ type course struct {
 
 func (f rejoinFacts) entries() (ours []cluster.Member) {
 	for _, m := range f.view.Members {
-		if m.At(f.ownURLs) || m.MemberID() == f.known.MemberID {
+		if m.At(f.ownURLs) || m.MemberID() == f.known.MemberID || m.MemberID() == f.replaces {
 			ours = append(ours, m)
 		}
 	}
@@ -68,12 +74,14 @@ func decideRejoin(f rejoinFacts) (c course, _ error) {
 		c.entry = entries[0]
 	}
 	id, listed := c.entry.MemberID(), len(entries) > 0
-	hasRun := c.entry.Name != "" || f.localID == id
+	hasRun := c.entry.Name != "" || f.localID == id || f.replaces == id
 	c.keep = listed && f.whole && f.localID == id && (c.entry.IsLearner || id == f.underway.Added)
 	c.remove = listed && hasRun && !c.keep
 	learner := slices.IndexFunc(f.view.Members, func(m cluster.Member) bool { return m.IsLearner && m.ID != c.entry.ID })
 	voters, serving := f.countVoters(c.entry.ID)
 	switch {
+	case f.view.CannotAsk != nil && (f.view.Source.URL == "" || !c.keep && serving <= voters/2):
+		return c, &obstacle{"the other members may well serve, but this node cannot ask " + oneLine(f.view.CannotAsk), "Fix this, and run this again"}
 	case f.view.Source.URL == "":
 		return c, f.nobodyServes()
 	case f.known.ClusterID != "" && f.view.ClusterID != f.known.ClusterID:
@@ -81,11 +89,15 @@ func decideRejoin(f rejoinFacts) (c course, _ error) {
 			fmt.Sprintf("the peers answer as cluster %s, and this node belongs to %s", f.view.ClusterID, f.known.ClusterID),
 			"If they have been restored, run the same restore here. If this node is meant to join them, add: --cluster-id " + f.view.ClusterID,
 		}
+	case !c.keep && len(f.lackingData(c.entry)) > 0:
+		return c, f.peersLackData(c.entry)
 	case f.clusterIndex() < f.known.Position.Index:
 		return c, &obstacle{
 			fmt.Sprintf("the peers are at index %d, behind the %d that this member has had, so they have lost data too", f.clusterIndex(), f.known.Position.Index),
 			"Stop them, and " + f.restore,
 		}
+	case len(entries) > 1 && f.replaces != "":
+		return c, &obstacle{"this node has a member of its own in the cluster, so it cannot replace " + f.replaces + " as well", "Leave --replace out"}
 	case len(entries) > 1:
 		return c, &obstacle{
 			fmt.Sprintf("the cluster lists both %s and %s as this node, one by its id and one by its peer URL", id, entries[1].MemberID()),
@@ -103,8 +115,68 @@ func decideRejoin(f rejoinFacts) (c course, _ error) {
 		return c, &obstacle{fmt.Sprintf("member %s answers at %q, although it does not run here", id, c.entry.Status.URL), "Find out which machine that is: two have one address or one record"}
 	case f.unasked && !c.remove && (!f.underway.underway() || f.underway.Added != "" && f.underway.Added != id):
 		return c, &obstacle{"someone else has removed this member from its cluster", "If it is meant to come back, " + f.readmit}
+	case !listed:
+		return c, f.checkNewcomer()
 	}
 	return c, nil
+}
+
+// checkNewcomer keeps a node that the cluster does not list from waiting beside a dead member, which it most likely succeeds.
+func (f rejoinFacts) checkNewcomer() error {
+	isListed := func(id string) bool {
+		return slices.ContainsFunc(f.view.Members, func(m cluster.Member) bool { return m.MemberID() == id })
+	}
+	down := f.downVoters(0)
+	voters, serving := f.countVoters(0)
+	wasMember, roomForOneMore := f.known.MemberID != "", serving > (voters+1)/2
+	switch {
+	case f.replaces != "" && f.replaces != f.underway.Removed:
+		return &obstacle{"the cluster has no member " + f.replaces, "To see its members, run this without --replace, or run on another node: mountgate status --cluster"}
+	case len(down) == 0, f.underway.Removed != "" && !isListed(f.underway.Removed), wasMember && roomForOneMore:
+		return nil
+	}
+	var names []string
+	for _, m := range down {
+		names = append(names, fmt.Sprintf("%s (%.80q, at %.200q: %v)", m.MemberID(), m.Name, m.PeerURLs, m.Status.Err))
+	}
+	return &obstacle{
+		"the cluster does not list this node, and takes no new member beside one that does not serve: " + strings.Join(names, ", "),
+		"Bring that one up first. If it is gone for good, and this node takes its place, " + f.readmit + " --replace " + down[0].MemberID(),
+	}
+}
+
+// lackingData returns the serving members that are behind what this node has of their own cluster's data.
+// Members that have started empty keep the cluster's id and outgrow its index, so only the revision shows them.
+func (f rejoinFacts) lackingData(entry cluster.Member) (behind []cluster.Member) {
+	others := slices.DeleteFunc(slices.Clone(f.view.Members), func(m cluster.Member) bool { return m.ID == entry.ID })
+	// An etcd that has started empty and alone may have any revision, but lists none of the others.
+	if !slices.ContainsFunc(others, func(m cluster.Member) bool {
+		return slices.ContainsFunc(f.database.Peers, func(p etcddir.Peer) bool { return p.ID == m.ID })
+	}) {
+		return nil
+	}
+	serving := slices.DeleteFunc(others, func(m cluster.Member) bool { return m.Status.Err != nil })
+	// A running member applies the same writes as they do, and so stays ahead while they pass what its database had.
+	if !slices.ContainsFunc(serving, func(m cluster.Member) bool { return m.Status.Revision >= entry.Status.Revision }) {
+		return serving
+	}
+	return slices.DeleteFunc(serving, func(m cluster.Member) bool { return m.Status.Revision >= f.database.Revision })
+}
+
+func (f rejoinFacts) peersLackData(entry cluster.Member) error {
+	behind := f.lackingData(entry)
+	var names []string
+	for _, m := range behind {
+		names = append(names, fmt.Sprintf("%.80q has only %d", cmp.Or(m.Name, m.MemberID()), m.Status.Revision))
+	}
+	found := fmt.Sprintf("this member has revision %d, and %s", max(f.database.Revision, entry.Status.Revision), strings.Join(names, ", "))
+	if len(behind) < len(f.view.Serving(entry.ID)) {
+		return &obstacle{found, "Rejoin the members that are behind first, or this one might be given their data"}
+	}
+	return &obstacle{
+		found + ", so it may be the only one that has the cluster's data",
+		"Save that with mountgate backup, or copy its member/snap/db, and restore the file on every node. Only if it is this member's data that is wrong, add --discard-newer-data",
+	}
 }
 
 func (f rejoinFacts) countVoters(own uint64) (voters, othersServing int) {
@@ -149,9 +221,9 @@ func (f rejoinFacts) nobodyServes() error {
 	case !f.asked:
 		return &obstacle{"no peer of this member is known", "Name another member's client URL with --endpoints; only if it has none, " + f.restore}
 	case f.view.ClusterID == "":
-		return &obstacle{"no peer answers" + f.trouble(), "Cure that, or wait: they may only be booting. Only if they are lost too, " + f.restore}
+		return &obstacle{"no peer answers" + f.trouble(), "Fix this, or wait: they may only be booting. Only if they are lost too, " + f.restore}
 	}
-	return &obstacle{"the peers answer, but none of them serves" + f.trouble(), "Cure that, or bring the other members up. Only if most of them are lost too, " + f.restore}
+	return &obstacle{"the peers answer, but none of them serves" + f.trouble(), "Fix this, or bring the other members up. Only if most of them are lost too, " + f.restore}
 }
 
 func (f rejoinFacts) noQuorum(voters, serving int) error {

@@ -62,7 +62,16 @@ func TestRejoinRules(t *testing.T) {
 		"joined by hand": {func(f *rejoinFacts) {
 			f.unasked, f.whole, f.localID, f.underway = true, true, "1", rejoining{ClusterID: "c", Removed: "7"}
 		}, "someone else has given"},
-		"removed by another": {func(f *rejoinFacts) { removed(f); f.unasked = true }, "someone else has removed"},
+		"cannot be asked":            {func(f *rejoinFacts) { f.view.Source, f.view.CannotAsk = cluster.Status{}, errors.New("no login") }, "cannot ask no login. Fix this"},
+		"one cannot be asked":        {func(f *rejoinFacts) { f.view.Members[1].Status, f.view.CannotAsk = down, errors.New("no route") }, "cannot ask no route"},
+		"the only one with the data": {func(f *rejoinFacts) { f.database = etcddir.Database{Peers: f.view.Peers(), Revision: 9} }, "the only one"},
+		"one peer has lost data": {func(f *rejoinFacts) {
+			f.database, f.view.Members[1].Status.Revision = etcddir.Database{Peers: f.view.Peers(), Revision: 9}, 9
+		}, "behind first"},
+		"it has run empty and alone":   {func(f *rejoinFacts) { f.database = etcddir.Database{Peers: f.view.Peers()[:1], Revision: 9} }, "remove 1"},
+		"a successor":                  {func(f *rejoinFacts) { f.known, f.ownURLs = marked{}, listed(7).PeerURLs }, "--replace 1"},
+		"a successor, by the operator": {func(f *rejoinFacts) { f.known, f.ownURLs, f.replaces = marked{}, listed(7).PeerURLs, "1" }, "remove 1"},
+		"removed by another":           {func(f *rejoinFacts) { removed(f); f.unasked = true }, "someone else has removed"},
 	} {
 		f := lostFirst(3)
 		c.change(&f)

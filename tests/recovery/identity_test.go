@@ -79,3 +79,23 @@ func TestAMemberKeepsItsPeerURL(t *testing.T) {
 	}
 	isListed(c)
 }
+
+func TestASuccessorAtANewAddress(t *testing.T) {
+	q := quorum(t, QuorumOptions{})
+	a, b, c := q.Three()
+	dead, alive := fmt.Sprintf("%x", c.Standing(t).Header.MemberID), fmt.Sprintf("%x", b.Standing(t).Header.MemberID)
+	reimage(c)
+	c.Name, c.URL, c.PeerURL = "d", fmt.Sprint("http://127.0.0.1:", Port()), fmt.Sprint("http://127.0.0.1:", Port())
+	c.InitialCluster = "d=" + c.PeerURL
+	c.Declare()
+	members, command := fmt.Sprint(a.List(t).Members), rejoin+" --timeout=10s --endpoints "+a.URL
+	refuses(c, command, "CannotRejoin", "--replace "+dead)
+	refuses(c, command+" --replace "+alive, "CannotRejoin")
+	refuses(c, command+" --replace abc", "CannotRejoin")
+	refuses(c, command+" --replace c;d", "invalid --replace")
+	Equal(t, "the members after the refusals", fmt.Sprint(a.List(t).Members), members)
+
+	joins(c, "--endpoints", a.URL, "--replace", dead)
+	q.IsWhole(nil)
+	isWell(c)
+}

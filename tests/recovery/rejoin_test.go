@@ -24,7 +24,7 @@ func TestRejoinOfARunningLeader(t *testing.T) {
 	m.Start()
 	refuses(m, "rejoin etcd-main", "add --yes")
 	pid := m.Kubelet.Pid()
-	Contains(t, m.Do("rejoin", "etcd-main", "--dry-run"), "Nothing speaks against the member", "will be set aside", "Nothing was changed.")
+	Contains(t, m.Do("rejoin", "etcd-main", "--dry-run"), "IS THIS THE RIGHT NODE", "will be set aside", "Nothing was changed.")
 	Equal(t, "etcd after a dry run", m.Kubelet.Pid(), pid)
 
 	asking, answer := Ask(t, m.Command("rejoin", "etcd-main"))
@@ -279,4 +279,40 @@ func TestRejoinSaysWhyItWaitsForAMemberThatVotes(t *testing.T) {
 	})
 	Equal(t, "it waits on", waits.Alive(), true)
 	Equal(t, "the times that it says so", strings.Count(waits.Log(), "does not serve"), 1)
+}
+
+func TestTheOnlyMemberWithTheDataIsNotSetAside(t *testing.T) {
+	q := quorum(t, QuorumOptions{})
+	a, b, c := q.Three()
+	for i := range 30 {
+		q.Set("key", fmt.Sprint(i))
+	}
+	q.AllHave("key", "29")
+	c.Kubelet.Off()
+	for _, m := range []*Member{a, b} {
+		m.Wipe()
+		m.InitialCluster = q.InitialCluster()
+		m.Declare()
+	}
+	a.Do("accept", "etcd-main", "--yes")
+	b.Do("accept", "etcd-main", "--yes")
+	a.Has("key", "")
+	// Their index passes the good member's, and their revision does not.
+	for range 60 {
+		a.Raise(t, "NONE")
+	}
+	refuses(c, rejoin, "CannotRejoin", "only one that has")
+	Contains(t, c.Do("rejoin", "etcd-main", "--dry-run", "--discard-newer-data"), "DANGER")
+}
+
+func TestPeersThatCannotBeAskedAreNoReasonToRestore(t *testing.T) {
+	nobody := fmt.Sprint("http://127.0.0.1:", Port())
+	q := quorum(t, QuorumOptions{Prepare: func(m *Member) { m.Flags = []string{"--advertise-client-urls=" + nobody} }})
+	a := q.Members[0]
+	snapshot := etcdctlsSnapshot(a)
+	a.Wipe()
+	out, _ := a.Try(strings.Fields(rejoin)...)
+	Contains(t, out, "CannotRejoin", "--endpoints")
+	Lacks(t, out, "restore")
+	refuses(a, restore+" --peers-lost --snapshot "+snapshot, "CannotRestore", "quorum")
 }
