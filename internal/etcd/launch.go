@@ -64,22 +64,48 @@ func flagValue(args []string, name string) (value string) {
 
 // options are etcd's settings as text, under the keys of its config file.
 type options struct {
-	Name                string     `json:"name"`
-	DataDir             string     `json:"data-dir"`
-	WALDir              string     `json:"wal-dir"`
-	PeerURLs            string     `json:"initial-advertise-peer-urls"`
-	ClientURLs          string     `json:"advertise-client-urls"`
-	MetricsURLs         string     `json:"listen-metrics-urls"`
-	InitialCluster      string     `json:"initial-cluster"`
-	InitialClusterState string     `json:"initial-cluster-state"`
-	ListenPeerURLs      string     `json:"listen-peer-urls"`
-	ListenClientURLs    string     `json:"listen-client-urls"`
-	ListenHTTPURLs      string     `json:"listen-client-http-urls"`
-	Discovery           string     `json:"discovery"`
-	DiscoverySRV        string     `json:"discovery-srv"`
-	ForceNewCluster     bool       `json:"force-new-cluster"`
-	Client              tlsOptions `json:"client-transport-security"`
-	Peer                tlsOptions `json:"peer-transport-security"`
+	Name                string           `json:"name"`
+	DataDir             string           `json:"data-dir"`
+	WALDir              string           `json:"wal-dir"`
+	PeerURLs            string           `json:"initial-advertise-peer-urls"`
+	ClientURLs          string           `json:"advertise-client-urls"`
+	MetricsURLs         string           `json:"listen-metrics-urls"`
+	InitialCluster      string           `json:"initial-cluster"`
+	InitialClusterState string           `json:"initial-cluster-state"`
+	ListenPeerURLs      string           `json:"listen-peer-urls"`
+	ListenClientURLs    string           `json:"listen-client-urls"`
+	ListenHTTPURLs      string           `json:"listen-client-http-urls"`
+	Discovery           string           `json:"discovery"`
+	DiscoverySRV        string           `json:"discovery-srv"`
+	DiscoveryV3         discoveryOptions `json:"discovery-config"`
+	ForceNewCluster     bool             `json:"force-new-cluster"`
+	Client              tlsOptions       `json:"client-transport-security"`
+	Peer                tlsOptions       `json:"peer-transport-security"`
+}
+
+type discoveryOptions struct {
+	Token  string `json:"token"`
+	Client struct {
+		Endpoints []string `json:"endpoints"`
+	} `json:"client"`
+}
+
+// founding names the setting that has etcd ignore, or refuse, a list of members to join.
+func (o options) founding(inFile bool) string {
+	v3 := o.DiscoveryV3.Token != "" || len(o.DiscoveryV3.Client.Endpoints) > 0
+	switch {
+	case o.ForceNewCluster:
+		return "force-new-cluster"
+	case o.Discovery != "":
+		return "discovery"
+	case o.DiscoverySRV != "":
+		return "discovery-srv"
+	case v3 && inFile:
+		return "discovery-config"
+	case v3:
+		return "discovery-token and discovery-endpoints"
+	}
+	return ""
 }
 
 type tlsOptions struct {
@@ -134,10 +160,11 @@ func (l launch) options() (o options, _ error) {
 		PeerURLs: l.option("initial-advertise-peer-urls"), ClientURLs: l.option("advertise-client-urls"), MetricsURLs: l.option("listen-metrics-urls"),
 		InitialCluster: l.option("initial-cluster"), InitialClusterState: l.option("initial-cluster-state"),
 		ListenPeerURLs: l.option("listen-peer-urls"), ForceNewCluster: l.isOn("force-new-cluster"),
-		Discovery: cmp.Or(l.option("discovery"), l.option("discovery-token")), DiscoverySRV: l.option("discovery-srv"),
+		Discovery: l.option("discovery"), DiscoverySRV: l.option("discovery-srv"),
 		ListenClientURLs: l.option("listen-client-urls"), ListenHTTPURLs: l.option("listen-client-http-urls"),
 		Client: tls(""), Peer: tls("peer-"),
 	}
+	o.DiscoveryV3.Token, o.DiscoveryV3.Client.Endpoints = l.option("discovery-token"), strings.Fields(l.option("discovery-endpoints"))
 	if o.DataDir == "" && l.opaque != "" {
 		return o, errors.New("it names no data directory, and " + l.opaque + " may")
 	}
@@ -179,12 +206,7 @@ func (l launch) settings() (Settings, error) {
 		ListenPeerURLs: urls(o.ListenPeerURLs), ConfigFile: l.path(l.option("config-file")),
 		ListenClientURLs: urls(o.ListenClientURLs), ListenHTTPURLs: urls(o.ListenHTTPURLs),
 	}
-	s.ownAliases = s.findOwnAliases()
-	if o.ForceNewCluster {
-		s.Founding = "force-new-cluster"
-	} else if o.Discovery != "" || o.DiscoverySRV != "" {
-		s.Founding = "discovery"
-	}
+	s.ownAliases, s.Founding = s.findOwnAliases(), o.founding(l.option("config-file") != "")
 	switch {
 	case s.DataDir == Path{}:
 		return Settings{}, fmt.Errorf("%s: its data directory %q depends on what only the running etcd knows", l.source, dataDir)
