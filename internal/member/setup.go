@@ -108,12 +108,10 @@ func (u *setup) check(ctx context.Context) (text []string, err error) {
 	}
 	text, err = u.checkDisk(ctx)
 	if err == nil && u.Running && (u.copies || u.unmounts) {
-		var alone bool
-		alone, err = u.checkPeers(ctx)
+		var dangers []string
+		dangers, err = u.checkPeers(ctx)
 		u.Restarts, text = true, append(text, "etcd will be stopped meanwhile, and so will kubelet and the API server, if it is a static pod on this node.")
-		if alone {
-			text = append(text, "DANGER: the other members are no quorum without this one, so THE CLUSTER WILL BE DOWN meanwhile.")
-		}
+		text = append(text, dangers...)
 	}
 	return append(missing, text...), err
 }
