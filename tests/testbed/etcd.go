@@ -63,6 +63,8 @@ type EtcdClient struct {
 	URL string
 	// Transport, if set, has the certificates.
 	Transport http.RoundTripper
+	// Password, if set, is that of the user root, as whom each request logs in.
+	Password string
 }
 
 type keyValue struct {
@@ -78,6 +80,7 @@ type Reply struct {
 		MemberID  uint64 `json:"member_id,string"`
 		Revision  int64  `json:",string"`
 	}
+	Token   string
 	KVs     []keyValue
 	Leader  uint64 `json:",string"`
 	Members []struct {
@@ -96,9 +99,26 @@ func (r Reply) Learners() (count int) {
 	return count
 }
 
-func (c EtcdClient) post(method string, request keyValue) (reply Reply, _ error) {
-	body, _ := json.Marshal(request)
-	response, err := (&http.Client{Timeout: 5 * time.Second, Transport: c.Transport}).Post(c.URL+"/v3/"+method, "application/json", bytes.NewReader(body))
+func (c EtcdClient) post(method string, request any) (Reply, error) {
+	if c.Password == "" {
+		return c.postWith("", method, request)
+	}
+	login, err := c.postWith("", "auth/authenticate", map[string]string{"name": "root", "password": c.Password})
+	if err != nil {
+		return login, err
+	}
+	return c.postWith(login.Token, method, request)
+}
+
+func (c EtcdClient) postWith(token, method string, message any) (reply Reply, _ error) {
+	body, _ := json.Marshal(message)
+	request, err := http.NewRequest(http.MethodPost, c.URL+"/v3/"+method, bytes.NewReader(body))
+	if err != nil {
+		return reply, err
+	} else if token != "" {
+		request.Header.Set("Authorization", token)
+	}
+	response, err := (&http.Client{Timeout: 5 * time.Second, Transport: c.Transport}).Do(request)
 	if err != nil {
 		return reply, err
 	}
@@ -133,11 +153,22 @@ func (c EtcdClient) Standing(t T) Reply { return c.await(t, "maintenance/status"
 // Raise gives the member an alarm.
 func (c EtcdClient) Raise(t T, alarm string) {
 	t.Helper()
-	response, err := http.Post(c.URL+"/v3/maintenance/alarm", "application/json",
-		strings.NewReader(fmt.Sprintf(`{"action": "ACTIVATE", "memberID": "%d", "alarm": %q}`, c.Standing(t).Header.MemberID, alarm)))
+	c.RaiseFor(t, c.Standing(t).Header.MemberID, alarm)
+}
+
+// RaiseFor raises an alarm of any id.
+func (c EtcdClient) RaiseFor(t T, id uint64, alarm string) {
+	t.Helper()
+	_, err := c.post("maintenance/alarm", map[string]string{"action": "ACTIVATE", "memberID": fmt.Sprint(id), "alarm": alarm})
 	Must(t, err)
-	defer response.Body.Close()
-	Equal(t, "etcd's answer", response.StatusCode, http.StatusOK)
+}
+
+// RequirePassword turns etcd's authentication on, with this password for root. The flags are etcdctl's.
+func (c EtcdClient) RequirePassword(t T, password string, flags ...string) {
+	t.Helper()
+	for _, command := range []string{"user add root:" + password, "user grant-role root root", "auth enable"} {
+		c.Etcdctl(t, append(strings.Fields(command), flags...)...)
+	}
 }
 
 // Etcdctl outwaits etcd's refusal to change its members while connections are young.
