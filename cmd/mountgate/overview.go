@@ -12,12 +12,13 @@ import (
 	"github.com/mountgate/mountgate/internal/host"
 	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/status"
+	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
 // status --cluster and status --check.
 
-func showCluster(ctx context.Context, dir *stateDir, format *output) error {
+func showCluster(ctx context.Context, dir *stateDir, format *output, endpoints []string) error {
 	h, err := host.New(dir.String(), nil, nil)
 	if err != nil {
 		return err
@@ -28,9 +29,9 @@ func showCluster(ctx context.Context, dir *stateDir, format *output) error {
 	gathered := make(chan struct{})
 	go func() {
 		defer close(gathered)
-		here, _ = askWorker(ctx, dir) // the column stays empty
+		here, _ = askWorker(ctx, dir, gatesOnly) // the column stays empty
 	}()
-	clusters, err := h.Clusters(ctx, func() status.Document {
+	clusters, err := h.Clusters(ctx, endpoints, func() status.Document {
 		select {
 		case <-gathered:
 			return here
@@ -56,7 +57,7 @@ func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
 const notOK, unknown exitCode = 1, 3
 
 func checkStatus(ctx context.Context, dir *stateDir) error {
-	doc, err := askWorker(ctx, dir)
+	doc, err := askWorker(ctx, dir, gatesOnly)
 	var h *host.Host
 	if err == nil {
 		h, err = host.New(dir.String(), nil, nil)
@@ -64,8 +65,8 @@ func checkStatus(ctx context.Context, dir *stateDir) error {
 	gated := slices.DeleteFunc(slices.Concat(doc.HostVolumes, doc.Volumes), func(r mounter.Report) bool { return r.State == member.StateReleased })
 	serves := func(volume string) error {
 		err := h.CheckServes(ctx, volume)
-		if errors.Is(err, cluster.ErrAuth) { // it has answered, but will not say more
-			doc.Errors, err = append(doc.Errors, err.Error()), nil
+		if cluster.CannotAsk(err) {
+			doc.Errors, err = append(doc.Errors, volume+": cannot ask etcd: "+words.Plain(err.Error())), nil
 		}
 		return err
 	}

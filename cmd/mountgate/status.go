@@ -30,7 +30,7 @@ repairs nothing. The exit code is 0 whatever state the volumes are in.
 be lost, or what to do now. It needs no API server.
 
 --check prints one line, for a monitor. It exits 0 only if every gate is open and
-its etcd serves, 1 if not, and 3 if it cannot tell.`,
+its etcd would take a write, 1 if not, and 3 if it cannot tell.`,
 		Example: "  mountgate status\n  mountgate status --cluster\n  mountgate status -o json | jq '(.volumes + .hostVolumes)[] | select(.state == \"shut\")'",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) > 0 {
@@ -40,22 +40,25 @@ its etcd serves, 1 if not, and 3 if it cannot tell.`,
 		},
 	}
 	dir, format := addStateDir(cmd), addOutput(cmd)
-	worker := cmd.Flags().Bool("worker", false, "")
+	worker := cmd.Flags().String("worker", "", "")
 	cmd.Flags().Lookup("worker").Hidden = true
 	ofCluster := cmd.Flags().Bool("cluster", false, "show every member of this node's cluster")
+	endpoints := cmd.Flags().StringSlice("endpoints", nil, "with --cluster, also ask at these client `URLs`, for members that advertise none that this node reaches")
 	check := cmd.Flags().Bool("check", false, "say in one line and in the exit code whether all is well")
 	cmd.MarkFlagsMutuallyExclusive("check", "cluster")
 	cmd.MarkFlagsMutuallyExclusive("check", "output")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		switch {
-		case *worker:
-			return printJSON(gatherStatus(cmd.Context(), dir))
+		case *worker != "":
+			return printJSON(gatherStatus(cmd.Context(), dir, scope(*worker)))
+		case len(*endpoints) > 0 && !*ofCluster:
+			return errors.New("--endpoints needs --cluster; run: mountgate status --cluster --endpoints URL")
 		case *ofCluster:
-			return showCluster(cmd.Context(), dir, format)
+			return showCluster(cmd.Context(), dir, format, *endpoints)
 		case *check:
 			return checkStatus(cmd.Context(), dir)
 		}
-		doc, err := askWorker(cmd.Context(), dir)
+		doc, err := askWorker(cmd.Context(), dir, withClusters)
 		if err != nil {
 			return err
 		}
@@ -70,16 +73,21 @@ its etcd serves, 1 if not, and 3 if it cannot tell.`,
 
 const howToBegin = "To protect this node's etcd, run: mountgate setup"
 
+// scope is how far the worker looks.
+type scope string
+
+const gatesOnly, withClusters scope = "gates", "clusters"
+
 // askWorker leaves the probing to a child that it does not wait for. A process
 // that has touched a hanging disk cannot exit, and would hold the operator's shell.
-func askWorker(ctx context.Context, dir *stateDir) (doc status.Document, err error) {
+func askWorker(ctx context.Context, dir *stateDir, of scope) (doc status.Document, err error) {
 	if _, err := os.Stat(dir.String()); errors.Is(err, fs.ErrNotExist) {
 		return doc, fmt.Errorf("%s does not exist: mountgate has not run here, or was given another --state-dir. %s", dir, howToBegin)
 	}
 	if _, err := mounter.New(mounter.Options{StateDir: dir.String()}); err != nil {
 		return doc, err
 	}
-	child := exec.CommandContext(ctx, "/proc/self/exe", "status", "--worker", "--state-dir", dir.String())
+	child := exec.CommandContext(ctx, "/proc/self/exe", "status", "--worker", string(of), "--state-dir", dir.String())
 	out, err := child.StdoutPipe()
 	if err != nil {
 		return doc, err
@@ -93,7 +101,7 @@ func askWorker(ctx context.Context, dir *stateDir) (doc status.Document, err err
 	return doc, nil
 }
 
-func gatherStatus(ctx context.Context, dir *stateDir) (doc status.Document) {
+func gatherStatus(ctx context.Context, dir *stateDir, of scope) (doc status.Document) {
 	node, err := member.NewNode(mounter.Options{StateDir: dir.String()})
 	if err == nil {
 		doc.Volumes, err = node.InspectAll(ctx, node.Inspect)
@@ -105,6 +113,9 @@ func gatherStatus(ctx context.Context, dir *stateDir) (doc status.Document) {
 	if hostErr == nil {
 		doc.HostVolumes, hostErr = h.Reports(ctx)
 		doc.Backups = h.Document(nil).Backups
+		if of == withClusters {
+			h.AddClusterWarnings(ctx, doc.HostVolumes)
+		}
 	}
 	if err = errors.Join(err, hostErr); err != nil {
 		doc.Errors = strings.Split(err.Error(), "\n")

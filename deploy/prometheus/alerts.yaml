@@ -14,28 +14,28 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Volume {{ $labels.volume }} has lost its member"
-          description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
+          description: etcd is held, or with onLoss warn may be running on it. Run mountgate status on the node.
       - alert: MountgateMemberStale
         expr: mountgate_member_verdict{verdict="MemberStale"} == 1
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "Volume {{ $labels.volume }} holds an old copy of its member"
-          description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
+          description: etcd is held, or with onLoss warn may be running on it. Run mountgate status on the node.
       - alert: MountgateMemberForeign
         expr: mountgate_member_verdict{verdict="MemberForeign"} == 1
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "Volume {{ $labels.volume }} holds another node's member"
-          description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
+          description: etcd is held, or with onLoss warn may be running on it. Run mountgate status on the node.
       - alert: MountgateMemberDamaged
         expr: mountgate_member_verdict{verdict="MemberDamaged"} == 1
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "Volume {{ $labels.volume }} holds a damaged member"
-          description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
+          description: etcd is held, or with onLoss warn may be running on it. Run mountgate status on the node.
       - alert: MountgateDataAtRisk
         expr: mountgate_volume_warning{reason=~"Rollback|DataWiped|Ungated|StrayManifest|ProbeHangs"} == 1
         for: 1m
@@ -50,6 +50,27 @@ groups:
         annotations:
           summary: "The gate of {{ $labels.volume }} is open, but its etcd does not serve"
           description: Run mountgate status --cluster on the node, and see etcd's log.
+      - alert: MountgateEtcdAlarm
+        expr: mountgate_etcd_alarm == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The cluster of {{ $labels.volume }} takes no write: {{ $labels.alarm }}"
+          description: Run mountgate status --cluster on the node.
+      - alert: MountgateMembersDiffer
+        # A slow read can hide the difference from one check.
+        expr: max_over_time(mountgate_cluster_members_lacking_data[2m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The members of {{ $labels.volume }}'s cluster serve different data"
+          description: Run mountgate status --cluster on the node, which names the member that has it all.
+      - alert: MountgateCannotAsk
+        expr: mountgate_cluster_unknown_members > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Some members of {{ $labels.volume }}'s cluster cannot be asked"
+          description: They may well serve, but a failure of theirs would go unseen. Run mountgate status --cluster on the node.
       - alert: MountgateNoSpareMember
         # A cluster of one or two never has one.
         expr: mountgate_cluster_spare_members <= 0 and mountgate_cluster_voters > 2

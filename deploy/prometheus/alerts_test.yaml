@@ -37,7 +37,34 @@ tests:
       - {series: 'mountgate_cluster_voters{instance="n",volume="a"}', values: 3x10}
       - {series: 'mountgate_cluster_spare_members{instance="n",volume="lone"}', values: 0x10}
       - {series: 'mountgate_cluster_voters{instance="n",volume="lone"}', values: 1x10}
+      - {series: 'mountgate_etcd_alarm{instance="n",volume="full",alarm="NOSPACE"}', values: 1x10}
+      - {series: 'mountgate_etcd_alarm{instance="n",volume="full",alarm="CORRUPT"}', values: 0x10}
+      - {series: 'mountgate_cluster_members_lacking_data{instance="n",volume="split"}', values: 2 2 0 2x7}
+      - {series: 'mountgate_cluster_members_lacking_data{instance="n",volume="a"}', values: 0x10}
+      - {series: 'mountgate_cluster_unknown_members{instance="n",volume="barred"}', values: 2x20}
+      - {series: 'mountgate_cluster_unknown_members{instance="n",volume="a"}', values: 0x20}
     alert_rule_test:
+      - eval_time: 2m
+        alertname: MountgateEtcdAlarm
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", volume: full, alarm: NOSPACE}
+            exp_annotations:
+              summary: "The cluster of full takes no write: NOSPACE"
+              description: Run mountgate status --cluster on the node.
+      - eval_time: 2m
+        alertname: MountgateMembersDiffer
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", volume: split}
+            exp_annotations:
+              summary: The members of split's cluster serve different data
+              description: Run mountgate status --cluster on the node, which names the member that has it all.
+      - eval_time: 16m
+        alertname: MountgateCannotAsk
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", volume: barred}
+            exp_annotations:
+              summary: Some members of barred's cluster cannot be asked
+              description: They may well serve, but a failure of theirs would go unseen. Run mountgate status --cluster on the node.
       - eval_time: 6m
         alertname: MountgateNoEtcd
         exp_alerts:
@@ -87,28 +114,28 @@ tests:
           - exp_labels: {severity: critical, instance: "n", volume: missing, verdict: MemberMissing}
             exp_annotations:
               summary: Volume missing has lost its member
-              description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
+              description: etcd is held, or with onLoss warn may be running on it. Run mountgate status on the node.
       - eval_time: 2m
         alertname: MountgateMemberStale
         exp_alerts:
           - exp_labels: {severity: critical, instance: "n", volume: stale, verdict: MemberStale}
             exp_annotations:
               summary: Volume stale holds an old copy of its member
-              description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
+              description: etcd is held, or with onLoss warn may be running on it. Run mountgate status on the node.
       - eval_time: 2m
         alertname: MountgateMemberForeign
         exp_alerts:
           - exp_labels: {severity: critical, instance: "n", volume: foreign, verdict: MemberForeign}
             exp_annotations:
               summary: Volume foreign holds another node's member
-              description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
+              description: etcd is held, or with onLoss warn may be running on it. Run mountgate status on the node.
       - eval_time: 2m
         alertname: MountgateMemberDamaged
         exp_alerts:
           - exp_labels: {severity: critical, instance: "n", volume: damaged, verdict: MemberDamaged}
             exp_annotations:
               summary: Volume damaged holds a damaged member
-              description: Unless onLoss is hold, etcd may be running on it. Run mountgate status on the node.
+              description: etcd is held, or with onLoss warn may be running on it. Run mountgate status on the node.
       - eval_time: 16m
         alertname: MountgateWarning
         exp_alerts:

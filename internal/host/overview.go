@@ -28,11 +28,35 @@ import (
 
 func (h *Host) measureCluster(ctx context.Context, v Volume) {
 	o, _ := h.member(v).Overview(ctx) // an etcd that is not known does not serve
-	voters, spare := o.Spare()
-	if o.Trouble != nil {
-		voters = 0
+	own := o.Own().Status
+	c := metrics.Cluster{Serves: own.Err == nil && len(o.Alarms) == 0 && !o.Own().LacksData, CannotAsk: cluster.CannotAsk(own.Err)}
+	c.Voters, c.Unknown, c.Spare = o.Spare()
+	for _, alarm := range o.Alarms {
+		c.Alarms = append(c.Alarms, alarm.Kind)
 	}
-	h.metrics.SetCluster(v.Name, metrics.Cluster{Serves: o.Serves(), Voters: voters, Spare: spare})
+	for _, m := range o.Members {
+		if m.LacksData {
+			c.Lacking++
+		}
+	}
+	h.metrics.SetCluster(v.Name, c)
+}
+
+// AddClusterWarnings asks the cluster of each volume whose etcd runs.
+func (h *Host) AddClusterWarnings(ctx context.Context, reports []mounter.Report) {
+	var asking sync.WaitGroup
+	for i, r := range reports {
+		v, found := h.Find(r.ID)
+		hangs := slices.ContainsFunc(r.Warnings, func(w mounter.Warning) bool { return w.Reason == mounter.ProbeHangs })
+		if !found || hangs || r.Member == nil || !r.Member.Running || h.member(v).Home().Config.Name != v.Name {
+			continue
+		}
+		asking.Go(func() {
+			o, _ := h.member(v).Overview(ctx) // the report says that etcd's settings are not known
+			reports[i].Warnings = append(r.Warnings, o.Warnings(v.Name)...)
+		})
+	}
+	asking.Wait()
 }
 
 func (h *Host) addressFile() string {
@@ -61,17 +85,17 @@ func (h *Host) Document(reports []mounter.Report) status.Document {
 	return d
 }
 
-// CheckServes reads through a volume's etcd.
+// CheckServes returns nil if a volume's etcd would take a write.
 func (h *Host) CheckServes(ctx context.Context, name string) error {
 	v, _ := h.Find(name)
 	return h.member(v).CheckServes(ctx)
 }
 
 // gatesWithin is how long the other daemons have, after the members have had theirs.
-const gatesWithin = 400 * time.Millisecond
+const gatesWithin = 300 * time.Millisecond
 
 // Clusters shows the cluster of each gated etcd or, with none, of the one that a setup would find. here gives this node's status.
-func (h *Host) Clusters(ctx context.Context, here func() status.Document) (all []status.Cluster, errs error) {
+func (h *Host) Clusters(ctx context.Context, endpoints []string, here func() status.Document) (all []status.Cluster, errs error) {
 	address, _ := os.ReadFile(h.addressFile())
 	_, port, _ := net.SplitHostPort(string(address))
 	show := func(o member.Overview, volume string) status.Cluster {
@@ -92,14 +116,14 @@ func (h *Host) Clusters(ctx context.Context, here func() status.Document) (all [
 		if err != nil || found.Source == "" {
 			return nil, cmp.Or(err, errors.New("no etcd is known on this node; run this on one that has a member"))
 		}
-		return []status.Cluster{show(member.OverviewOf(ctx, found.Settings), "")}, nil
+		return []status.Cluster{show(member.OverviewOf(ctx, found.Settings, endpoints...), "")}, nil
 	}
 	var mu sync.Mutex
 	h.each(func(v Volume) {
 		if h.member(v).Home().Config.Name != v.Name { // it has only the log
 			return
 		}
-		o, err := h.member(v).Overview(ctx)
+		o, err := h.member(v).Overview(ctx, endpoints...)
 		c := show(o, v.Name)
 		c.OwnGateOnly = port == ""
 		mu.Lock()

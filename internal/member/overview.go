@@ -3,6 +3,7 @@ package member
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -19,17 +20,20 @@ type Overview struct {
 	OwnURLs []string
 }
 
-// Serves reports whether that member does.
-func (o Overview) Serves() bool {
-	return slices.ContainsFunc(o.Members, func(m cluster.Member) bool { return m.At(o.OwnURLs) && m.Status.Err == nil })
+// Own returns that member's entry, or one that says why there is none.
+func (o Overview) Own() cluster.Member {
+	if i := slices.IndexFunc(o.Members, func(m cluster.Member) bool { return m.At(o.OwnURLs) }); i >= 0 {
+		return o.Members[i]
+	}
+	return cluster.Member{Status: cluster.Status{Err: errors.New("the cluster does not list it")}}
 }
 
-// OverviewOf goes by etcd's settings alone.
-func OverviewOf(ctx context.Context, settings etcd.Settings) Overview {
-	return overview(ctx, settings, &marked{})
+// OverviewOf goes by etcd's settings alone. It also asks at endpoints, which are client URLs.
+func OverviewOf(ctx context.Context, settings etcd.Settings, endpoints ...string) Overview {
+	return overview(ctx, settings, &marked{}, endpoints)
 }
 
-func overview(ctx context.Context, settings etcd.Settings, known *marked) Overview {
+func overview(ctx context.Context, settings etcd.Settings, known *marked, endpoints []string) Overview {
 	if len(settings.PeerURLs) == 0 {
 		settings.PeerURLs = known.OwnURLs
 	}
@@ -40,7 +44,7 @@ func overview(ctx context.Context, settings etcd.Settings, known *marked) Overvi
 	if len(known.OwnURLs) == 0 { // the recorded list is newer
 		urls = append(urls, settings.Peers()...)
 	}
-	return Overview{cluster.Glance(ctx, settings, slices.Compact(slices.Sorted(slices.Values(urls))), known.ClusterID), settings.OwnPeerURLs()}
+	return Overview{cluster.Glance(ctx, settings, slices.Compact(slices.Sorted(slices.Values(urls))), known.ClusterID, endpoints...), settings.OwnPeerURLs()}
 }
 
 // reached returns the settings that etcd can be reached with.
@@ -56,24 +60,38 @@ func (v *Volume) reached() (etcd.Settings, error) {
 }
 
 // Overview also asks the peers that the node remembers.
-func (v *Volume) Overview(ctx context.Context) (Overview, error) {
+func (v *Volume) Overview(ctx context.Context, endpoints ...string) (Overview, error) {
 	settings, err := v.reached()
 	if err != nil {
 		return Overview{}, err
 	}
 	m, _ := v.marks.Load(v.Config.Name)
-	return overview(ctx, settings, cmp.Or(m.Member, &marked{})), nil
+	return overview(ctx, settings, cmp.Or(m.Member, &marked{}), endpoints), nil
 }
 
-// CheckServes reads through the volume's etcd, which takes a quorum.
+// CheckServes returns nil if the volume's etcd would take a write: it reads through a quorum, no
+// alarm stands, and no member lacks data. For an error of which cluster.CannotAsk holds, that is not known.
 func (v *Volume) CheckServes(ctx context.Context) error {
 	settings, err := v.reached()
 	if err != nil {
 		return err
 	}
-	return serves(ctx, settings)
+	read := make(chan cluster.Status, 1)
+	go func() { read <- cluster.ProbeOwn(ctx, settings) }()
+	o, err := v.Overview(ctx)
+	own := <-read
+	if len(o.Alarms) == 0 { // only its metrics port may have told
+		o.Alarms = own.ClusterAlarms
+	}
+	if warnings := o.Warnings(v.Config.Name); len(warnings) > 0 && warnings[0].Reason != CannotAsk {
+		return errors.New(warnings[0].String())
+	} else if own.Err != nil && own.MemberID == 0 && cluster.CannotAsk(o.Own().Status.Err) {
+		return o.Own().Status.Err
+	}
+	return cmp.Or(err, own.Err)
 }
 
+// serves holds under an alarm too, which is no reason to undo a setup.
 func serves(ctx context.Context, settings etcd.Settings) error {
 	return cluster.ProbeOwn(ctx, settings).Err
 }

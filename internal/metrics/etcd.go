@@ -2,19 +2,25 @@ package metrics
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/mountgate/mountgate/internal/etcd"
 )
 
 // The series of a host volume's etcd.
 
 var (
-	ageDesc    = prometheus.NewDesc("mountgate_backup_age_seconds", "The age of a volume's newest verified backup; +Inf if one is scheduled and there is none.", []string{"volume"}, nil)
-	everyDesc  = prometheus.NewDesc("mountgate_backup_interval_seconds", "How often a volume's backup is scheduled.", []string{"volume"}, nil)
-	servesDesc = prometheus.NewDesc("mountgate_etcd_serving", "1 if a host volume's etcd answers, and has a leader.", []string{"volume"}, nil)
-	votersDesc = prometheus.NewDesc("mountgate_cluster_voters", "The voters of a host volume's cluster.", []string{"volume"}, nil)
-	spareDesc  = prometheus.NewDesc("mountgate_cluster_spare_members", "How many more of them can be lost; negative with no quorum.", []string{"volume"}, nil)
+	ageDesc     = prometheus.NewDesc("mountgate_backup_age_seconds", "The age of a volume's newest verified backup; +Inf if one is scheduled and there is none.", []string{"volume"}, nil)
+	everyDesc   = prometheus.NewDesc("mountgate_backup_interval_seconds", "How often a volume's backup is scheduled.", []string{"volume"}, nil)
+	servesDesc  = prometheus.NewDesc("mountgate_etcd_serving", "1 if a host volume's etcd would take a write; absent if it cannot be asked.", []string{"volume"}, nil)
+	votersDesc  = prometheus.NewDesc("mountgate_cluster_voters", "The voters of a host volume's cluster.", []string{"volume"}, nil)
+	alarmDesc   = prometheus.NewDesc("mountgate_etcd_alarm", "1 while this alarm stands in a host volume's cluster, whichever member it names.", []string{"volume", "alarm"}, nil)
+	lackingDesc = prometheus.NewDesc("mountgate_cluster_members_lacking_data", "The members that serve without revisions which another has.", []string{"volume"}, nil)
+	unknownDesc = prometheus.NewDesc("mountgate_cluster_unknown_members", "The voters that this node cannot ask.", []string{"volume"}, nil)
+	spareDesc   = prometheus.NewDesc("mountgate_cluster_spare_members", "How many more voters can be lost; negative with no quorum.", []string{"volume"}, nil)
 )
 
 type backups struct {
@@ -24,8 +30,11 @@ type backups struct {
 
 // Cluster is a volume's etcd, and its peers. With no Voters, they are not known.
 type Cluster struct {
-	Serves        bool
-	Voters, Spare int
+	// CannotAsk means that Serves is not known.
+	Serves, CannotAsk bool
+	// With Unknown voters, Spare is not known.
+	Voters, Unknown, Spare, Lacking int
+	Alarms                          []string
 }
 
 // SetCluster records the last look at it.
@@ -46,11 +55,7 @@ func (m *Metrics) collectEtcds(out chan<- prometheus.Metric) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for volume, c := range m.clusters {
-		out <- prometheus.MustNewConstMetric(servesDesc, prometheus.GaugeValue, map[bool]float64{true: 1}[c.Serves], volume)
-		if c.Voters > 0 {
-			out <- prometheus.MustNewConstMetric(votersDesc, prometheus.GaugeValue, float64(c.Voters), volume)
-			out <- prometheus.MustNewConstMetric(spareDesc, prometheus.GaugeValue, float64(c.Spare), volume)
-		}
+		c.collect(out, volume)
 	}
 	for volume, b := range m.backups {
 		age := math.Inf(1)
@@ -63,5 +68,27 @@ func (m *Metrics) collectEtcds(out chan<- prometheus.Metric) {
 		if b.every > 0 {
 			out <- prometheus.MustNewConstMetric(everyDesc, prometheus.GaugeValue, b.every.Seconds(), volume)
 		}
+	}
+}
+
+func (c Cluster) collect(out chan<- prometheus.Metric, volume string) {
+	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), append([]string{volume}, labels...)...)
+	}
+	oneIf := map[bool]int{true: 1}
+	if !c.CannotAsk {
+		gauge(servesDesc, oneIf[c.Serves])
+	}
+	if c.Voters == 0 {
+		return
+	}
+	gauge(votersDesc, c.Voters)
+	gauge(unknownDesc, c.Unknown)
+	gauge(lackingDesc, c.Lacking)
+	if c.Unknown == 0 {
+		gauge(spareDesc, c.Spare)
+	}
+	for _, kind := range etcd.AlarmKinds {
+		gauge(alarmDesc, oneIf[slices.Contains(c.Alarms, kind)], kind)
 	}
 }

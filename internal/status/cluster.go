@@ -4,12 +4,10 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"text/tabwriter"
 	"time"
-	"unicode"
 
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/member"
@@ -22,8 +20,15 @@ type Cluster struct {
 	ClusterID string   `json:"clusterID,omitempty"`
 	Members   []Member `json:"members"`
 	Voters    int      `json:"voters"`
-	// Spare is how many more can be lost, and is negative if there is no quorum.
-	Spare  int    `json:"spare"`
+	// Unknown counts the voters that this node cannot ask.
+	Unknown int `json:"unknown,omitempty"`
+	// Spare is how many more are known to be dispensable, and is negative if there is no quorum.
+	Spare int `json:"spare"`
+	// Alarms are all that stand, also those of no member.
+	Alarms   []cluster.Alarm   `json:"alarms,omitempty"`
+	Warnings []mounter.Warning `json:"warnings,omitempty"`
+	// Holder names the member with the data, if others lack it.
+	Holder string `json:"holder,omitempty"`
 	Advice string `json:"advice"`
 	// OwnGateOnly means that this node does not know where the others' daemons serve.
 	OwnGateOnly bool `json:"-"`
@@ -38,8 +43,13 @@ type Member struct {
 	Role     string   `json:"role,omitempty"`
 	Term     uint64   `json:"term,omitempty"`
 	Index    uint64   `json:"index,omitempty"`
+	Revision int64    `json:"revision,omitempty"`
 	DBBytes  int64    `json:"dbBytes,omitempty"`
 	Alarms   []string `json:"alarms,omitempty"`
+	// Serves means that it would take a write. With CannotAsk, that is not known.
+	Serves    bool `json:"serves"`
+	CannotAsk bool `json:"cannotAsk,omitempty"`
+	LacksData bool `json:"lacksData,omitempty"`
 	// Trouble is "" if it serves.
 	Trouble string    `json:"trouble,omitempty"`
 	Gate    string    `json:"gate,omitempty"`
@@ -47,34 +57,42 @@ type Member struct {
 
 	// lost names its volume, if that has lost its data.
 	lost string
+	// down means that it does not count towards a quorum.
+	down bool
 }
 
 // ClusterOf asks nodeOf for the status of each member's node, which is zero if that is not known.
 func ClusterOf(o member.Overview, volume string, nodeOf func(m cluster.Member, local bool) Document) Cluster {
-	c := Cluster{ClusterID: o.ClusterID, Members: make([]Member, len(o.Members))}
+	c := Cluster{ClusterID: o.ClusterID, Members: make([]Member, len(o.Members)), Alarms: o.Alarms, Warnings: o.Warnings(volume)}
 	var asking sync.WaitGroup
 	for i, m := range o.Members {
 		asking.Go(func() {
-			c.Members[i] = rowOf(m)
+			c.Members[i] = rowOf(m, o.Alarms)
 			c.Members[i].Local = m.At(o.OwnURLs)
 			c.Members[i].addGate(nodeOf(m, c.Members[i].Local), volume)
 		})
 	}
 	asking.Wait()
 	slices.SortFunc(c.Members, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })
-	c.Voters, c.Spare = o.Spare()
+	c.Voters, c.Unknown, c.Spare = o.Spare()
 	for _, m := range c.Members {
-		if m.lost != "" && m.Trouble == "" && c.Spare > 0 { // it serves only until it stops
+		if (m.lost != "" || m.LacksData) && !m.down && !m.CannotAsk && c.Spare > 0 { // it votes only until it stops
 			c.Spare--
 		}
+		if m.LacksData {
+			c.Holder = o.Highest().Name
+		}
 	}
-	c.Advice = c.advise(o.Trouble)
+	c.Advice = c.advise(o.CannotAsk)
 	return c
 }
 
-func rowOf(m cluster.Member) Member {
+func rowOf(m cluster.Member, alarms []cluster.Alarm) Member {
 	st := m.Status
-	row := Member{Name: cmp.Or(m.Name, strings.Join(m.PeerURLs, ",")), PeerURLs: m.PeerURLs, Term: st.Position.Term, Index: st.Position.Index, DBBytes: st.DBBytes, Alarms: st.Alarms}
+	row := Member{
+		Name: cmp.Or(m.Name, strings.Join(m.PeerURLs, ",")), PeerURLs: m.PeerURLs, Term: st.Position.Term, Index: st.Position.Index,
+		Revision: st.Revision, DBBytes: st.DBBytes, Alarms: st.Alarms, CannotAsk: cluster.CannotAsk(st.Err), LacksData: m.LacksData,
+	}
 	if m.ID != 0 {
 		row.ID = m.MemberID()
 	}
@@ -83,11 +101,18 @@ func rowOf(m cluster.Member) Member {
 		row.Role = "learner"
 	case st.MemberID != 0 && st.Leader == st.MemberID:
 		row.Role = "leader"
-	case st.MemberID != 0:
+	case st.Position.Term != 0:
 		row.Role = "follower"
 	}
-	if st.Err != nil {
-		row.Trouble = st.Err.Error()
+	switch {
+	case st.Err != nil:
+		row.Trouble, row.down = st.Err.Error(), !row.CannotAsk
+	case m.LacksData:
+		row.Trouble = "it lacks data"
+	case len(alarms) > 0:
+		row.Trouble = "it takes no write under the alarm " + alarms[0].Kind
+	default:
+		row.Serves = true
 	}
 	return row
 }
@@ -111,27 +136,31 @@ func (m *Member) addGate(node Document, volume string) {
 // advise: the first row that fits wins.
 func (c Cluster) advise(cannotAsk error) string {
 	var down, lost []string
-	cure, where, full := "", "here", false
+	cure, where := "", "here"
 	for _, m := range c.Members {
-		if m.lost != "" {
-			lost, cure = append(lost, plain(m.Name)), fmt.Sprintf("On %s, run: %s", plain(m.Name), plain(words.Command("rejoin", m.lost)))
-		} else if m.Trouble != "" {
-			if down = append(down, plain(m.Name)); !m.Local {
+		if name := words.Plain(m.Name); m.lost != "" {
+			lost, cure = append(lost, name), fmt.Sprintf("On %s, run: %s", name, words.Plain(words.Command("rejoin", m.lost)))
+		} else if m.down {
+			if down = append(down, name); !m.Local {
 				where = "there"
 			}
 		}
-		full = full || slices.Contains(m.Alarms, "NOSPACE")
 	}
 	spare := map[int]string{0: "No more members can be lost.", 1: "1 more member can be lost."}[c.Spare]
-	switch spare = cmp.Or(spare, fmt.Sprint(c.Spare, " more members can be lost.")); {
-	case len(lost) > 0 && c.Voters-len(lost) <= c.Voters/2:
+	spare = cmp.Or(spare, fmt.Sprint(c.Spare, " more members can be lost."))
+	mostLost := len(lost) > 0 && c.Voters-len(lost) <= c.Voters/2
+	grave := slices.IndexFunc(c.Warnings, func(w mounter.Warning) bool { return w.Reason != member.CannotAsk })
+	switch {
+	case c.Holder != "":
+		return c.Warnings[grave].String()
+	case mostLost && cannotAsk == nil:
 		return "NO QUORUM, and too many members have lost their data. Put that back, or see: mountgate restore --help"
-	case cannotAsk != nil:
-		return "The members may be up, but this node cannot ask them, so run this on another. The cause: " + plain(cannotAsk.Error())
 	case c.Spare < 0:
-		return fmt.Sprintf("NO QUORUM. Bring up %s: run mountgate status %s. Restore only if their data is lost.", strings.Join(down, ", "), where)
-	case full:
-		return "The database is full, and takes no write. Compact and defragment it, and then run: etcdctl alarm disarm"
+		return fmt.Sprintf("NO QUORUM. Bring up %s: run mountgate status %s.", strings.Join(down, ", "), where) + restoreOnlyIfLost(cannotAsk)
+	case grave >= 0:
+		return c.Warnings[grave].String()
+	case cannotAsk != nil:
+		return "The members may be up, but this node cannot ask them all, so how many can be lost is not known. The cause: " + words.Plain(cannotAsk.Error())
 	case cure != "":
 		return spare + " " + cure
 	case len(down) > 0:
@@ -140,41 +169,59 @@ func (c Cluster) advise(cannotAsk error) string {
 	return spare
 }
 
-// plain keeps what a peer has said from steering the terminal.
-func plain(text string) string {
-	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		return strconv.Quote(text)
+func restoreOnlyIfLost(cannotAsk error) string {
+	if cannotAsk != nil {
+		return ""
 	}
-	return text
+	return " Restore only if their data is lost."
 }
 
 func (c Cluster) String() string {
 	var b strings.Builder
 	table := tabwriter.NewWriter(&b, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "MEMBER\tROLE\tTERM\tINDEX\tDATABASE\tALARMS\tGATE\tBACKUP\tSERVES")
+	_, _ = fmt.Fprintln(table, "MEMBER\tROLE\tTERM\tINDEX\tREVISION\tDATABASE\tALARMS\tGATE\tBACKUP\tSERVES")
 	for _, m := range c.Members {
-		cells := []string{m.Name, m.Role, "", "", "", strings.Join(m.Alarms, ","), m.Gate, "", "yes"}
-		if m.Local {
-			cells[0] += " (here)"
-		}
-		if m.Term != 0 {
-			cells[2], cells[3], cells[4] = fmt.Sprint(m.Term), fmt.Sprint(m.Index), words.Size(m.DBBytes)
-		}
-		if !m.Backup.IsZero() {
-			cells[7] = time.Since(m.Backup).Round(time.Second).String() + " ago"
-		}
-		if m.Trouble != "" {
-			cells[8] = "NO: " + m.Trouble
-		}
-		for i, cell := range cells {
-			cells[i] = cmp.Or(plain(cell), "-")
-		}
-		_, _ = fmt.Fprintln(table, strings.Join(cells, "\t"))
+		_, _ = fmt.Fprintln(table, strings.Join(m.cells(), "\t"))
 	}
 	_ = table.Flush()
+	for _, w := range c.Warnings {
+		if w.String() != c.Advice {
+			fmt.Fprintf(&b, "\n%s\n", w)
+		}
+	}
 	if c.OwnGateOnly && len(c.Members) > 1 {
 		b.WriteString("\nThe other nodes' GATE and BACKUP are not known. To see them, put MOUNTGATE_FLAGS=--metrics-address=:9810\n" +
 			"in /etc/default/mountgate on each node, and restart mountgate.\n")
 	}
 	return b.String() + "\n" + c.Advice
+}
+
+func (m Member) cells() []string {
+	name, size, backup, serves := m.Name, "", "", "yes"
+	if m.Local {
+		name += " (here)"
+	}
+	if m.DBBytes != 0 {
+		size = words.Size(m.DBBytes)
+	}
+	if !m.Backup.IsZero() {
+		backup = time.Since(m.Backup).Round(time.Second).String() + " ago"
+	}
+	if m.CannotAsk {
+		serves = "unknown: cannot ask"
+	} else if !m.Serves {
+		serves = "NO: " + m.Trouble
+	}
+	cells := []string{name, m.Role, number(m.Term), number(m.Index), number(m.Revision), size, strings.Join(m.Alarms, ","), m.Gate, backup, serves}
+	for i, cell := range cells {
+		cells[i] = cmp.Or(words.Plain(cell), "-")
+	}
+	return cells
+}
+
+func number[N int64 | uint64](n N) string {
+	if n == 0 {
+		return ""
+	}
+	return fmt.Sprint(n)
 }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -68,7 +69,7 @@ func (d Document) Problem(serves func(volume string) error) string {
 			return r.ID + ": " + Brief(r)
 		case isHost:
 			if err := serves(r.ID); err != nil {
-				return fmt.Sprintf("%s: open, but etcd does not serve: %v", r.ID, err)
+				return fmt.Sprintf("%s: open, but etcd does not serve: %s", r.ID, words.Plain(err.Error()))
 			}
 		case r.Member != nil && !r.Member.Running:
 			return r.ID + ": open, but etcd does not run"

@@ -51,7 +51,7 @@ func withDaemons(t *testing.T) (q *Quorum, addressOf func(*Member) string) {
 func TestTheClusterOnOneScreen(t *testing.T) {
 	q, _ := withDaemons(t)
 	a, b, c := q.Three()
-	untilShows(a, "--cluster", `a \(here\) (leader|follower) \d+ \d+ \d+ KiB - open - yes b \w+ .* - - - yes`, `leader`, `--metrics-address`, `1 more member can be lost\. \[0\]$`)
+	untilShows(a, "--cluster", `a \(here\) (leader|follower) \d+ \d+ \d+ \d+ KiB - open - yes b \w+ .* - - - yes`, `leader`, `--metrics-address`, `1 more member can be lost\. \[0\]$`)
 	for _, m := range q.Members {
 		m.Start()
 	}
@@ -65,7 +65,7 @@ func TestTheClusterOnOneScreen(t *testing.T) {
 
 	Must(t, syscall.Kill(c.Kubelet.Pid(), syscall.SIGSTOP))
 	Must(t, syscall.Kill(c.Pid, syscall.SIGSTOP))
-	untilShows(a, "--cluster", `c - - - - - - - NO: it has not answered in time No more members can be lost\. Bring up c`)
+	untilShows(a, "--cluster", `c - - - - - - - - NO: it has not answered in time No more members can be lost\. Bring up c`)
 	c.Wipe()
 	c.Start()
 	untilShows(c, "--cluster", `shut \(MemberMissing\)`, `No more members can be lost\. On c, run: mountgate rejoin etcd-main \[0\]$`)
@@ -92,8 +92,9 @@ func TestStatusSaysWhenItCannotTell(t *testing.T) {
 	for _, command := range []string{"user add root --no-password", "user grant-role root root", "auth enable"} {
 		a.Etcdctl(t, append(q.PKI.Etcdctl(), strings.Fields(command)...)...)
 	}
-	untilShows(a, "--check", `^UNKNOWN: etcd's own authentication .* \[3\]$`)
+	untilShows(a, "--check", `^OK: .* \[0\]$`)
 	q.PKI.Issue("a", time.Now().Add(-time.Hour))
+	untilShows(a, "--check", `^UNKNOWN: .* expired on .* \[3\]$`)
 	untilShows(a, "--cluster", `this node cannot ask them.* expired on`)
 }
 

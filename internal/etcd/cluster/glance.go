@@ -4,19 +4,20 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
 )
 
-// The two waits of a glance.
-const listWithin, statusWithin = 900 * time.Millisecond, 1200 * time.Millisecond
+// The three waits of a glance.
+const listWithin, statusWithin, confirmWithin = 800 * time.Millisecond, 1200 * time.Millisecond, 400 * time.Millisecond
 
-// Glance is a Survey that takes 2.1 s at most, and reads through no quorum. A member counts as
-// serving if it follows the leader that most do. If no member gives the list, the URLs stand for it, and
-// Trouble is set if the fault may be this node's.
-func Glance(ctx context.Context, s etcd.Settings, peerURLs []string, clusterID string) (v View) {
+// Glance is a Survey that takes 2.4 s at most, and reads through a quorum only to confirm that members differ.
+// A member's Err is nil if it follows the leader that most do. If no member gives the list, the URLs stand for it.
+func Glance(ctx context.Context, s etcd.Settings, peerURLs []string, clusterID string, endpoints ...string) (v View) {
 	listing, stop := context.WithTimeout(ctx, listWithin)
 	defer stop()
 	answers, silences := s.AskAll(listing, peerURLs)
@@ -30,36 +31,101 @@ func Glance(ctx context.Context, s etcd.Settings, peerURLs []string, clusterID s
 	}
 	if listed == nil {
 		if barred, is := errors.AsType[etcd.Barred](silences); is {
-			v.Trouble = barred
+			v.CannotAsk = barred
 		}
 		for _, url := range peerURLs {
-			v.Members = append(v.Members, Member{etcddir.Peer{PeerURLs: []string{url}}, Status{Err: errors.New("it does not answer")}})
+			v.Members = append(v.Members, Member{Peer: etcddir.Peer{PeerURLs: []string{url}}, Status: Status{Err: cmp.Or(v.CannotAsk, errors.New("it does not answer"))}})
 		}
 		return v
 	}
 	asking, stop := context.WithTimeout(ctx, statusWithin)
 	defer stop()
-	running := askPeerPorts(asking, s, listed, answers)
-	statuses, followers := askAll(nil, clientURLsOf(listed), func(url string) Status { return probe(asking, s, url, false) }), map[uint64]int{}
-	for _, st := range statuses {
-		if followers[st.Leader]++; st.Leader != 0 && st.ClusterID == v.ClusterID && (v.Source.URL == "" || followers[st.Leader] > followers[v.Source.Leader]) {
-			v.Source = st
-		}
-	}
+	peerPorts := askPeerPorts(asking, s, listed, answers)
+	urls := slices.Concat(endpoints, clientURLsOf(listed), s.OwnClientURLs()[:1])
+	statuses := askAll(nil, urls, func(url string) Status { return probe(asking, s, url, false) })
+	v.Source = ofTheMajority(statuses, v.ClusterID)
 	for _, p := range listed {
-		st := v.statusOf(p, statuses, running)
-		st.Err = cmp.Or(st.Err, st.cannotServe())
-		v.Members = append(v.Members, Member{p, st})
+		st := v.statusOf(p, listed, statuses, peerPorts)
+		if st.Err = cmp.Or(st.Err, st.cannotServe()); CannotAsk(st.Err) {
+			v.CannotAsk = cmp.Or(v.CannotAsk, st.barrier(cmp.Or(p.Name, p.MemberID())))
+		}
+		v.Members = append(v.Members, Member{Peer: p, Status: st})
 	}
+	v.Alarms = alarmsOf(v.Members)
+	v.confirm(ctx, s, peerPorts())
 	return v
 }
 
-// Spare returns how many voters there are, and how many more can be lost. That is negative if there is no quorum.
-func (v View) Spare() (voters, spare int) {
-	for _, m := range v.Members {
-		if !m.IsLearner {
-			voters++
+// ofTheMajority returns a status that names the leader which most members follow, or zero.
+func ofTheMajority(statuses []Status, clusterID string) (best Status) {
+	counted, followers := map[uint64]bool{}, map[uint64]int{}
+	for _, st := range statuses {
+		if st.Leader != 0 && st.ClusterID == clusterID && !counted[st.MemberID] { // several URLs may reach one member
+			counted[st.MemberID] = true
+			if followers[st.Leader]++; followers[st.Leader] > followers[best.Leader] {
+				best = st
+			}
 		}
 	}
-	return voters, len(v.Serving(0)) - voters/2 - 1
+	return best
+}
+
+// confirm asks again about what a first answer may show by chance: a revision that lags, or a missing view of raft.
+func (v *View) confirm(ctx context.Context, s etcd.Settings, answers []etcd.Answer) {
+	ctx, stop := context.WithTimeout(ctx, confirmWithin)
+	defer stop()
+	highest := v.Highest().Status.Revision
+	var asking sync.WaitGroup
+	for i := range v.Members {
+		m := &v.Members[i]
+		// A linearizable read sees all that any member has applied before. So this is no lag.
+		if m.Status.MemberID != 0 && m.Status.Revision < highest {
+			asking.Go(func() {
+				read := Probe(ctx, s, m.Status.URL)
+				m.LacksData = read.Err == nil && read.MemberID == m.ID && read.Revision < highest
+			})
+		}
+		up := m.Status.Err == nil || CannotAsk(m.Status.Err)
+		if up && slices.ContainsFunc(answers, func(a etcd.Answer) bool { return a.NoRaft != nil && m.At([]string{a.URL}) }) {
+			asking.Go(func() { _, m.NoRaft = s.RaftOf(ctx, m.MemberID(), etcd.ClientURLsOf(m.Peer)) })
+		}
+	}
+	asking.Wait()
+}
+
+// Highest returns the member with the highest revision. One that follows a leader of its own does not count:
+// it has started empty, and its revision says nothing of the cluster's data, however it has grown.
+func (v View) Highest() (highest Member) {
+	for _, m := range v.Members {
+		if apart := m.Status.Leader != 0 && m.Status.Leader != v.Source.Leader; !apart && m.Status.Revision > highest.Status.Revision {
+			highest = m
+		}
+	}
+	return highest
+}
+
+func alarmsOf(members []Member) (alarms []Alarm) {
+	for _, m := range members {
+		for _, alarm := range m.Status.ClusterAlarms {
+			if !slices.Contains(alarms, alarm) {
+				alarms = append(alarms, alarm)
+			}
+		}
+	}
+	slices.SortFunc(alarms, func(a, b Alarm) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.MemberID, b.MemberID)) })
+	return alarms
+}
+
+// Spare returns how many voters there are, how many of them cannot be asked, and how many more are known to be
+// dispensable. That is negative only if there is no quorum even with those that cannot be asked.
+func (v View) Spare() (voters, unknown, spare int) {
+	for _, m := range v.Members {
+		if !m.IsLearner {
+			if voters++; CannotAsk(m.Status.Err) {
+				unknown++
+			}
+		}
+	}
+	spare = len(v.Serving(0)) - voters/2 - 1
+	return voters, unknown, max(spare, min(spare+unknown, 0))
 }

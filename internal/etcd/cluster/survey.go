@@ -16,6 +16,11 @@ import (
 type Member struct {
 	etcddir.Peer
 	Status Status
+
+	// Only a Glance sets these. LacksData means that it serves reads without revisions that another member has.
+	LacksData bool
+	// NoRaft says why this node could not read the followers' progress from it, if it led.
+	NoRaft error
 }
 
 // View is a cluster as one of its members lists it.
@@ -30,6 +35,8 @@ type View struct {
 	// CannotAsk is set if a member may be up, and this node lacks a certificate, a login or a route for it.
 	// The view may then show no quorum where there is one, so it is no reason to restore.
 	CannotAsk error
+	// Alarms are all that any member knows of. Only a Glance sets them.
+	Alarms []Alarm
 }
 
 // Peers is the list alone.
@@ -67,7 +74,7 @@ func Survey(ctx context.Context, s etcd.Settings, peerURLs, endpoints []string, 
 	}
 	statuses = askAll(statuses, clientURLsOf(listed), probe)
 	for _, p := range listed {
-		m := Member{p, v.statusOf(p, statuses, running)}
+		m := Member{Peer: p, Status: v.statusOf(p, listed, statuses, running)}
 		if v.Members = append(v.Members, m); !p.At(s.OwnPeerURLs()) {
 			v.CannotAsk = cmp.Or(v.CannotAsk, m.Status.barrier(cmp.Or(p.Name, p.MemberID())))
 		}
@@ -146,8 +153,8 @@ func askPeerPorts(ctx context.Context, s etcd.Settings, listed []etcddir.Peer, a
 }
 
 // statusOf tells a member that is down from one that runs out of reach, by its peer port.
-func (v View) statusOf(p etcddir.Peer, statuses []Status, answers func() []etcd.Answer) Status {
-	st := v.findStatus(p, statuses)
+func (v View) statusOf(p etcddir.Peer, listed []etcddir.Peer, statuses []Status, answers func() []etcd.Answer) Status {
+	st := v.findStatus(p, listed, statuses)
 	if st.MemberID != 0 || !p.Started() || CannotAsk(st.Err) {
 		return st
 	}
@@ -161,7 +168,8 @@ func (v View) statusOf(p etcddir.Peer, statuses []Status, answers func() []etcd.
 	return st
 }
 
-func (v View) findStatus(p etcddir.Peer, statuses []Status) Status {
+// findStatus returns the member's own answer or, failing that, the failure that came closest to it.
+func (v View) findStatus(p etcddir.Peer, listed []etcddir.Peer, statuses []Status) Status {
 	found := Status{Err: errors.New("it has not started")}
 	for _, st := range statuses {
 		switch itself := st.MemberID == p.ID && st.ClusterID == v.ClusterID; {
@@ -172,9 +180,13 @@ func (v View) findStatus(p etcddir.Peer, statuses []Status) Status {
 		case itself:
 			return st
 		case !slices.Contains(etcd.ClientURLsOf(p), st.URL):
-		case st.MemberID != 0 && found.URL == "":
-			found = Status{URL: st.URL, Err: errors.New("another member answers at its URL"), unreached: true}
-		case st.MemberID == 0 && !CannotAsk(found.Err):
+			continue
+		case st.MemberID != 0:
+			st = Status{URL: st.URL, Err: errors.New("another member answers at its URL"), unreached: true}
+		case slices.ContainsFunc(listed, func(other etcddir.Peer) bool { return other.ID != p.ID && slices.Contains(other.ClientURLs, st.URL) }):
+			st.unreached = true // what has taken the connection may be the other
+		}
+		if found.URL == "" || !CannotAsk(found.Err) && (found.unreached || CannotAsk(st.Err)) {
 			found = st
 		}
 	}
