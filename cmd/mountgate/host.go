@@ -39,8 +39,12 @@ kubelet see etcd's manifest. It needs no API server. Stopping it disturbs no etc
 	var chores host.Chores
 	flags.DurationVar(&chores.RejoinAfter, "rejoin-after", time.Minute, "how long a loss must last before onLoss: rejoin replaces the member")
 	metricsAddress := addMetricsAddress(cmd)
-	cmd.MarkFlagsMutuallyExclusive("once", "until-open", "validate")
+	shutdown := flags.Bool("shutdown", false, "if the machine is shutting down, stop etcd and unmount its disks")
+	cmd.MarkFlagsMutuallyExclusive("once", "until-open", "validate", "shutdown")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *shutdown {
+			return shutDown(cmd.Context(), *config, dir)
+		}
 		volumes, err := host.LoadConfig(*config, dir.String())
 		if err := errors.Join(err, dir.checkOutside(defaultKubeletDir)); err != nil {
 			return err

@@ -39,7 +39,7 @@ for arch; do
 	cp -rT "$share" "$deb/usr/share"
 	ln -s ../lib/mountgate/mountgate "$deb/usr/bin/mountgate"
 	cp -r deploy/host "$deb/usr/share/mountgate"
-	mv "$deb/usr/share/mountgate/mountgate.service" "$deb/usr/lib/systemd/system"
+	mv "$deb/usr/share/mountgate/"*.service "$deb/usr/lib/systemd/system"
 	install -D -m 644 -t "$deb/usr/share/doc/mountgate" README.md docs/*.md
 	install -m 644 LICENSE "$deb/usr/share/doc/mountgate/copyright"
 	mkdir "$deb/DEBIAN"

@@ -1,0 +1,16 @@
+package main
+
+import (
+	"context"
+
+	"github.com/mountgate/mountgate/internal/host"
+)
+
+// What systemd and the package's scripts call.
+
+func shutDown(ctx context.Context, config string, dir *stateDir) error {
+	if !host.SystemIsStopping(ctx) {
+		return finish(nil, "The machine is not shutting down, so nothing was stopped.")
+	}
+	return finish(host.Shutdown(ctx, host.KnownVolumes(config, dir.String()), dir.String()), "etcd is stopped, and its disks are unmounted.")
+}

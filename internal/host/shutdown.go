@@ -1,0 +1,86 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os/exec"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
+)
+
+// systemd takes the gate's mounts for local ones, and stops no container, so it would
+// take the network away first. To a disk behind the network that is a power cut.
+
+// shutdownGrace is how long etcd has to exit after each signal. The unit's timeout is longer than both.
+const shutdownGrace = 20 * time.Second
+
+// SystemIsStopping reports whether systemd is shutting the machine down.
+func SystemIsStopping(ctx context.Context) bool {
+	state, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output() // it exits 0 only for "running"
+	return strings.TrimSpace(string(state)) == "stopping"
+}
+
+// Shutdown stops every etcd on the mounted volumes, and unmounts their disks. It changes no record.
+func Shutdown(ctx context.Context, volumes []Volume, stateDir string) error {
+	var mounted []kmount.Point
+	for _, v := range volumes {
+		if staging, isMounted := v.stagingMount(stateDir); isMounted {
+			mounted = append(mounted, staging)
+		}
+	}
+	// One etcd may use two volumes, so all of them are quiet before any is unmounted.
+	errs := stopLockHolders(ctx, mounted)
+	for _, staging := range mounted {
+		errs = errors.Join(errs, unmountDisk(ctx, staging))
+	}
+	return errs
+}
+
+// lockHolders finds etcd by the locks on its files, in a container or not. A pid that cannot be seen is 0.
+func lockHolders(mounted []kmount.Point) (pids []int) {
+	for _, staging := range mounted {
+		holders, _ := etcddir.HoldersOn(staging.Device) // the unmount reports what is left
+		pids = append(pids, holders...)
+	}
+	return slices.Compact(slices.Sorted(slices.Values(pids)))
+}
+
+func stopLockHolders(ctx context.Context, mounted []kmount.Point) error {
+	stopped := func(context.Context) (bool, error) { return len(lockHolders(mounted)) == 0, nil }
+	for _, signal := range []unix.Signal{unix.SIGTERM, unix.SIGKILL} {
+		for _, pid := range lockHolders(mounted) {
+			if pid > 0 {
+				klog.InfoS("Stopping etcd, because the machine is shutting down", "pid", pid, "signal", unix.SignalName(signal))
+				_ = unix.Kill(pid, signal) // it may have exited by itself
+			}
+		}
+		if wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, shutdownGrace, true, stopped) == nil {
+			return nil
+		}
+	}
+	return fmt.Errorf("the processes %v have not exited, so the disk may hang; see dmesg", lockHolders(mounted))
+}
+
+func unmountDisk(ctx context.Context, staging kmount.Point) error {
+	// A container that is still there may keep the filesystem alive. Read-only, it is clean, and needs the disk no more.
+	if err := unix.Mount("", staging.Path, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""); err != nil {
+		klog.ErrorS(err, "Cannot make the filesystem read-only", "path", staging.Path)
+	}
+	paths, errs := kmount.MountsOf(staging.Device)
+	for _, path := range slices.Backward(paths) {
+		// One may have gone with another, of which it was a propagated copy.
+		if err := kmount.Unmount(ctx, path); !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
+			errs = errors.Join(errs, err)
+		}
+	}
+	return errs
+}
