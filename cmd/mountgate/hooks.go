@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/mountgate/mountgate/internal/host"
 )
@@ -13,4 +14,11 @@ func shutDown(ctx context.Context, config string, dir *stateDir) error {
 		return finish(nil, "The machine is not shutting down, so nothing was stopped.")
 	}
 	return finish(host.Shutdown(ctx, host.KnownVolumes(config, dir.String()), dir.String()), "etcd is stopped, and its disks are unmounted.")
+}
+
+func checkRemoval(config string, dir *stateDir) error {
+	if err := host.CheckRemoval(host.KnownVolumes(config, dir.String()), dir.String()); err != nil {
+		return fmt.Errorf("%w\nThe package stays, and nothing was changed. For the steps, also with a disk that is gone, see /usr/share/doc/mountgate/maintenance.md", err)
+	}
+	return nil
 }

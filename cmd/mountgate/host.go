@@ -40,10 +40,13 @@ kubelet see etcd's manifest. It needs no API server. Stopping it disturbs no etc
 	flags.DurationVar(&chores.RejoinAfter, "rejoin-after", time.Minute, "how long a loss must last before onLoss: rejoin replaces the member")
 	metricsAddress := addMetricsAddress(cmd)
 	shutdown := flags.Bool("shutdown", false, "if the machine is shutting down, stop etcd and unmount its disks")
-	cmd.MarkFlagsMutuallyExclusive("once", "until-open", "validate", "shutdown")
+	removal := flags.Bool("check-removal", false, "exit 0 only if etcd would start without mountgate")
+	cmd.MarkFlagsMutuallyExclusive("once", "until-open", "validate", "shutdown", "check-removal")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *shutdown {
 			return shutDown(cmd.Context(), *config, dir)
+		} else if *removal {
+			return checkRemoval(*config, dir)
 		}
 		volumes, err := host.LoadConfig(*config, dir.String())
 		if err := errors.Join(err, dir.checkOutside(defaultKubeletDir)); err != nil {

@@ -1,11 +1,10 @@
 #!/bin/sh
-# Mounts, seals, links and records all stay: removing the package ungates nothing.
+# A gated etcd needs mountgate at every boot, so the package stays until each volume is released.
 set -e
 [ "$1" = remove ] || exit 0
+# The daemon's flags may name another config or state directory. The file is systemd's, and no shell script.
+grep -s '^MOUNTGATE_FLAGS=' /etc/default/mountgate | tail -n 1 | cut -d = -f 2- | tr -d "\"'" |
+	xargs /usr/bin/mountgate host --check-removal || exit 1
 if [ -d /run/systemd/system ]; then
-	systemctl stop mountgate.service
-fi
-if grep -sL '"released": true' /var/lib/mountgate/host/configs/*.json | grep -q .; then
-	echo "mountgate: this node's etcd is still gated, and will NOT START after the next reboot." >&2
-	echo "mountgate: install the package again, and run 'mountgate release' before you remove it." >&2
+	systemctl stop mountgate.service mountgate-shutdown.service
 fi

@@ -244,9 +244,9 @@ func replaceDisk(c cluster, replacement *Disk) {
 }
 
 func release(c cluster) {
-	Contains(c, Run(c, "dpkg", "--purge", "mountgate"), "still gated")
+	c.shell("! dpkg --purge mountgate") // it is refused while the volume is gated
 	c.powerOff()
-	Equal(c, "sealed with the package removed", fmt.Sprint(SealedUnder(dataDir)), "["+dataDir+"]")
+	Equal(c, "sealed with the gate down", fmt.Sprint(SealedUnder(dataDir)), "["+dataDir+"]")
 
 	// The manual's other way out works on the seal.
 	c.shell("mount $DISK /mnt\n" + CommandsOf(c, "without-mountgate.md", "Run on the root disk") + "umount /mnt")

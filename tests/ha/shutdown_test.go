@@ -99,4 +99,18 @@ func TestShutdownAndRemovalUnderAUnit(t *testing.T) {
 	d.serve(d.Machines...)
 	keepsItsDiskAtShutdown(m, "etcd", d.serve)
 	d.serve(m)
+
+	const processes = "systemctl show --value -p MainPID -p ActiveState etcd mountgate mountgate-shutdown"
+	before := m.Run(processes)
+	for _, how := range []string{"--remove", "--purge"} {
+		out, err := m.Try("dpkg " + how + " mountgate")
+		Equal(t, "dpkg "+how+" fails", err != nil, true)
+		Contains(t, out, "mountgate release etcd-main")
+		Equal(t, "the units after a refused removal", m.Run(processes), before)
+		Equal(t, "the package", m.Run("dpkg-query -Wf '${db:Status-Status}' mountgate"), "installed")
+	}
+	m.Follow("maintenance.md", "From a systemd etcd")
+	m.Run("dpkg --purge mountgate")
+	m.Reboot()
+	d.serve(d.Machines...)
 }
