@@ -16,12 +16,14 @@ func backupCommand() *cobra.Command {
 		Long: `Save one ordinary etcd snapshot, through the member's own API and certificates.
 It needs no quorum. The file gets its name only once it has been verified, and holds
 every Secret. In the config's backup directory, it also deletes the oldest of this
-node's own files, beyond the config's keep.`,
+node's own files, beyond the config's keep. A doubtful backup, such as one with no
+quorum, says so in its name, deletes none, and is restored only by name.`,
 		Example: "  mountgate backup etcd-main --to /backup",
 		Args:    oneArgument("volume"),
 	}
 	which := addVolumeFlags(cmd)
 	dir := cmd.Flags().String("to", "", "a `directory` on another disk (default: the config's)")
+	acceptDir := cmd.Flags().Bool("accept-dir", false, "use the directory although the disk that it was on is not mounted")
 	dryRun := cmd.Flags().Bool("dry-run", false, "say what would be done, and stop")
 	cmd.Flags().BoolP("yes", "y", false, "")
 	cmd.Flags().Lookup("yes").Hidden = true // it never asks, but a script may give this to every command
@@ -45,18 +47,26 @@ node's own files, beyond the config's keep.`,
 				to = member.BackupPolicy{Dir: *dir}
 			}
 		}
-		made, pruned, err := h.Backup(cmd.Context(), v, to, *dialog)
+		result, err := h.Backup(cmd.Context(), v, member.BackupRequest{BackupPolicy: to, AcceptDir: *acceptDir, Dialog: *dialog})
 		if err != nil {
 			return finish(err, "")
 		}
-		fmt.Printf("Saved and verified %s (%s, revision %d).\n", made.Path, words.Size(made.Size), made.Revision)
-		for _, old := range pruned {
-			fmt.Printf("Deleted %s.\n", old.Path)
-		}
-		if made.Doubt != "" {
-			fmt.Printf("It may not be the real cluster's, because %s. So restore takes it only by name, and none was deleted.\n", made.Doubt)
-		}
+		printBackup(result)
 		return finish(nil, "It holds every Secret. Keep a copy off this machine.")
 	}
 	return cmd
+}
+
+func printBackup(result member.BackupResult) {
+	made := result.Made
+	fmt.Printf("Saved and verified %s (%s, revision %d).\n", made.Path, words.Size(made.Size), made.Revision)
+	for _, old := range result.Pruned {
+		fmt.Printf("Deleted %s.\n", old.Path)
+	}
+	if made.Doubt != "" {
+		fmt.Printf("It is doubtful, because %s. So restore takes it only by name, and none was deleted.\n", made.Doubt)
+	}
+	if result.Earlier.Path != "" {
+		fmt.Printf("The backups of an earlier history of etcd are kept until you delete them. The newest is %s.\n", result.Earlier.Path)
+	}
 }

@@ -67,7 +67,9 @@ func compareWrites(old, now *boltFile, oldRevision int64) (History, error) {
 // storedWrite is an entry of the key bucket, with a hash of its value. It is zero for none.
 type storedWrite struct{ key, sum []byte }
 
-func (w storedWrite) isTombstone() bool { return bytes.HasSuffix(w.key, []byte("t")) && len(w.key) == 18 }
+func (w storedWrite) isTombstone() bool {
+	return bytes.HasSuffix(w.key, []byte("t")) && len(w.key) == 18
+}
 
 // writeAt returns the last entry whose key is not after limit, or else the first entry.
 func (b *boltFile) writeAt(limit []byte) (storedWrite, error) {

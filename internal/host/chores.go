@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"errors"
 	"math"
 	"sync/atomic"
 	"time"
@@ -84,26 +85,37 @@ func (h *Host) backUp(ctx context.Context, v Volume) {
 	// At a boot or a setup, the first tries come before etcd serves.
 	backoff := wait.Backoff{Duration: time.Second, Factor: 2, Steps: math.MaxInt, Cap: min(policy.Every, time.Minute)}
 	nextDelay := backoff.DelayFunc()
+	quiet := member.Dialog{
+		Confirm: func(string) error { return nil }, Progress: func(string, int64, int64) {},
+		Say: func(line string) { klog.InfoS(line, "volume", v.Name) },
+	}
 	for ctx.Err() == nil {
-		// A backup by hand, or a step of the clock, moves the next one.
+		// A backup by hand, a restore, a deleted file or a step of the clock moves the next one.
+		h.member(v).ReadBackupDirs(ctx)
 		if due := h.member(v).BackupDue(); due > 0 {
 			pause(ctx, min(due, time.Minute))
 			continue
 		}
-		made, pruned, err := h.member(v).TakeBackup(ctx, policy, func(string) error { return nil }, func(int64, int64) {})
-		if h.wake(); err != nil {
+		result, err := h.member(v).TakeBackup(ctx, member.BackupRequest{BackupPolicy: policy, Scheduled: true, AwaitedMount: awaitedMount, Dialog: quiet})
+		switch h.wake(); {
+		case errors.Is(err, member.ErrBackupNotNeeded):
+			pause(ctx, nextDelay())
+		case err != nil:
 			klog.ErrorS(err, "The backup has failed", "volume", v.Name)
 			pause(ctx, nextDelay())
-		} else {
+		default:
 			nextDelay = backoff.DelayFunc()
-			klog.InfoS("Saved a backup", "volume", v.Name, "file", made.Path, "pruned", len(pruned))
+			klog.InfoS("Saved a backup", "volume", v.Name, "file", result.Made.Path, "pruned", len(result.Pruned))
 		}
 	}
 }
 
+func awaitedMount(dir string) string { return (&installer{}).AwaitedMount(dir) }
+
 // Backup saves one snapshot now.
-func (h *Host) Backup(ctx context.Context, v Volume, to member.BackupPolicy, dialog member.Dialog) (made member.Backup, pruned []member.Backup, err error) {
+func (h *Host) Backup(ctx context.Context, v Volume, request member.BackupRequest) (member.BackupResult, error) {
 	defer h.wake()
 	h.setStanding(v, h.member(v).Glance(ctx)) // so that a config file on the volume may be read
-	return h.member(v).TakeBackup(ctx, to, dialog.Confirm, func(done, total int64) { dialog.Progress("saving", done, total) })
+	request.AwaitedMount = awaitedMount
+	return h.member(v).TakeBackup(ctx, request)
 }

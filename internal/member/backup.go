@@ -1,108 +1,125 @@
 package member
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/etcd/snapshot"
-	"github.com/mountgate/mountgate/internal/linux/blockdev"
+	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/durable"
-	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/words"
-	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
-// The warnings about backups.
-const (
-	BackupFailed   mounter.Reason = "BackupFailed"
-	BackupDoubtful mounter.Reason = "BackupDoubtful"
-	BackupsKept    mounter.Reason = "BackupsKept"
-)
+// Taking one backup.
 
-func (v *Volume) ledger() *ledger {
-	l, _ := v.ledgers.Load(v.Config.Name) // without it, nothing is deleted
-	return l
+// BackupRequest is a backup that is to be taken.
+type BackupRequest struct {
+	BackupPolicy
+	// Scheduled means that it may be left out, with ErrBackupNotNeeded.
+	Scheduled bool
+	// AcceptDir takes the directory as it is, although it was on another mount before.
+	AcceptDir bool
+	// AwaitedMount names a directory, at or above dir, that the system is set to mount and has not. It is "" if there is none.
+	AwaitedMount func(dir string) string
+	// Dialog's Confirm is called once nothing is known to stand in the way.
+	Dialog Dialog
 }
 
-// NewestBackup returns when the newest good one was made, or zero.
-func (v *Volume) NewestBackup() time.Time { return v.ledger().newestGood().Time }
+// ErrBackupNotNeeded means that the directory has a recent backup, or that a new one would only repeat a doubtful one.
+var ErrBackupNotNeeded = errors.New("no new backup is needed yet")
 
-// BackupDue returns how long it is until the next scheduled one.
-func (v *Volume) BackupDue() time.Duration { return v.ledger().due(v.Backups, time.Now()) }
-
-// TakeBackup saves a snapshot through the member's own API. It takes no lock that the gate needs.
-// It calls confirm once nothing is known to stand in the way.
-func (v *Volume) TakeBackup(ctx context.Context, to BackupPolicy, confirm func(plan string) error, progress snapshot.Progress) (made Backup, pruned []Backup, err error) {
-	b := backupRun{Volume: v, dir: to.Dir}
-	err = b.check(ctx)
-	if err == nil {
-		if err := confirm(fmt.Sprintf("A snapshot of etcd %s, about %s, will be saved in %s.", b.settings.Name, words.Size(b.source.DBBytes), to.Dir)); err != nil {
-			return made, nil, err
-		}
-	}
-	unlock, lockErr := v.ledgers.Lock(v.Config.Name)
-	if errors.Is(lockErr, state.ErrLocked) {
-		lockErr = errors.New("another backup of this volume is running; wait for it")
-	}
-	if lockErr != nil {
-		return made, nil, cmp.Or(err, lockErr)
-	}
-	defer unlock()
-	l, loadErr := v.ledgers.Load(v.Config.Name)
-	if !state.Replaceable(loadErr) {
-		return made, nil, cmp.Or(err, loadErr)
-	}
-	if err == nil {
-		made, err = b.save(ctx, progress)
-	}
-	if err != nil {
-		// A setup starts the daemon before etcd.
-		if r, _ := v.recoveries.Load(v.Config.Name); to.Dir == v.Backups.Dir && ctx.Err() == nil && !r.Setup.Begun {
-			l.Failure = err.Error()
-			_ = v.ledgers.Save(l) // the cause matters more
-		}
-		return made, nil, err
-	}
-	l.Backups = slices.DeleteFunc(l.Backups, Backup.isGone)
-	made, pruned = l.add(made, to.Keep)
-	// What is to be kept goes on record before anything is deleted.
-	if err := v.ledgers.Save(l); err != nil {
-		return made, nil, fmt.Errorf("%s is saved, but could not be recorded: %w", made.Path, err)
-	}
-	for _, old := range pruned {
-		err = errors.Join(err, durable.Remove(old.Path))
-	}
-	l.Backups = slices.DeleteFunc(l.Backups, Backup.isGone)
-	return made, pruned, errors.Join(err, v.ledgers.Save(l))
-}
-
-// isGone also reports a file that is no longer the one that we wrote.
-func (b Backup) isGone() bool {
-	info, err := os.Lstat(b.Path)
-	return errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() != b.Size
+// BackupResult is what a backup has done.
+type BackupResult struct {
+	Made   Backup
+	Pruned []Backup
+	// Earlier is the newest backup of a history that the new one does not continue, if there is one.
+	Earlier Backup
 }
 
 // backupRun is one attempt.
 type backupRun struct {
 	*Volume
-	dir      string
+	BackupRequest
 	settings etcd.Settings
 	source   cluster.Status
 	from     snapshot.Source
-	doubt    string
+	// next is what is known of the backup before it is saved.
+	next  Backup
+	known *ledger
+	stall *time.Timer
+}
+
+// TakeBackup saves a snapshot through the member's own API. It takes no lock that the gate needs, or a backup to another directory.
+func (v *Volume) TakeBackup(ctx context.Context, request BackupRequest) (result BackupResult, err error) {
+	b := &backupRun{Volume: v, BackupRequest: request}
+	unlock, err := v.lockDir(ctx, b.Dir, 3*time.Second)
+	if errors.Is(err, state.ErrLocked) {
+		err = fmt.Errorf("another backup to %s is running, or that directory hangs; wait, or name another directory with --to", b.Dir)
+	}
+	if err != nil && b.Scheduled {
+		b.noteOutcome(ctx, err)
+	}
+	if err != nil {
+		return result, err
+	}
+	defer unlock()
+	if err = b.check(ctx); err == nil {
+		plan := fmt.Sprintf("A snapshot of etcd %s, about %s, will be saved in %s.", b.settings.Name, words.Size(b.source.DBBytes), b.Dir)
+		if err := b.Dialog.Confirm(plan); err != nil {
+			return result, err
+		}
+		err = b.watched(ctx, func() (err error) {
+			result, err = b.save(ctx)
+			return err
+		})
+	}
+	b.noteOutcome(ctx, err)
+	return result, err
+}
+
+// noteOutcome raises or ends the warning about the schedule's directory.
+func (b *backupRun) noteOutcome(ctx context.Context, err error) {
+	failure := ""
+	if err != nil && !errors.Is(err, ErrBackupNotNeeded) {
+		failure = err.Error()
+	}
+	// A setup starts the daemon before etcd.
+	if r, _ := b.recoveries.Load(b.Config.Name); b.Dir == b.Backups.Dir && (failure == "" || ctx.Err() == nil && !r.Setup.Begun) {
+		_, _ = b.changeLedger(ctx, func(l *ledger) { l.Failure = failure }) // the cause matters more
+	}
+}
+
+// stallsAfter is how long a backup may make no progress before that is a warning. It goes on waiting: the disk may only be slow.
+const stallsAfter = 10 * time.Second
+
+// watched runs work that touches the directory, and warns if that hangs.
+func (b *backupRun) watched(ctx context.Context, work func() error) error {
+	var mu sync.Mutex
+	ended := false
+	b.stall = time.AfterFunc(stallsAfter, func() {
+		mu.Lock()
+		defer mu.Unlock()
+		if !ended {
+			b.noteOutcome(ctx, fmt.Errorf("it makes no progress, so %s may hang", b.Dir))
+			b.Dialog.Say(fmt.Sprintf("The backup makes no progress, so %s may hang. To save one elsewhere meanwhile, name another directory with --to.", b.Dir))
+		}
+	})
+	err := work()
+	mu.Lock()
+	defer mu.Unlock()
+	ended = true
+	b.stall.Stop()
+	return err
 }
 
 func (b *backupRun) check(ctx context.Context) error {
@@ -114,23 +131,21 @@ func (b *backupRun) check(ctx context.Context) error {
 	if b.settings, err = b.etcd(f.Running); err != nil {
 		return fmt.Errorf("how etcd is reached is not known: %w", err)
 	}
-	if err := b.checkDisk(f); err != nil {
+	// The directories are read before the member is asked, so that no backup there is newer than its answer.
+	b.readDirs(ctx, dirAnswersWithin, b.Dir)
+	if err := b.watched(ctx, func() error { return b.checkDir(ctx, f) }); err != nil {
 		return err
 	}
+	b.next = Backup{Time: time.Now().UTC().Truncate(time.Millisecond), Birth: f.evidence.found.Birth}
 	if err := b.findSource(ctx, f); err != nil {
 		return err
 	}
-	switch known := f.evidence.Member; {
-	case f.Verdict != nil:
-		b.doubt = "the verdict " + string(f.Verdict.Reason) + " stands"
-	case slices.ContainsFunc(f.Report.Warnings, isWipe):
-		b.doubt = "the warning DataWiped stands"
-	case !f.Verified && !f.notYetOurs() && !rec.Released:
-		b.doubt = "the gate is not open"
-	case known != nil && known.ClusterID != "" && known.ClusterID != b.source.ClusterID:
-		b.doubt = "another cluster has answered"
+	b.next.Cluster, b.next.Member, b.next.Revision = b.source.ClusterID, fmt.Sprintf("%x", b.source.MemberID), b.source.Revision
+	b.next.Doubt = b.doubtOf(ctx, f, rec)
+	if b.Scheduled && (b.known.due(b.BackupPolicy, b.next.Cluster, b.next.Time) > 0 || b.known.repeats(b.BackupPolicy, b.next)) {
+		return ErrBackupNotNeeded
 	}
-	return b.checkRoom(b.source.DBBytes)
+	return b.watched(ctx, func() error { return checkBackupRoom(b.Dir, b.source.DBBytes) })
 }
 
 // findSource: a member that has lost its quorum goes on answering. But one that has
@@ -152,73 +167,104 @@ func (b *backupRun) findSource(ctx context.Context, f Facts) error {
 	return nil
 }
 
-func (b *backupRun) checkDisk(f Facts) error {
-	dir := kmount.Resolve(b.dir)
-	_, inside := kmount.Below(f.DataDir, dir)
-	_, staged := kmount.Below(b.Request.Staging, dir)
-	on := blockdev.WholeNumber(deviceUnder(dir))
-	if inside || staged || on != 0 && (on == blockdev.WholeNumber(f.Report.Device) || on == blockdev.WholeNumber(blockdev.NumberAt(f.Device))) {
-		return fmt.Errorf("%s is on the volume's own disk, and would be lost with it; choose a directory on another", b.dir)
+// doubtOf returns what speaks against the backup before it is saved.
+func (b *backupRun) doubtOf(ctx context.Context, f Facts, rec *state.HostRecord) Doubt {
+	switch known := f.evidence.Member; {
+	case f.Verdict != nil, slices.ContainsFunc(f.Report.Warnings, isWipe):
+		return doubtVerdict
+	case !f.Verified && !f.notYetOurs() && !rec.Released:
+		return doubtGateShut
+	case known != nil && differ(known.ClusterID, b.source.ClusterID):
+		return doubtForeign
+	case slices.Contains(b.source.Alarms, "CORRUPT"):
+		return doubtCorrupt
+	case !b.isCurrent(ctx):
+		return doubtNoQuorum
+	case b.next.isEmpty():
+		return doubtEmpty
 	}
-	return nil
+	return ""
 }
 
-func (b *backupRun) checkRoom(need int64) error {
-	var disk unix.Statfs_t
-	if err := unix.Statfs(nearest(b.dir), &disk); err != nil {
-		return &os.PathError{Op: "look at", Path: b.dir, Err: err}
+// isCurrent reads through a quorum, after which the member has applied every write from before. One slow answer is forgiven.
+func (b *backupRun) isCurrent(ctx context.Context) bool {
+	if b.source.Leader == 0 {
+		return false
 	}
-	if free, spare := int64(disk.Bavail)*disk.Bsize, spareOf(int64(disk.Blocks)*disk.Bsize); free < need+spare {
-		return fmt.Errorf("there is not enough space in %s: the snapshot needs %s, %s must stay free, and it has %s; make room, as by deleting old backups and lowering keep",
-			b.dir, words.Size(need), words.Size(spare), words.Size(free))
+	reads := func() bool { return cluster.Probe(ctx, b.settings, b.source.URL).Err == nil }
+	if reads() {
+		return true
 	}
-	return nil
+	return reads()
 }
 
-func (b *backupRun) save(ctx context.Context, progress snapshot.Progress) (made Backup, err error) {
-	// Several nodes may share a directory.
-	prefix := fmt.Sprintf("%s-%.4x", b.Config.Name, sha256.Sum256([]byte(b.Request.Identity+" "+b.settings.Name)))
-	partial := filepath.Join(b.dir, "."+prefix+".partial")
-	if err := cmp.Or(durable.MkdirAll(b.dir, 0o700), durable.Remove(partial)); err != nil {
-		return made, err
+func (b *backupRun) save(ctx context.Context) (result BackupResult, err error) {
+	if b.AcceptDir {
+		if err := b.acceptDir(ctx); err != nil {
+			return result, err
+		}
+	}
+	// Several nodes may share a directory, and two paths may lead to it.
+	partial := filepath.Join(b.Dir, fmt.Sprintf(".%s-%s-%.2x.partial", b.Config.Name, b.node(), sha256.Sum256([]byte(b.Dir))))
+	if err := durable.MkdirAll(b.Dir, 0o700); err != nil {
+		return result, err
+	} else if err := durable.Remove(partial); err != nil {
+		return result, err
 	}
 	f, err := os.OpenFile(partial, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
-		return made, err
+		return result, err
 	}
 	defer func() { _, _ = f.Close(), os.Remove(partial) }()
-	made = Backup{Time: time.Now().UTC(), Doubt: b.doubt}
-	db, err := snapshot.Save(ctx, b.from, f, func(done, total int64) error {
-		progress(done, total)
-		made.Size = done
-		return b.checkRoom(total - done)
-	})
+	made, file, err := b.download(ctx, f)
 	if err != nil {
-		return made, fmt.Errorf("no snapshot was saved: %w", err)
+		return result, fmt.Errorf("no snapshot was saved: %w", err)
 	}
-	made.Revision = db.Revision
-	made.Path = filepath.Join(b.dir, fmt.Sprintf("%s-%s-rev%d.db", prefix, made.Time.Format("20060102T150405.000Z"), db.Revision))
-	return made, durable.Rename(partial, made.Path)
+	restored := false
+	if made.isGood() {
+		made.Doubt, restored = b.judgeHistory(ctx, made, file)
+	}
+	made.Path = filepath.Join(b.Dir, made.fileName(b.Config.Name, b.node()))
+	if err := durable.Rename(partial, made.Path); err != nil {
+		return result, err
+	}
+	// What is to be kept goes on record before anything is deleted.
+	b.known, err = b.changeLedger(ctx, func(l *ledger) {
+		l.keep(func(Backup) bool { return restored })
+		l.add(made)
+		l.noteMount(mountpointOf(b.Dir))
+	})
+	if result.Made = made; err != nil {
+		return result, fmt.Errorf("%s is saved, but could not be recorded: %w", made.Path, err)
+	}
+	result.Pruned, err = b.prune(ctx, made, file)
+	result.Earlier = b.known.newestOfEarlierCluster(b.Backups.Dir, made.Cluster)
+	return result, err
 }
 
-// describeBackups goes by the ledger alone: the directory may be one that hangs.
-func (v *Volume) describeBackups(r *mounter.Report) {
-	l := v.ledger()
-	warn := func(reason mounter.Reason, found, next string) {
-		r.Warnings = append(r.Warnings, mounter.Warning{Reason: reason, Found: found, Next: next})
+func (b *backupRun) node() string { return backupNode(b.Request.Identity, b.settings.Name) }
+
+// download fills and verifies the file, and adds the doubts that its content raises.
+func (b *backupRun) download(ctx context.Context, f *os.File) (Backup, savedFile, error) {
+	const slowestFlush = 4 << 20 // bytes a second
+	made := b.next
+	db, err := snapshot.Save(ctx, b.from, f, func(done, total int64) error {
+		if b.stall.Reset(stallsAfter); done == total {
+			b.stall.Reset(stallsAfter + time.Duration(total/slowestFlush)*time.Second)
+		}
+		b.Dialog.Progress("saving", done, total)
+		made.Size = done
+		return checkBackupRoom(b.Dir, total-done)
+	})
+	if err != nil {
+		return made, savedFile{}, err
 	}
-	if newest := l.newestGood(); newest.Path != "" {
-		r.Checks = append(r.Checks, mounter.Check{Name: "backup", OK: true, Detail: fmt.Sprintf("the newest verified one is %s old: %s", time.Since(newest.Time).Round(time.Second), newest.Path)})
-	} else if v.Backups.Dir != "" {
-		r.Checks = append(r.Checks, mounter.Check{Name: "backup", OK: true, Detail: "there is none yet in " + v.Backups.Dir})
+	// An alarm says that members disagree, and may blame the wrong one.
+	corrupt, err := etcddir.HasCorruptAlarm(f)
+	if made.Revision = db.Revision; corrupt && made.isGood() {
+		made.Doubt = doubtCorrupt
+	} else if made.isEmpty() && made.isGood() {
+		made.Doubt = doubtEmpty
 	}
-	if l.Failure != "" && v.Backups.Dir != "" {
-		warn(BackupFailed, "the last backup has failed: "+l.Failure, "Cure the cause; it is tried again")
-	}
-	if len(l.Backups) > 0 && l.Backups[len(l.Backups)-1].Doubt != "" {
-		warn(BackupDoubtful, "the last backup does not count, and none is deleted, because "+l.Backups[len(l.Backups)-1].Doubt,
-			"If etcd has lost data, restore an earlier one. If not, cure that, or move the earlier ones away")
-	} else if i := slices.IndexFunc(l.Backups, func(b Backup) bool { return b.Kept }); i >= 0 {
-		warn(BackupsKept, "the revision has fallen once, so the backups from before that are never deleted, such as "+l.Backups[i].Path, "Move them away, or delete them")
-	}
+	return made, savedFile{f, db.Applied}, err
 }

@@ -24,6 +24,7 @@ const StateReleased = mounter.State(Released)
 func (v *Volume) Status(ctx context.Context) (mounter.Report, error) {
 	rec, err := v.load()
 	v.hearing = &hearing{}
+	v.readDirs(ctx, dirAnswersWithin, "")
 	f := v.look(ctx, rec)
 	if Next(rec, f).Step != Rest && !f.Verified {
 		f.Failure = v.wouldFail(ctx, rec, f)

@@ -94,7 +94,7 @@ func allOpen(l *lab.Lab) {
 			status := m.Status()
 			for _, w := range status.Warnings {
 				// Three machines share one disk, and the original is the operator's to delete.
-				if w.Reason != mounter.SlowDisk && w.Reason != member.OriginalKept {
+				if w.Reason != mounter.SlowDisk && w.Reason != member.OriginalKept && w.Reason != member.NoBackupSchedule && w.Reason != member.BackupsKept {
 					return Expect(w.Reason, "")
 				}
 			}

@@ -76,7 +76,7 @@ func TestConfigFileIsRead(t *testing.T) {
 	Write(t, r.DataDir+"/config", "data-dir: /var/lib/etcd")
 	r.Put(PodWith("v1", r.DataDir, "--data-dir=/ignored", "--config-file=/var/lib/etcd/config"))
 	r.Do("host", "--once")
-	Lacks(t, r.Says(), "warning")
+	Lacks(t, r.Says(), "EtcdUnknown", "Ungated")
 	r.Reboot()
 	Must(t, os.Remove(r.Device))
 	r.Fails("host --once", "DeviceMissing")

@@ -125,6 +125,8 @@ func TestAHangingBackupDiskLeavesTheGateAlone(t *testing.T) {
 	UnmountUnder(m.DataDir)
 	Eventually(t, "the mount", func() error { return Expect(len(MountsUnder(m.DataDir)), 1) })
 	Contains(t, m.Says(), ": open", "there is none yet")
+	m.Backup()
+	Eventually(t, "a warning", func() error { return Expect(backupWarnings(m.Status()) != "", true) })
 }
 
 func TestAnEmptyClustersBackupsPushNoneOut(t *testing.T) {
@@ -138,20 +140,25 @@ func TestAnEmptyClustersBackupsPushNoneOut(t *testing.T) {
 	Must(t, os.RemoveAll(m.DataDir+"/member"))
 	m.Boot()
 	m.Has("key", "")
-	Contains(t, m.Do("backup", "etcd-main"), "may not be the real cluster's", "none was deleted")
+	Contains(t, backUp(m, dir), "-doubtful-")
 	// Even once the loss is accepted, and the revision has passed the real one.
 	m.Do("accept", "etcd-main", "--yes")
-	Contains(t, m.Do("backup", "etcd-main"), "the revision has fallen")
-	Contains(t, m.Do("restore", "etcd-main", "--dry-run"), genuine)
 	for range 5 {
 		q.Set("key", "empty")
 	}
-	Contains(t, m.Do("backup", "etcd-main"), "Deleted")
-	Equal(t, "the files", len(backupsIn(dir)), 2)
-	Contains(t, m.Says(), "BackupsKept", genuine)
+	backUp(m, dir)
+	picks(m, genuine, "BackupDoubtful", "BackupsKept")
+	Contains(t, m.Do("restore", "etcd-main", "--dry-run"), genuine)
 
-	m.Do("restore", "etcd-main", "--yes", "--snapshot", genuine)
-	m.Has("key", "real")
+	// And once compaction has left no write to compare.
+	m.Etcdctl(t, "compact", "--physical", fmt.Sprint(m.Standing(t).Header.Revision))
+	backUp(m, dir)
+	picks(m, genuine, "BackupDoubtful", "BackupsKept")
+
+	// The operator wants the new cluster.
+	Must(t, os.Rename(genuine, Dir(t)+"/old.db"))
+	picks(m, backUp(m, dir))
+	Equal(t, "the files", len(backupsIn(dir)), 1)
 }
 
 func TestAScheduleWithAMistake(t *testing.T) {
