@@ -30,8 +30,11 @@ once it serves again. On a node with no etcd yet, prepare for kubeadm init or jo
 
 The disk must be blank, or the one that etcd is on. With no --device, this lists
 the disks. Do one node at a time. If it is interrupted, run it again: a second run
-changes nothing, and says so.`,
-		Example: "  mountgate setup\n  mountgate setup --device /dev/sdb --backup-dir /var/backups/etcd",
+changes nothing, and says so.
+
+It schedules backups, unless the default directory is on etcd's disk, or would
+hold an encrypted disk's data in the clear. The plan says which.`,
+		Example: "  mountgate setup\n  mountgate setup --device /dev/sdb --backup-dir /mnt/backups/etcd",
 		Args:    cobra.MaximumNArgs(1), // the volume, as other commands name it when they say how to finish
 	}
 	var o host.SetupOptions
@@ -39,10 +42,12 @@ changes nothing, and says so.`,
 	flags.StringVar(&o.Device, "device", "", "the disk's `path`; its stable name is recorded, if it has one")
 	flags.StringVar(&o.Manifest, "manifest", "", "the `file` of etcd's static pod, if there is a doubt")
 	flags.StringVar(&o.Unit, "unit", "", "the `service` that runs etcd, if there is a doubt")
-	flags.StringVar(&o.BackupDir, "backup-dir", "", "save a backup in this `directory` every hour, and keep 24")
+	flags.StringVar(&o.BackupDir, "backup-dir", "", "save a backup in this `directory` every hour, and keep 24 (default: "+host.DefaultBackupDir+")")
+	flags.BoolVar(&o.NoBackups, "no-backups", false, "schedule no backups")
 	flags.StringVar(&o.Config, "config", defaultConfig, "the config `file` to write; one that exists is kept")
 	flags.DurationVar(&o.Timeout, "timeout", 5*time.Minute, "how long to wait for etcd to serve again")
 	cmd.MarkFlagsMutuallyExclusive("manifest", "unit")
+	cmd.MarkFlagsMutuallyExclusive("backup-dir", "no-backups")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		for flag, path := range map[string]*string{"device": &o.Device, "manifest": &o.Manifest, "backup-dir": &o.BackupDir, "config": &o.Config} {
 			if flags.Changed(flag) && err == nil {

@@ -21,6 +21,9 @@ type installer struct {
 	SetupOptions
 	// config is nil if there is one already.
 	config []byte
+	// whyNoBackups reads on from "because", if that config has no schedule.
+	whyNoBackups string
+	notes        []string
 }
 
 const service, packagedDropIn = "mountgate.service", "/usr/share/mountgate/" + dropIn

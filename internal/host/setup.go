@@ -26,6 +26,7 @@ type SetupOptions struct {
 	Device, Name     string
 	Manifest, Unit   string
 	BackupDir        string
+	NoBackups        bool
 	Config, StateDir string
 	// Packaged means that those two are where the package's units look for them.
 	Packaged bool
@@ -58,6 +59,7 @@ func Setup(ctx context.Context, o SetupOptions, dialog member.Dialog) error {
 	} else if err := in.check(); err != nil {
 		return err
 	}
+	in.notes = in.describeBackups(v)
 	return h.Do(ctx, v, member.Setup(in, o.Timeout), dialog)
 }
 
@@ -91,8 +93,8 @@ func (in *installer) propose() ([]Volume, error) {
 	if uid, gid, known := found.Owner(); known && uid != 0 && found.isEmpty() {
 		p.Owner = fmt.Sprint(uid, ":", gid)
 	}
-	if in.BackupDir != "" {
-		p.Backup.Dir, p.Backup.Every, p.Backup.Keep = in.BackupDir, usualEvery, usualKeep
+	if p.Backup.Dir, in.whyNoBackups = in.chooseBackupDir(); p.Backup.Dir != "" {
+		p.Backup.Every, p.Backup.Keep = usualEvery, usualKeep
 	}
 	var text bytes.Buffer
 	encoder := yaml.NewEncoder(&text)
@@ -126,8 +128,10 @@ func (in *installer) choose(volumes []Volume) (Volume, error) {
 	}
 	if err := cmp.Or(differs("backup dir", dir, in.BackupDir), differs("manifest", v.Manifest, in.Manifest)); err != nil {
 		return v, err
+	} else if in.NoBackups && dir != "" {
+		return v, fmt.Errorf("%s schedules backups in %s. Nothing was changed. Take backup out there, and restart mountgate", in.Config, dir)
 	}
-	if place := placeOf(dir); dir != "" && place.Device == blockdev.NumberAt(v.Device) {
+	if place := placeOf(dir); dir != "" && blockdev.WholeNumber(place.Device) == blockdev.WholeNumber(blockdev.NumberAt(v.Device)) {
 		return v, fmt.Errorf("%s is on etcd's own disk, and would be lost with it; choose a --backup-dir on another", dir)
 	}
 	return v, nil

@@ -145,7 +145,7 @@ func (b *backupRun) check(ctx context.Context) error {
 	if b.Scheduled && (b.known.due(b.BackupPolicy, b.next.Cluster, b.next.Time) > 0 || b.known.repeats(b.BackupPolicy, b.next)) {
 		return ErrBackupNotNeeded
 	}
-	return b.watched(ctx, func() error { return checkBackupRoom(b.Dir, b.source.DBBytes) })
+	return b.watched(ctx, func() error { return CheckBackupRoom(b.Dir, b.source.DBBytes) })
 }
 
 // findSource: a member that has lost its quorum goes on answering. But one that has
@@ -254,7 +254,7 @@ func (b *backupRun) download(ctx context.Context, f *os.File) (Backup, savedFile
 		}
 		b.Dialog.Progress("saving", done, total)
 		made.Size = done
-		return checkBackupRoom(b.Dir, total-done)
+		return CheckBackupRoom(b.Dir, total-done)
 	})
 	if err != nil {
 		return made, savedFile{}, err

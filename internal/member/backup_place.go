@@ -64,8 +64,8 @@ func mountpointOf(dir string) string {
 	return table.PlaceOf(kmount.Resolve(dir)).Mountpoint
 }
 
-// checkBackupRoom refuses a write that would leave too little of a directory's filesystem free.
-func checkBackupRoom(dir string, need int64) error {
+// CheckBackupRoom refuses a write that would leave too little of a directory's filesystem free.
+func CheckBackupRoom(dir string, need int64) error {
 	var disk unix.Statfs_t
 	if err := unix.Statfs(nearest(dir), &disk); err != nil {
 		return &os.PathError{Op: "look at", Path: dir, Err: err}

@@ -34,6 +34,8 @@ var ErrSetUp = errors.New("it is set up already")
 type Installer interface {
 	// Missing says what Install would do.
 	Missing() []string
+	// Notes are what else the plan must say.
+	Notes() []string
 	// Install writes the config, and has the gate run at every boot. Activate starts it, or says what the operator must start.
 	Install(context.Context) error
 	Activate(context.Context) (byHand string)
@@ -113,7 +115,7 @@ func (u *setup) check(ctx context.Context) (text []string, err error) {
 		u.Restarts, text = true, append(text, "etcd will be stopped meanwhile, and so will kubelet and the API server, if it is a static pod on this node.")
 		text = append(text, dangers...)
 	}
-	return append(missing, text...), err
+	return slices.Concat(missing, text, u.installer.Notes()), err
 }
 
 func (u *setup) checkDisk(ctx context.Context) (text []string, err error) {

@@ -1,0 +1,88 @@
+package host
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/member"
+)
+
+// Where a setup has backups saved, and what its plan says of them.
+
+// DefaultBackupDir is where a setup has backups saved, unless it is given a directory, a config or a state directory.
+const DefaultBackupDir = "/var/backups/etcd"
+
+// chooseBackupDir returns "" and the reason if there are to be no backups.
+func (in *installer) chooseBackupDir() (dir, whyNot string) {
+	if in.BackupDir != "" {
+		return in.BackupDir, ""
+	} else if in.NoBackups {
+		return "", "of --no-backups"
+	}
+	if dir = DefaultBackupDir; !in.Packaged { // a second gate on the machine gets a directory of its own
+		dir = in.StateDir + "-backups"
+	}
+	device, fsType := filesystemUnder(dir)
+	switch awaited := in.AwaitedMount(kmount.Resolve(dir)); {
+	case awaited != "":
+		return "", fmt.Sprintf("%s belongs on %s, which is not mounted", dir, awaited)
+	case fsType == "tmpfs" || fsType == "ramfs":
+		return "", dir + " is in memory, and would not outlive a reboot"
+	case blockdev.ShareADisk(device, blockdev.NumberAt(in.Device)):
+		return "", dir + " is on the same disk as " + in.Device + ", and would be lost with it"
+	case losesEncryption(in.Device, dir):
+		return "", in.Device + " is encrypted and " + dir + " is not, and a backup holds every Secret"
+	}
+	return dir, ""
+}
+
+// filesystemUnder returns the device and the type of the filesystem that holds a path, or would.
+func filesystemUnder(path string) (device uint64, fsType string) {
+	place := placeOf(path)
+	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != place.Mountpoint, false })
+	if len(mounts) == 0 {
+		return place.Device, ""
+	}
+	top := mounts[len(mounts)-1]
+	if top.Major == 0 && filepath.IsAbs(top.Source) { // btrfs reports a number of its own
+		device = blockdev.NumberAt(top.Source)
+	}
+	return cmp.Or(device, place.Device), top.FSType
+}
+
+func losesEncryption(device, dir string) bool {
+	target, _ := filesystemUnder(dir)
+	fromEncrypted, _ := blockdev.Encryption(blockdev.NumberAt(device))
+	_, toEncrypted := blockdev.Encryption(target)
+	return fromEncrypted && !toEncrypted
+}
+
+// describeBackups says where backups go, or why there are none.
+func (in *installer) describeBackups(v Volume) []string {
+	p := v.Backups()
+	switch {
+	case p.Dir == "" && in.HasConfig():
+		return []string{"WARNING: no backups are scheduled. To have some, add backup: {dir: DIRECTORY} to " + in.Config + "."}
+	case p.Dir == "":
+		return []string{"WARNING: no backups will be scheduled, because " + in.whyNoBackups + ". To have some, name a directory with --backup-dir."}
+	}
+	text := []string{fmt.Sprintf("A backup, with every Secret, will be saved in %s every %s, and the last %d are kept.", p.Dir, cmp.Or(v.Backup.Every, usualEvery), p.Keep)}
+	if !in.HasConfig() && in.BackupDir == "" {
+		text[0] += " For another directory, give --backup-dir; for none, --no-backups."
+	}
+	if losesEncryption(v.Device, p.Dir) {
+		text = append(text, "WARNING: "+v.Device+" is encrypted, and no encryption is seen under "+p.Dir+".")
+	}
+	if member.CheckBackupRoom(p.Dir, 0) != nil {
+		text = append(text, "WARNING: "+p.Dir+" has too little free space, so backups will fail until you make room.")
+	}
+	return text
+}
+
+// Notes are what the plan says of backups.
+func (in *installer) Notes() []string { return in.notes }
