@@ -59,7 +59,8 @@ func Setup(ctx context.Context, o SetupOptions, dialog member.Dialog) error {
 	} else if err := in.check(); err != nil {
 		return err
 	}
-	in.notes = in.describeBackups(v)
+	settings, _ := launcher{h, v}.Etcd() // there may be none yet
+	in.notes = append(in.describeBackups(v), describeOwnSnapshots(v, settings)...)
 	return h.Do(ctx, v, member.Setup(in, o.Timeout), dialog)
 }
 

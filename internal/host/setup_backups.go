@@ -7,6 +7,7 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
+	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/member"
@@ -82,6 +83,16 @@ func (in *installer) describeBackups(v Volume) []string {
 		text = append(text, "WARNING: "+p.Dir+" has too little free space, so backups will fail until you make room.")
 	}
 	return text
+}
+
+// describeOwnSnapshots warns of the snapshots that k3s and RKE2 take themselves.
+func describeOwnSnapshots(v Volume, s etcd.Settings) []string {
+	dir := filepath.Join(filepath.Dir(s.DataDir.Host), "snapshots")
+	if _, gated := kmount.Below(v.ResolvedDataDir(), kmount.Resolve(dir)); s.Embedder == "" || !gated {
+		return nil
+	}
+	return []string{fmt.Sprintf("WARNING: by default, %[1]s saves its own snapshots in %[2]s. That is on etcd's disk, so they would be lost with it. "+
+		"Put them on another: set etcd-snapshot-dir: /var/backups/%[1]s in /etc/rancher/%[1]s/config.yaml, and restart %[1]s.", s.Embedder, dir)}
 }
 
 // Notes are what the plan says of backups.

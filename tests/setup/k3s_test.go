@@ -29,7 +29,7 @@ func TestAK3sThatHasBeenRestarted(t *testing.T) {
 	}
 
 	k3s := start()
-	Contains(t, setup("--device", disk.Path, "--dry-run"), "THE CLUSTER WILL BE DOWN")
+	Contains(t, setup("--device", disk.Path, "--dry-run"), "THE CLUSTER WILL BE DOWN", k3sDB+"/snapshots", "etcd-snapshot-dir", "dir: /var/backups/etcd")
 	k3s.Stop()
 	out := setup("--device", disk.Path)
 	Contains(t, out, "Set up")

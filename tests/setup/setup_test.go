@@ -268,7 +268,9 @@ func TestSetupFindsAUnit(t *testing.T) {
 			Write(t, "/etc/systemd/system/"+unit+".service", "[Service]\nExecStart="+c.start+"\n")
 			Seed(t, c.dataDir+c.etcdDir, "kept")
 			Write(t, "/etc/kubernetes/manifests/etcd.yaml", Pod("v1", "/var/lib/other"))
-			Contains(t, setup("--device", disk.Path, "--dry-run"), unit+".service will get a drop-in")
+			plan := setup("--device", disk.Path, "--dry-run")
+			Contains(t, plan, unit+".service will get a drop-in")
+			Equal(t, "a word on its own snapshots", strings.Contains(plan, c.dataDir+"/snapshots"), unit != "etcd")
 			WriteMember(t, "/var/lib/other", "another")
 			Contains(t, setup("--device", disk.Path), "choose one with --manifest or --unit")
 
