@@ -83,27 +83,6 @@ func (o option) inCommand(argv, env []string) (newArgv, newEnv []string) {
 	return append(slices.Clone(argv), o.flag()), slices.DeleteFunc(slices.Clone(env), isOurs)
 }
 
-// JoinDropIn names the drop-in of DropIn, which must come after all others.
-const JoinDropIn = "zz-mountgate-join.conf"
-
-// DropIn returns a drop-in that has a unit's etcd join.
-func (s Systemd) DropIn(name string, r Roster, read Reader) ([]byte, error) {
-	svc, err := s.load(name, read)
-	if err != nil {
-		return nil, err
-	}
-	var l launch
-	if argv, _ := commandLine(svc.start, svc.env); !l.setCommand(argv) || l.opaque != "" {
-		return nil, errors.New(name + " starts etcd through a shell")
-	}
-	start, variables := svc.startAsWritten, []string{}
-	for _, o := range r.options() {
-		start, variables = start+" "+o.flag(), append(variables, variableOf(o.name))
-	}
-	return fmt.Appendf(nil, "# mountgate rejoin removes this file once the member votes.\n[Service]\nUnsetEnvironment=%s\nExecStart=\nExecStart=%s\n",
-		strings.Join(variables, " "), start), nil
-}
-
 // InConfigFile returns etcd's config file, set to join.
 func (r Roster) InConfigFile(text []byte) ([]byte, error) {
 	return editYAML(text, func(top *yaml.Node) error {

@@ -39,11 +39,39 @@ func TestAUnitIsSetToJoin(t *testing.T) {
 	write("etcd.service", []byte("[Service]\nEnvironment=ETCD_INITIAL_CLUSTER=a=x ETCD_DATA_DIR=/d\nExecStart=/usr/bin/etcd \\\n  --name %H $MORE\n"))
 	_ = os.Mkdir(dir+"/etcd.service.d", 0o700)
 	for _, roster := range []Roster{{"a=http://old:2380"}, twoMembers} {
-		dropIn, err := Systemd{dir}.DropIn("etcd.service", roster, ReadFile)
+		_, dropIn, err := Systemd{dir}.Joining("etcd.service", roster, ReadFile)
 		write("etcd.service.d/"+JoinDropIn, dropIn)
 		s, readErr := Systemd{dir}.FromUnit("etcd.service", ReadFile)
 		if err != nil || readErr != nil || !s.Joins(roster) || strings.Count(string(dropIn), "--initial-cluster=") != 1 || !strings.Contains(string(dropIn), "%H $MORE") {
 			t.Errorf("got %v, %v:\n%s", err, readErr, dropIn)
+		}
+	}
+}
+
+func TestAUnitThatCannotBeSetToJoin(t *testing.T) {
+	const passesOn, variables = "#!/bin/sh\nexec /opt/etcd \"$@\"\n", "ETCD_DATA_DIR=/d\nETCD_INITIAL_CLUSTER=a=x\n"
+	for name, c := range map[string]struct{ start, script, env, dropIn, edits string }{
+		"a script that is given flags":      {start: "DIR/etcd --data-dir /d --initial-cluster a=x", script: passesOn, edits: JoinDropIn},
+		"a script that is given variables":  {start: "DIR/etcd", script: passesOn, env: variables, edits: "env"},
+		"a script that is given both":       {start: "DIR/etcd --initial-cluster-state new", script: passesOn, env: variables},
+		"a script that is given neither":    {start: "DIR/etcd", script: passesOn, env: "ETCD_DATA_DIR=/d"},
+		"a script that has its own members": {start: "DIR/etcd", script: "#!/bin/sh\nexport ETCD_INITIAL_CLUSTER=a=y\n", env: variables},
+		"a variable on the command line":    {start: "/usr/bin/env ETCD_INITIAL_CLUSTER=a=x /opt/etcd --data-dir /d"},
+		"a later drop-in":                   {start: "/opt/etcd", dropIn: "[Service]\nExecStart=\nExecStart=/opt/etcd --data-dir /d"},
+	} {
+		dir := t.TempDir()
+		_ = os.Mkdir(dir+"/etcd.service.d", 0o700)
+		unit := strings.ReplaceAll("[Service]\nEnvironmentFile=DIR/env\nExecStart="+c.start, "DIR", dir)
+		for file, text := range map[string]string{"etcd.service": unit, "etcd": c.script, "env": c.env, "etcd.service.d/zzz.conf": c.dropIn} {
+			_ = os.WriteFile(filepath.Join(dir, file), []byte(text), 0o700)
+		}
+		path, content, err := Systemd{dir}.Joining("etcd.service", twoMembers, ReadFile)
+		if err == nil {
+			_ = os.WriteFile(path, content, 0o600)
+		}
+		s, _ := Systemd{dir}.FromUnit("etcd.service", ReadFile)
+		if (err != nil) != (c.edits == "") || err == nil && (filepath.Base(path) != c.edits || !s.Joins(twoMembers)) {
+			t.Errorf("%s: got %v, and in %q:\n%s", name, err, path, content)
 		}
 	}
 }

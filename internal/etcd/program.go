@@ -22,7 +22,7 @@ var (
 // Version goes by the tag of a pod's image, or asks a unit's program.
 func (s Settings) Version(ctx context.Context) etcddir.Version {
 	match := inTag.FindStringSubmatch(s.Image)
-	if s.Program != "" {
+	if s.Program != "" && scriptOf(s.Program) == nil { // a script may ignore the flag, and start etcd
 		ctx, stop := context.WithTimeout(ctx, 5*time.Second)
 		defer stop()
 		ask := exec.CommandContext(ctx, s.Program, "--version")

@@ -80,10 +80,12 @@ type service struct {
 	start, dir string
 	// startAsWritten is the last ExecStart, but for that of JoinDropIn.
 	startAsWritten string
-	user, group    string
-	env            environment
-	envFiles       []string
-	required       []string
+	// startIn is the file that has it.
+	startIn     string
+	user, group string
+	env         environment
+	envFiles    []string
+	required    []string
 }
 
 func (s Systemd) load(name string, read Reader) (svc service, _ error) {
@@ -109,7 +111,7 @@ func (s Systemd) load(name string, read Reader) (svc service, _ error) {
 				svc.set(o.Name, specifiers.Replace(o.Value))
 			}
 			if o.Section == "Service" && o.Name == "ExecStart" && filepath.Base(file) != JoinDropIn {
-				svc.startAsWritten = o.Value
+				svc.startAsWritten, svc.startIn = o.Value, file
 			}
 		}
 	}

@@ -5,17 +5,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/words"
 )
@@ -62,18 +66,14 @@ func systemctl(ctx context.Context, verb string, units ...string) error {
 }
 
 // Stop leaves a pod to the withdrawn manifest. Whatever still runs afterwards is signalled.
-func (l launcher) Stop(ctx context.Context) (wasWaiting bool) {
+func (l launcher) Stop(ctx context.Context) (wasUp bool) {
 	unit := l.unit()
 	if unit == "" {
 		return false
 	}
 	state, _ := exec.CommandContext(ctx, "systemctl", "is-active", "--", unit).Output()
 	_ = systemctl(ctx, "stop", unit)
-	return strings.TrimSpace(string(state)) == "activating"
-}
-
-func joinDropIn(unit string) string {
-	return filepath.Join(etcd.ThisHost[0], unit+".d", etcd.JoinDropIn)
+	return slices.Contains([]string{"active", "activating", "reloading"}, strings.TrimSpace(string(state)))
 }
 
 // joining returns the file that has etcd join, and what it must hold.
@@ -86,8 +86,7 @@ func (l launcher) joining(roster etcd.Roster, manifest []byte) (path string, con
 			content, err = roster.InConfigFile(content)
 		}
 	case l.unit() != "":
-		path = joinDropIn(l.unit())
-		content, err = etcd.ThisHost.DropIn(l.unit(), roster, l.readUnlessShut)
+		path, content, err = etcd.ThisHost.Joining(l.unit(), roster, l.readUnlessShut)
 	default:
 		path = l.v.Manifest
 		content, err = roster.InPod(path, manifest, l.readUnlessShut)
@@ -97,10 +96,24 @@ func (l launcher) joining(roster etcd.Roster, manifest []byte) (path string, con
 
 func (l launcher) CanJoin(roster etcd.Roster) error {
 	path, _, err := l.joining(roster, l.peek(l.v.Manifest).likeliest())
-	if err == nil && l.gates(etcd.Path{Host: path}) && path != l.v.Manifest {
-		return errors.New("its config file lies on the gated volume")
+	if err != nil || path == l.v.Manifest {
+		return err
+	} else if l.gates(etcd.Path{Host: path}) {
+		return errors.New(path + " lies on the gated volume")
 	}
-	return err
+	return checkWritable(kmount.Resolve(path))
+}
+
+// checkWritable finds a read-only filesystem and an immutable flag, which stop root too.
+func checkWritable(path string) error {
+	for _, at := range []string{path, filepath.Dir(path), filepath.Dir(filepath.Dir(path))} {
+		if err := unix.Access(at, unix.W_OK); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("%s cannot be written: %w", at, err)
+		} else if err == nil && at != path {
+			break
+		}
+	}
+	return nil
 }
 
 func (l launcher) Join(ctx context.Context, roster etcd.Roster) error {
@@ -138,7 +151,10 @@ func rewrite(path string, content []byte) error {
 	}
 	old, err := os.Stat(path)
 	if err != nil {
-		return cmp.Or(durable.MkdirAll(filepath.Dir(path), 0o755), durable.WriteFile(path, filepath.Dir(path), content, 0o644))
+		if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+			return err
+		}
+		return durable.WriteFile(path, filepath.Dir(path), content, 0o644)
 	}
 	// Under another name first, so that etcd's user can read it at every moment.
 	next, owner := beside(path, "new"), old.Sys().(*syscall.Stat_t)
@@ -157,7 +173,7 @@ func (l launcher) Joined(ctx context.Context) error {
 	if unit == "" {
 		return nil
 	}
-	err := durable.Remove(joinDropIn(unit))
+	err := durable.Remove(etcd.ThisHost.JoinDropInOf(unit))
 	_ = systemctl(ctx, "daemon-reload") // there may be no systemd
 	return err
 }

@@ -12,7 +12,10 @@ import (
 
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "5") // these tests mostly wait for etcd
-	Main(m.Run)
+	Main(func() int {
+		Script(OwnSystem)
+		return m.Run()
+	})
 }
 
 func quorum(t *testing.T, o QuorumOptions) *Quorum {
