@@ -1,7 +1,6 @@
 package member
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -130,6 +129,9 @@ func (r *recoverer) takeAfter(tree, like string) error {
 				err = sysx.LSetxattr(path, treecopy.Label, label, 0)
 			}
 		}
-		return cmp.Or(err, os.Lchown(path, uid, gid))
+		if err != nil {
+			return err
+		}
+		return os.Lchown(path, uid, gid)
 	})
 }

@@ -137,12 +137,18 @@ func (p *part) checkRoom(need int64) error {
 		return checkFits(p.path, need, p.blank/10*9)
 	}
 	free, err := treecopy.Free(nearest(p.onDisk()))
-	return cmp.Or(err, checkFits(p.path, need, free))
+	if err != nil {
+		return err
+	}
+	return checkFits(p.path, need, free)
 }
 
 func checkFree(path string, need int64) error {
 	free, err := treecopy.Free(nearest(path))
-	return cmp.Or(err, checkFits(path, need, free))
+	if err != nil {
+		return err
+	}
+	return checkFits(path, need, free)
 }
 
 func checkFits(path string, need, free int64) error {
@@ -158,8 +164,9 @@ func checkFits(path string, need, free int64) error {
 // logRoom is what etcd allocates for a new log: a segment, and the next.
 const logRoom = 128_000_000
 
-// checkRoom refuses unless the database and a log fit beside the old data.
-func (r *recoverer) checkRoom(database, reusable int64) error {
+// checkRoom refuses unless the database and a log fit beside the old data. What an interrupted restore has left gives way.
+func (r *recoverer) checkRoom(database int64) error {
+	reusable, _ := treecopy.Size(r.scratch()) // there may be none
 	err := r.data.checkRoom(database + logRoom - reusable)
 	if err == nil && r.wal != nil && r.wal.volume != r.data.volume {
 		return r.wal.checkRoom(logRoom)

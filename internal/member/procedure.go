@@ -277,7 +277,10 @@ func (s Situation) checkStoppedOrStops(members etcddir.Members, top string) erro
 func (s Situation) stoppedIn(dir string) Action {
 	return func(context.Context) error {
 		members, err := findThroughLinks(dir)
-		return cmp.Or(err, s.checkStopped(members, dir))
+		if err != nil {
+			return err
+		}
+		return s.checkStopped(members, dir)
 	}
 }
 

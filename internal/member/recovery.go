@@ -27,6 +27,8 @@ type recovery struct {
 	Rejoin  rejoining `json:"rejoin,omitzero"`
 	Restore restoring `json:"restore,omitzero"`
 	Setup   settingUp `json:"setup,omitzero"`
+	// OwesStart means that a command has stopped kubelet or etcd's unit, and has yet to start it.
+	OwesStart bool `json:"owesStart,omitempty"`
 	// RestoreIDs are those that this node has finished a restore under.
 	RestoreIDs []string `json:"restoreIDs,omitempty"`
 	// AwaitsQuorum lasts from a restore until its member first serves.
@@ -123,7 +125,8 @@ func newRecoverer(ctx context.Context, s Situation, command string) (r *recovere
 	case err != nil:
 		return r, &obstacle{"how etcd is started is not known: " + err.Error(), "Put its manifest or its unit in place"}
 	case r.settings.Embedder != "":
-		return r, &obstacle{r.settings.Embedder + " manages this etcd's members itself", "Use its own way to rejoin or to restore, and then run: " + words.Command(acceptCommand, s.Name)}
+		return r, &obstacle{r.settings.Embedder + " manages this etcd's members itself", "Stop it, and run: " + words.Command("pause", s.Name) +
+			". Then use its own way to rejoin or to restore, and run: " + words.Command("resume", s.Name) + ", and: " + words.Command(acceptCommand, s.Name)}
 	case r.settings.Founding == "force-new-cluster":
 		return r, &obstacle{"etcd is set to force-new-cluster, which drops every other member at each start", "Take that out of " + r.settings.Source}
 	}
@@ -214,6 +217,14 @@ func (v *Volume) describeRecovery(report *mounter.Report, f Facts, d Decision) {
 	for command, underway := range map[string]bool{rejoinCommand: r.Rejoin.underway(), restoreCommand: r.Restore != restoring{}, setupCommand: r.Setup.Begun} {
 		if underway && d.Phase != Moving {
 			warn(mounter.Warning{Reason: RecoveryUnfinished, Found: "a " + command + " is running, or has been interrupted", Next: "If it has, finish it: " + words.Command(command, f.Name)})
+		}
+	}
+	if f.Report.Usage != nil && d.Phase != Moving && r.Restore == (restoring{}) {
+		if left, _ := exists(v.scratch()); left {
+			warn(mounter.Warning{
+				Reason: RecoveryUnfinished, Found: "a restore is running, or was interrupted before it changed anything, and has a copy of its snapshot, with every Secret, in " + v.scratch(),
+				Next: "If it was interrupted, run it again, or delete that: rm -r " + words.Quote(v.scratch()),
+			})
 		}
 	}
 	if r.Obstacle != nil && d.Phase != Open && v.OnLoss == Replace {

@@ -51,6 +51,9 @@ func (r *recoverer) stopEtcd(ctx context.Context) error {
 	}
 	var err error
 	r.stopped, err = r.stop(ctx, r.processes, r.checkDown)
+	if r.stopped {
+		r.oweStart(true)
+	}
 	return err
 }
 
@@ -96,21 +99,48 @@ func (r *recoverer) pass(ctx context.Context) (err error) {
 	return err
 }
 
+// ready is the launcher's Ready, which may stop kubelet.
+func (r *recoverer) ready(restored bool) Action {
+	return func(ctx context.Context) error {
+		r.oweStart(true)
+		return r.Launcher.Ready(ctx, restored)
+	}
+}
+
+// oweStart is for the daemon, in case this process is killed. A record that cannot be saved must not keep etcd down.
+func (r *recoverer) oweStart(owed bool) {
+	if r.record.OwesStart != owed {
+		r.record.OwesStart = owed
+		_ = r.save()
+	}
+}
+
 // startEtcd ends the hold. After a failure, an etcd that has lost nothing by it runs again.
 func (r *recoverer) startEtcd(ctx context.Context, failure error) (leftToDo string, _ error) {
 	ctx = context.WithoutCancel(ctx) // kubelet must not stay stopped
+	defer r.oweStart(false)
 	if failure != nil {
 		if r.pass(ctx) == nil && r.stopped {
-			_ = r.Launcher.Ready(ctx, false)
+			_ = r.ready(false)(ctx)
 		}
-		if r.stopped { // a unit waits for the gate again
+		if r.record.OwesStart { // a unit waits for the gate again
 			r.Launcher.Start(ctx)
 		}
 		return "", r.refuse(failure)
 	}
 	err := r.open(ctx)
 	if leftToDo = r.Launcher.Start(ctx); err != nil {
-		err = fmt.Errorf("%w\nCure that, and then finish with: %s", err, words.Command(r.command, r.Name))
+		err = fmt.Errorf("%w\nFix this, and then finish with: %s", err, words.Command(r.command, r.Name))
 	}
 	return leftToDo, err
+}
+
+// startForKilled starts what a command has stopped, if that command is gone. The gate still decides whether etcd may run.
+func (v *Volume) startForKilled(ctx context.Context) {
+	v.noteRecovery(v.Config.Name, func(r *recovery) {
+		if phase, _ := v.Recorded(); r.OwesStart && phase != Paused {
+			v.Launcher.Start(ctx)
+			r.OwesStart = false
+		}
+	})
 }

@@ -74,12 +74,12 @@ func (r *rejoin) plan(ctx context.Context) (*Plan, error) {
 		return &Plan{Text: []string{text}, End: r.end}, nil
 	}
 	if err := r.Launcher.CanJoin(roster); err != nil {
-		return nil, &obstacle{"etcd cannot be told to join: " + err.Error(), "Give it its --initial-cluster as a plain flag, a variable or a key of its config file"}
+		return nil, &obstacle{"etcd cannot be told to join: " + err.Error(), "Give it its --initial-cluster as a plain flag, a variable or a key of its config file, in a file that can be written"}
 	}
 	if r.options.unasked && (r.data.blank > 0 || r.wal != nil && r.wal.blank > 0) {
 		return nil, &obstacle{"its disk is blank, and none is formatted unasked", "If that is the new disk, run: " + words.Command("forget", r.Name)}
 	}
-	if err := r.checkRoom(c.view.Source.DBBytes, 0); err != nil {
+	if err := r.checkRoom(c.view.Source.DBBytes); err != nil {
 		return nil, err
 	}
 	return &Plan{
@@ -87,7 +87,7 @@ func (r *rejoin) plan(ctx context.Context) (*Plan, error) {
 		Claim:   func(ctx context.Context) error { return r.refuse(r.claim(ctx)) },
 		Prepare: []Action{r.stopEtcd, r.remove},
 		Steps:   []Action{r.takeBlankDisks, r.setAside, r.add, r.checkDown},
-		Verify:  func(ctx context.Context) error { return r.Launcher.Ready(ctx, false) },
+		Verify:  r.ready(false),
 		End:     r.end,
 	}, nil
 }
@@ -155,6 +155,7 @@ func (r *rejoin) remove(ctx context.Context) error {
 }
 
 func (r *rejoin) setAside(ctx context.Context) error {
+	r.removeScratch()
 	for _, p := range r.parts() {
 		if err := r.replace(ctx, p, nil); err != nil {
 			return err

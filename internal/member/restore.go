@@ -15,7 +15,6 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/etcd/snapshot"
 	"github.com/mountgate/mountgate/internal/etcddir"
-	"github.com/mountgate/mountgate/internal/linux/treecopy"
 	"github.com/mountgate/mountgate/internal/words"
 )
 
@@ -97,8 +96,7 @@ func (r *restore) plan(ctx context.Context) (*Plan, error) {
 	}
 	r.resumed = last.ClusterID == r.clusterID
 	if r.resumed && placed {
-		ready := func(ctx context.Context) error { return r.Launcher.Ready(ctx, true) }
-		return &Plan{Text: []string{"The interrupted restore " + r.job.ID + " will be finished: etcd is started."}, Verify: ready, End: r.end}, nil
+		return &Plan{Text: []string{"The interrupted restore " + r.job.ID + " will be finished: etcd is started."}, Verify: r.ready(true), End: r.end}, nil
 	}
 	if slices.Contains(r.record.RestoreIDs, r.job.ID) || !r.resumed && slices.Contains([]string{found.ClusterID, r.known.ClusterID}, r.clusterID) {
 		return nil, &obstacle{
@@ -106,15 +104,16 @@ func (r *restore) plan(ctx context.Context) (*Plan, error) {
 			"If that restore has just finished, nothing is left to do here. To replace only this member, use rejoin. To restore the cluster again, leave --restore-id out",
 		}
 	}
-	reusable, _ := treecopy.Size(r.scratch()) // there may be none
-	if err := cmp.Or(r.checkNeighbours(neighbours), r.checkRoom(r.job.Size, reusable)); err != nil {
+	if err := r.checkNeighbours(neighbours); err != nil {
+		return nil, err
+	} else if err := r.checkRoom(r.job.Size); err != nil {
 		return nil, err
 	}
 	return &Plan{
 		Text: r.describe(found), Intent: Intent{Command: restoreCommand},
 		Prepare: []Action{r.buildIfMounted, r.stopEtcd, r.checkAgain, r.noteChoices},
 		Steps:   []Action{r.takeBlankDisks, r.build, r.putInPlace, r.markAnew, r.checkDown},
-		Verify:  func(ctx context.Context) error { return r.Launcher.Ready(ctx, true) },
+		Verify:  r.ready(true),
 		End:     r.end,
 	}, nil
 }

@@ -1,7 +1,6 @@
 package member
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -20,15 +19,15 @@ import (
 // A restored member is built at the volume's root, where etcd does not see it. It is whole
 // once its directory has the cluster's id as its name, and a part that has left that is in place.
 
-func (r *restore) scratch() string {
-	return filepath.Join(r.Request.Staging, "mountgate-restore"+etcddir.Unfinished)
+func (v *Volume) scratch() string {
+	return filepath.Join(v.Request.Staging, "mountgate-restore"+etcddir.Unfinished)
 }
 
 func (r *restore) built() string { return filepath.Join(r.scratch(), r.clusterID) }
 
-func (r *restore) removeScratch() {
+func (r *recoverer) removeScratch() {
 	if r.data.usable() {
-		_ = os.RemoveAll(r.scratch()) // the next restore tries again
+		_ = os.RemoveAll(r.scratch()) // status names what is left
 	}
 }
 
@@ -60,7 +59,10 @@ func (r *restore) build(ctx context.Context) error {
 	return r.withRoot(ctx, r.Request, func(root *kmount.Dir, _ mounter.Report) error {
 		scratch := filepath.Join(root.Pinned(), filepath.Base(r.scratch()))
 		building := filepath.Join(scratch, "building")
-		err := cmp.Or(os.RemoveAll(scratch), os.Mkdir(scratch, 0o700))
+		err := os.RemoveAll(scratch)
+		if err == nil {
+			err = os.Mkdir(scratch, 0o700)
+		}
 		if err == nil {
 			err = r.job.Build(ctx, r.self, building, func(done, total int64) { r.Dialog.Progress("restoring", done, total) })
 		}

@@ -102,6 +102,9 @@ func (s Situation) logIsLost(ctx context.Context) bool {
 // has kept failing, and kubelet would wait up to five minutes. It reports whether it has done so.
 func (v *Volume) FollowRestore(ctx context.Context) (woken bool) {
 	r, _ := v.recoveries.Load(v.Config.Name)
+	if r.OwesStart {
+		v.startForKilled(ctx)
+	}
 	if !r.AwaitsQuorum {
 		return false
 	}
