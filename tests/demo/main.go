@@ -39,11 +39,11 @@ func oneVolume(t testbed.T) {
 	node := testbed.StartNode(t)
 	say("Started mountgate csi, with no cluster and no config.")
 
-	v, err := node.Create("etcd-main", "ext4", testbed.DiskSize, map[string]string{"onLoss": "hold"})
+	v, err := node.Create("etcd-main", "ext4", testbed.DiskSize, nil)
 	testbed.Must(t, err)
 	other := node.MustCreate("etcd-events", "ext4").Up().Down()
 	v.Up()
-	say("Provisioned two volumes from the pool, and published the first, with onLoss: hold.")
+	say("Provisioned two volumes from the pool, with no parameters, and published the first.")
 
 	etcd := testbed.StartEtcd(t, v.Target)
 	testbed.Must(t, etcd.Put("greeting", "still here"))
@@ -95,9 +95,12 @@ func threeMembers(t testbed.T) {
 	cluster := testbed.NewQuorum(t, testbed.QuorumOptions{})
 	first := cluster.Members[0]
 	cluster.Set("greeting", "welcome back")
-	say("Started three members, each behind a host gate, and wrote greeting = %q.", "welcome back")
+	config := testbed.Read(t, first.Config)
+	testbed.Lacks(t, config, "onLoss")
+	say("Started three members, each behind a host gate with default settings, and wrote greeting = %q:%s", "welcome back", indented(config))
 
 	first.Wipe()
+	testbed.Equal(t, "its etcd can start", first.CanStart(), false)
 	say("Wiped the first, whose manifest would found a new cluster. It is held:%s", indented(first.Status().Refusal.Error()))
 
 	say("Ran mountgate rejoin etcd-main:%s", indented(first.Do("rejoin", "etcd-main", "--yes")))

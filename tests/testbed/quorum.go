@@ -19,7 +19,7 @@ type Quorum struct {
 type QuorumOptions struct {
 	Size    int    // 3
 	Version string // 3.6
-	OnLoss  string // hold
+	OnLoss  string // left out of the config
 	Disk    int64  // 1 GiB
 	// Root, if set, returns the directory that is a member's root disk.
 	Root func(name string) string
@@ -50,7 +50,7 @@ type Member struct {
 // NewQuorum starts every member. Afterwards each is set to found a cluster alone, as kubeadm upgrade leaves it.
 func NewQuorum(t T, o QuorumOptions) *Quorum {
 	t.Helper()
-	o.Size, o.Version, o.OnLoss, o.Disk = cmp.Or(o.Size, 3), cmp.Or(o.Version, "3.6"), cmp.Or(o.OnLoss, "hold"), cmp.Or(o.Disk, 1<<30)
+	o.Size, o.Version, o.Disk = cmp.Or(o.Size, 3), cmp.Or(o.Version, "3.6"), cmp.Or(o.Disk, 1<<30)
 	q := &Quorum{T: t, QuorumOptions: o}
 	for i := range o.Size {
 		q.Members = append(q.Members, q.newMember(string(rune('a'+i))))
@@ -134,7 +134,10 @@ func (q *Quorum) Three() (a, b, c *Member) { return q.Members[0], q.Members[1], 
 
 // Reconfigure writes the host's config.
 func (m *Member) Reconfigure() {
-	lines := []string{"    id: " + fmt.Sprintf("%q", m.Name), "    onLoss: " + m.q.OnLoss}
+	lines := []string{"    id: " + fmt.Sprintf("%q", m.Name)}
+	if m.q.OnLoss != "" {
+		lines = append(lines, "    onLoss: "+m.q.OnLoss)
+	}
 	if m.User != 0 {
 		lines = append(lines, fmt.Sprintf("    owner: %d:%[1]d", m.User))
 	}
