@@ -15,7 +15,7 @@ GO_TEST := go test -count=1 -exec '$(AS_ROOT)'
 
 export CGO_ENABLED := 0
 
-.PHONY: help build demo test e2e e2e-ha playground vmtest race proof soak fuzz bench lint manifests image dist clean packages node-parts
+.PHONY: help build demo test e2e e2e-ha e2e-power playground vmtest race proof soak fuzz bench lint manifests image dist clean packages node-parts
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -56,6 +56,10 @@ e2e: node-parts $(TOOLS)/etcd-next ## Install on a real kubelet, in private name
 
 e2e-ha: node-parts $(addprefix $(TOOLS)/,k8s-previous etcd-3.5 etcd-debs) $(RELEASED)/dist ## Run the manual on three kubeadm machines; ARGS='-run NAME' runs one scenario
 	$(GO_TEST) -tags ha -timeout 2h -v ./tests/ha $(ARGS)
+
+# Beside e2e on one command line, it shares the image and the package.
+e2e-power: node-parts ## Run only the power cut of e2e-ha, which needs no earlier Kubernetes or release
+	$(GO_TEST) -tags ha -timeout 30m -v ./tests/ha -run PowerCutWithADiskMissing
 
 playground: node-parts ## Bring those three machines up, to try a disaster by hand; ARGS=-ungated to try setup first
 	@go run -exec '$(AS_ROOT)' ./tests/playground $(ARGS)
