@@ -1,6 +1,7 @@
 package member
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -14,7 +15,6 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/etcd/snapshot"
-	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/words"
@@ -62,7 +62,7 @@ type backupRun struct {
 // TakeBackup saves a snapshot through the member's own API. It takes no lock that the gate needs, or a backup to another directory.
 func (v *Volume) TakeBackup(ctx context.Context, request BackupRequest) (result BackupResult, err error) {
 	b := &backupRun{Volume: v, BackupRequest: request}
-	unlock, err := v.lockDir(ctx, b.Dir, 3*time.Second)
+	unlock, err := v.lockDir(ctx, b.Dir, stallsAfter) // the schedule may be asking a silent member
 	if errors.Is(err, state.ErrLocked) {
 		err = fmt.Errorf("another backup to %s is running, or that directory hangs; wait, or name another directory with --to", b.Dir)
 	}
@@ -161,8 +161,8 @@ func (b *backupRun) findSource(ctx context.Context, f Facts) error {
 			b.source, b.from = cluster.Status{ClusterID: answers[0].ClusterID, DBBytes: statOf(db).Size}, snapshot.FromFile(db)
 		}
 	}
-	if b.source.Err != nil {
-		return fmt.Errorf("etcd at %q gives no snapshot: %w", url, b.source.Err)
+	if err := cmp.Or(b.source.Err, b.source.Denied); err != nil {
+		return fmt.Errorf("etcd at %q gives no snapshot: %w", url, err)
 	}
 	return nil
 }
@@ -176,7 +176,8 @@ func (b *backupRun) doubtOf(ctx context.Context, f Facts, rec *state.HostRecord)
 		return doubtGateShut
 	case known != nil && differ(known.ClusterID, b.source.ClusterID):
 		return doubtForeign
-	case slices.Contains(b.source.Alarms, "CORRUPT"):
+	case slices.ContainsFunc(b.source.ClusterAlarms, func(a cluster.Alarm) bool { return a.Kind == "CORRUPT" }):
+		// It says that members disagree, and may blame the wrong one.
 		return doubtCorrupt
 	case !b.isCurrent(ctx):
 		return doubtNoQuorum
@@ -244,7 +245,7 @@ func (b *backupRun) save(ctx context.Context) (result BackupResult, err error) {
 
 func (b *backupRun) node() string { return backupNode(b.Request.Identity, b.settings.Name) }
 
-// download fills and verifies the file, and adds the doubts that its content raises.
+// download fills and verifies the file.
 func (b *backupRun) download(ctx context.Context, f *os.File) (Backup, savedFile, error) {
 	const slowestFlush = 4 << 20 // bytes a second
 	made := b.next
@@ -259,12 +260,6 @@ func (b *backupRun) download(ctx context.Context, f *os.File) (Backup, savedFile
 	if err != nil {
 		return made, savedFile{}, err
 	}
-	// An alarm says that members disagree, and may blame the wrong one.
-	corrupt, err := etcddir.HasCorruptAlarm(f)
-	if made.Revision = db.Revision; corrupt && made.isGood() {
-		made.Doubt = doubtCorrupt
-	} else if made.isEmpty() && made.isGood() {
-		made.Doubt = doubtEmpty
-	}
-	return made, savedFile{f, db.Applied}, err
+	made.Revision = db.Revision
+	return made, savedFile{f, db.Applied}, nil
 }

@@ -62,8 +62,9 @@ func TestACorruptMembersBackupsAreDoubtful(t *testing.T) {
 	good := backUp(m, dir)
 	picks(m, good)
 
-	m.Raise(t, "CORRUPT")
+	m.RaiseFor(t, 0, "CORRUPT")
 	backUp(m, dir)
+	m.Raise(t, "CORRUPT")
 	backUp(m, dir)
 	picks(m, good, "BackupDoubtful")
 	Must(t, os.Remove(ledgerOf(m)))
@@ -112,7 +113,14 @@ func rebuild(m *Member) {
 }
 
 func TestARebuiltNodeFindsItsBackups(t *testing.T) {
-	q, m := lone(t, QuorumOptions{})
+	t.Parallel()
+	for _, version := range []string{"3.4", "3.7"} {
+		t.Run(version, func(t *testing.T) { rebuiltNodeFindsItsBackups(t, version) })
+	}
+}
+
+func rebuiltNodeFindsItsBackups(t *testing.T, version string) {
+	q, m := lone(t, QuorumOptions{Version: version})
 	dir := schedule(m, "1h", 1)
 	q.Set("key", "real")
 	genuine, old := backUp(m, dir), m.Standing(t).Header
@@ -243,4 +251,26 @@ func TestABackupStaysClearOfEviction(t *testing.T) {
 	m.Do("backup", "etcd-main", "--to", dir)
 	Equal(t, "with no schedule", backupWarnings(m.Status()), "NoBackupSchedule")
 	Contains(t, Run(t, Binary(), "status", "--check", "--state-dir", m.StateDir), "OK")
+}
+
+func TestAReplacedMembersBackupsContinueTheClusters(t *testing.T) {
+	q := quorum(t, QuorumOptions{})
+	a, b, _ := q.Three()
+	dir := schedule(a, "1h", 1)
+	b.Settings = a.Settings
+	b.Reconfigure()
+	b.Do("host", "--once")
+	for i := range 50 {
+		q.Set(fmt.Sprint(i%7), strings.Repeat("x", 1000+i))
+	}
+	backUp(a, dir)
+	a.Wipe()
+	q.Set("3", "later")
+	b.Etcdctl(t, "del", "4")
+	b.Etcdctl(t, "compact", "--physical", fmt.Sprint(b.Standing(t).Header.Revision))
+	b.Do("backup", "etcd-main")
+	a.Do("rejoin", "etcd-main", "--yes")
+	a.Do("backup", "etcd-main")
+	Equal(t, "the warnings of both", backupWarnings(a.Status())+backupWarnings(b.Status()), "")
+	Equal(t, "the files", len(backupsIn(dir)), 2)
 }
