@@ -101,3 +101,14 @@ func TestWhereSetupSchedulesNoBackups(t *testing.T) {
 	Equal(t, "a schedule on another partition: "+plan, schedules(plan), false)
 	m.Fails(strings.Join(m.Setup("--backup-dir", rootDir+"/backups"), " "), "on etcd's own disk")
 }
+
+// This changes /etc, so it runs alone.
+func TestABackupWaitsForAMountOfFstab(t *testing.T) {
+	m, share := NewQuorum(t, QuorumOptions{Size: 1}).Members[0], Dir(t)
+	Write(t, "/etc/fstab", "server:/backups "+share+" nfs defaults 0 0\n")
+	defer Write(t, "/etc/fstab", "")
+	m.Fails("backup etcd-main --to "+share+"/etcd", "/etc/fstab")
+	Equal(t, "on the disk underneath", Names(t, share), "")
+	NewDisk(t).Mkfs("ext4").Mount(share)
+	m.Do("backup", "etcd-main", "--to", share+"/etcd")
+}
