@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -33,12 +34,17 @@ type Outline struct {
 	Birth string
 	// Signature changes whenever one of its files does.
 	Signature string
+	// Touched changes at each start of etcd, which tries a write in its data directory.
+	Touched int64
 
-	segments []string
-	db       string
-	received []string // the names of databases that a leader has sent
-	odd      string   // why it cannot be read
+	segments    []segmentFile
+	snapDir, db string
+	received    []string // the names of databases that a leader has sent
+	odd         string   // why it cannot be read
 }
+
+// segmentFile is a file of the log: etcd's name for it, and where that leads.
+type segmentFile struct{ name, path string }
 
 // Contents is what a member's files hold.
 type Contents struct {
@@ -47,6 +53,10 @@ type Contents struct {
 	Database
 	// Damage says what is broken, and Unknown why that cannot be told.
 	Damage, Unknown string
+	// Unreadable means that the damage is a failed read, which the next try may not repeat.
+	Unreadable bool
+	// LogRead means that Log can be relied on, whatever is unknown of the database.
+	LogRead bool
 }
 
 // Empty reports whether there is no member. A database that has applied nothing
@@ -55,24 +65,38 @@ func (c Contents) Empty() bool {
 	return !c.HasLog && c.Applied == 0 && c.Damage == "" && c.Unknown == ""
 }
 
-// Outline looks at the member's files below root.
-func (p Place) Outline(root string) (o Outline, err error) {
+// Outline looks at the member's files below a directory that no link may leave, unless it is "/".
+func (p Place) Outline(root string) (Outline, error) {
+	if root == "/" {
+		return p.OutlineBelow(Here)
+	}
+	return p.OutlineBelow(Top{Path: root})
+}
+
+// OutlineBelow looks at the member's files, and follows links as etcd does.
+func (p Place) OutlineBelow(top Top) (o Outline, err error) {
 	o.Place = p
 	var files []string
 	if p.WAL != "" {
-		if err := o.addLog(root, p.WAL); err != nil {
+		if err := o.addLog(top, p.WAL); err != nil {
 			return o, err
 		}
 	}
 	if p.Data != "" {
-		if err := o.addDatabase(root, filepath.Join(p.Data, "member", "snap")); err != nil {
+		if err := o.addDatabase(top, filepath.Join(p.Data, "member", "snap")); err != nil {
 			return o, err
+		}
+		if info, err := os.Stat(o.follow(top, p.Data)); err == nil {
+			o.Touched = info.ModTime().UnixNano()
 		}
 		files = append(files, o.db)
 	}
+	for _, s := range o.segments {
+		files = append(files, s.path)
+	}
 	signature := sha256.New()
-	_, _ = fmt.Fprint(signature, p, o.received)
-	for _, path := range append(files, o.segments...) {
+	_, _ = fmt.Fprint(signature, p, o.received, o.odd)
+	for _, path := range files {
 		if info, err := os.Lstat(path); err == nil {
 			st := info.Sys().(*syscall.Stat_t)
 			_, _ = fmt.Fprintln(signature, info.Name(), st.Ino, st.Size, st.Ctim)
@@ -82,56 +106,61 @@ func (p Place) Outline(root string) (o Outline, err error) {
 	return o, nil
 }
 
-// enter lists a directory below root, unless the way to it has a link: in etcd's container that may lead elsewhere.
-func (o *Outline) enter(root, dir string) ([]fs.DirEntry, error) {
-	for way := dir; way != "."; way = filepath.Dir(way) {
-		if _, err := os.Readlink(filepath.Join(root, way)); err == nil {
-			o.odd = fmt.Sprintf("%q is a link", way)
-			return nil, nil
-		}
-	}
-	return list(filepath.Join(root, dir))
+// follow returns where a path leads, or "" if that is not known, which it notes.
+func (o *Outline) follow(top Top, path string) string {
+	file, unknown := top.resolve(path)
+	o.odd = cmp.Or(o.odd, unknown)
+	return file
 }
 
-func (o *Outline) addLog(root, dir string) error {
-	entries, err := o.enter(root, dir)
+// addLog ignores a file whose name is no segment's, as etcd does.
+func (o *Outline) addLog(top Top, dir string) error {
+	logDir := o.follow(top, dir)
+	entries, err := list(logDir)
 	for _, e := range entries {
-		if _, named := parseSegmentName(e.Name()); !strings.HasSuffix(e.Name(), ".wal") {
+		if _, named := parseSegmentName(e.Name()); !named {
 			continue
-		} else if !named || !e.Type().IsRegular() {
-			o.odd = fmt.Sprintf("%q is no segment of a log that we know", e.Name())
 		}
-		o.segments = append(o.segments, filepath.Join(root, dir, e.Name()))
+		path := o.follow(top, filepath.Join(dir, e.Name()))
+		if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+			o.odd = fmt.Sprintf("the segment %q is no plain file", e.Name())
+		}
+		o.segments = append(o.segments, segmentFile{e.Name(), path})
 	}
 	if o.HasLog = len(o.segments) > 0; !o.HasLog || o.odd != "" {
 		return err
 	}
-	if o.Birth, err = birth(filepath.Join(root, dir)); err != nil {
+	if o.Birth, err = birth(logDir); err != nil {
 		return err
 	}
 	var m Member
-	err = m.readSegment(o.segments[len(o.segments)-1])
+	err = m.readSegment(o.newest().path)
 	o.Running = m.Running
 	return err
 }
 
-func (o *Outline) addDatabase(root, dir string) error {
-	entries, err := o.enter(root, dir)
-	o.db = filepath.Join(root, dir, "db")
+func (o Outline) newest() segmentFile { return o.segments[len(o.segments)-1] }
+
+func (o *Outline) addDatabase(top Top, dir string) error {
+	o.snapDir = o.follow(top, dir)
+	entries, err := list(o.snapDir)
 	for _, e := range entries {
-		switch {
-		case strings.HasSuffix(e.Name(), ".snap.db"):
+		if strings.HasSuffix(e.Name(), ".snap.db") {
 			o.received = append(o.received, e.Name())
-		case e.Name() == "db" && e.Type().IsRegular():
-			o.HasDB = true
-		case e.Name() == "db":
-			o.odd = "its database is no plain file"
 		}
+	}
+	o.db = o.follow(top, filepath.Join(dir, "db"))
+	if info, err := os.Lstat(o.db); err == nil && info.Mode().IsRegular() {
+		o.HasDB = true
+	} else if err == nil {
+		o.odd = "its database is no plain file"
+	} else if !gone(err) {
+		return err
 	}
 	if !o.HasDB {
 		return err
 	}
-	if o.Birth, err = birth(filepath.Dir(o.db)); err != nil {
+	if o.Birth, err = birth(o.snapDir); err != nil {
 		return err
 	}
 	held, holder, err := databaseHeld(o.db)
@@ -144,13 +173,14 @@ func (o *Outline) addDatabase(root, dir string) error {
 func (o Outline) Check(ctx context.Context) (Contents, error) {
 	c := Contents{Outline: o, Unknown: o.odd}
 	if o.HasLog && o.odd == "" {
-		if err := c.readLog(ctx, o.segments); err != nil {
+		if err := c.orUnreadable("its log", c.readLog(ctx, o.segments)); err != nil {
 			return c, err
 		}
+		c.LogRead = c.Damage == "" && c.Unknown == ""
 	}
 	// etcd makes its database first, and a power cut may leave that empty.
 	if info, err := os.Lstat(o.db); o.HasDB && (err != nil || info.Size() > 0 || o.HasLog) {
-		if err := c.readDatabase(o.db); err != nil {
+		if err := c.orUnreadable("its database", c.readDatabase(o.db)); err != nil {
 			return c, err
 		}
 	}
@@ -161,6 +191,21 @@ func (o Outline) Check(ctx context.Context) (Contents, error) {
 	return c, nil
 }
 
+// isBadSector reports whether the disk has failed a read. Any other error says nothing of the member.
+func isBadSector(err error) bool {
+	failed, _ := errors.AsType[*fs.PathError](err)
+	return failed != nil && failed.Op == "read" && slices.Contains([]error{syscall.EIO, syscall.EBADMSG, syscall.EUCLEAN}, failed.Err)
+}
+
+// orUnreadable takes a bad sector for damage, and passes any other error on.
+func (c *Contents) orUnreadable(what string, err error) error {
+	if !isBadSector(err) {
+		return err
+	}
+	c.Damage, c.Unreadable = cmp.Or(c.Damage, "the disk fails to read "+what+"; see dmesg"), true
+	return nil
+}
+
 // mismatch compares the log with the database, if both belong here.
 func (c Contents) mismatch() string {
 	switch {
@@ -169,6 +214,8 @@ func (c Contents) mismatch() string {
 		return "it has a log, and no database"
 	case !c.HasLog && c.Applied > 0:
 		return "it has a database, and no log"
+	case c.HasLog && c.Applied > c.Last:
+		return fmt.Sprintf("its log ends at index %d, before the %d that its database has applied", c.Last, c.Applied)
 	// etcd finishes by itself the arrival of a leader's database.
 	case c.Applied < c.snapshot && !slices.Contains(c.received, receivedName(c.snapshot)):
 		return fmt.Sprintf("its database has applied index %d, which is behind its snapshot at %d", c.Applied, c.snapshot)
@@ -188,7 +235,7 @@ func (c Contents) lostArrival() string {
 			continue // etcd has yet to take it
 		}
 		var sent Contents
-		_ = sent.readDatabase(filepath.Join(filepath.Dir(c.db), name)) // one that cannot be read proves nothing
+		_ = sent.readDatabase(filepath.Join(c.snapDir, name)) // one that cannot be read proves nothing
 		if c.Revision < sent.Revision || len(c.Peers) == 0 && len(sent.Peers) > 0 {
 			return fmt.Sprintf("its database claims index %d, but has less in it than the leader's %q, which lies beside it", c.Applied, name)
 		}
@@ -197,14 +244,21 @@ func (c Contents) lostArrival() string {
 }
 
 // Follow reads what a running member's log has gained. The Position that it returns
-// is on stable storage. Files that are being written can show no damage.
+// is on stable storage. Files that are being written can show no damage but a bad sector.
 func (o Outline) Follow(cursor *Cursor) (c Contents, err error) {
 	if o.HasDB {
 		_ = c.readDatabase(o.db) // etcd may be reusing a page just now
 	}
-	if c.Outline, c.Damage, c.Unknown = o, "", cmp.Or(o.odd, c.Unknown); o.HasLog && c.Unknown == "" {
-		c.Log, err = cursor.advance(o.segments[len(o.segments)-1])
+	if c.Outline, c.Damage, c.Unknown = o, "", cmp.Or(o.odd, c.Unknown); !o.HasLog || o.odd != "" {
+		return c, nil
 	}
+	c.Log, err = cursor.advance(o.newest().path)
+	if errors.Is(cursor.end.why, errUnknownRecord) {
+		c.Unknown = errUnknownRecord.Error()
+	} else {
+		c.LogRead = err == nil && c.MemberID != ""
+	}
+	err = c.orUnreadable("its log", err)
 	return c, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 )
@@ -64,6 +65,10 @@ type Database struct {
 	// Revision is that of its last write, and Version the release that its cluster ran.
 	Revision int64
 	Version  Version
+	// RevisionRead means that Revision can be relied on. It is 0 before the first write.
+	RevisionRead bool
+	// Removed are the ids of the members that its cluster has removed.
+	Removed []string
 	// format is written from etcd 3.6 on.
 	format Version
 }
@@ -78,6 +83,9 @@ func (c *Contents) readDatabase(path string) error {
 	db, err := openBolt(f)
 	if err == nil {
 		c.Database, err = db.describe()
+		// A running etcd reuses a page only after its next commit.
+		now, _ := ExtentOf(f)
+		c.RevisionRead = c.RevisionRead && now.Transaction == db.tx
 	}
 	if found, damaged := errors.AsType[flaw](err); damaged {
 		c.Damage = cmp.Or(c.Damage, "its database "+string(found))
@@ -87,7 +95,7 @@ func (c *Contents) readDatabase(path string) error {
 		return nil
 	}
 	if c.format.After(Newest) {
-		c.Unknown = "its database is in the format of etcd " + c.format.String()
+		c.Unknown, c.Database = "its database is in the format of etcd "+c.format.String(), Database{Version: c.Version}
 	}
 	return err
 }
@@ -110,10 +118,13 @@ func (b *boltFile) describe() (d Database, _ error) {
 		}
 	}
 	slices.SortFunc(d.Peers, func(a, b Peer) int { return cmp.Compare(a.ID, b.ID) })
-	// No verdict rests on the rest, so a flaw there leaves it unknown.
+	// A flaw in the rest leaves that unknown.
 	cluster, _ := b.bucket("cluster")
-	last, _ := b.lastKey("key")
-	d.Revision = max(revisionOf(last), revisionOf(meta["finishedCompactRev"]))
+	last, lastErr := b.lastKey("key")
+	// A compaction may have taken the last key away, if that was a deletion.
+	d.Revision, d.RevisionRead = max(revisionOf(last), revisionOf(meta["scheduledCompactRev"]), revisionOf(meta["finishedCompactRev"])), lastErr == nil
+	removed, _ := b.bucket("members_removed")
+	d.Removed = slices.Sorted(maps.Keys(removed))
 	d.format = ParseVersion(string(meta["storageVersion"]))
 	if d.Version = ParseVersion(string(cluster["clusterVersion"])); d.format.After(d.Version) || d.Version == (Version{}) {
 		d.Version = d.format

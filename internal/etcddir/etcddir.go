@@ -121,6 +121,14 @@ func segments(dir string, entries []fs.DirEntry) (paths []string, err error) {
 			paths = append(paths, filepath.Join(dir, e.Name()))
 		}
 	}
+	// A stray file is no part of a log. With no other there, it may still be someone's data.
+	stray := func(path string) bool {
+		_, named := parseSegmentName(filepath.Base(path))
+		return !named
+	}
+	if named := slices.DeleteFunc(slices.Clone(paths), stray); len(named) > 0 {
+		return named, err
+	}
 	return paths, err
 }
 

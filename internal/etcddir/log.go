@@ -9,7 +9,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
-	"path/filepath"
+	"strings"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/server/v3/storage/wal"
@@ -48,6 +48,8 @@ type Log struct {
 	Last uint64
 	// snapshot is the newest one that is committed, and pending one that is not yet.
 	snapshot, pending uint64
+	// checksum is the last record's, which covers all that came before it.
+	checksum uint32
 }
 
 var errUnknownRecord = errors.New("its log has a kind of record that we do not know")
@@ -73,6 +75,7 @@ func (l *Log) apply(record *walpb.Record) (err error) {
 	default:
 		return errUnknownRecord
 	}
+	l.checksum = record.Crc
 	if l.pending <= l.Position.Index {
 		l.snapshot = max(l.snapshot, l.pending)
 	}
@@ -157,14 +160,14 @@ func readRecords(f *os.File, from spot, buffer int, visit func(*walpb.Record) er
 }
 
 // readLog reads every segment, the oldest first, and flushes the last.
-func (c *Contents) readLog(ctx context.Context, paths []string) error {
+func (c *Contents) readLog(ctx context.Context, segments []segmentFile) error {
 	var crc uint32
 	var s skimmer
-	for i, path := range paths {
+	for i, segment := range segments {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		end, err := c.readWhole(&s, path, crc, i == len(paths)-1)
+		end, err := c.readWhole(&s, segment.path, crc, i == len(segments)-1)
 		switch crc = end.crc; {
 		case err != nil:
 			return err
@@ -173,11 +176,11 @@ func (c *Contents) readLog(ctx context.Context, paths []string) error {
 		case errors.Is(end.why, errUnknownRecord):
 			c.Unknown = end.why.Error()
 		default:
-			c.Damage = fmt.Sprintf("its log is broken before its tail, in %s at byte %d (%v)", filepath.Base(path), end.offset, end.why)
+			c.Damage = fmt.Sprintf("its log is broken before its tail, in %s at byte %d (%v)", segment.name, end.offset, end.why)
 		}
 		return nil
 	}
-	if first, _ := parseSegmentName(paths[0]); first > c.snapshot {
+	if first, _ := parseSegmentName(segments[0].name); first > c.snapshot {
 		c.Damage = fmt.Sprintf("its log begins at index %d, but its snapshot ends at %d: a segment is missing", first, c.snapshot)
 	}
 	return nil
@@ -220,10 +223,11 @@ func flush(f *os.File) error {
 	return nil
 }
 
-func parseSegmentName(path string) (firstIndex uint64, ok bool) {
+// parseSegmentName takes the very names that etcd does.
+func parseSegmentName(name string) (firstIndex uint64, ok bool) {
 	var sequence uint64
-	_, err := fmt.Sscanf(filepath.Base(path), "%016x-%016x.wal", &sequence, &firstIndex)
-	return firstIndex, err == nil
+	_, err := fmt.Sscanf(name, "%016x-%016x.wal", &sequence, &firstIndex)
+	return firstIndex, err == nil && strings.HasSuffix(name, ".wal")
 }
 
 // Cursor lets the log of a running etcd be read on from where the last reading ended. The zero value is ready to use.
@@ -309,5 +313,8 @@ func (m *Member) readSegment(path string) error {
 	head := only(2)
 	_, readErr := readRecords(f, spot{}, smallReads, func(record *walpb.Record) error { return errors.Join(log.apply(record), head(record)) })
 	m.Running, m.MemberID, m.ClusterID = m.Running || held, log.MemberID, log.ClusterID
+	if isBadSector(readErr) { // whoever reads the log reports it
+		return err
+	}
 	return errors.Join(err, readErr)
 }

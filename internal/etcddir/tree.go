@@ -123,6 +123,8 @@ type walk struct {
 	used    []uint8 // a bit for each page
 	buffers [maxTreeDepth][]byte
 	last    []byte
+	// checkValue, if set, is given each element of a leaf.
+	checkValue func(n node, i int) error
 }
 
 func (w *walk) buffer(depth int) []byte {
@@ -147,6 +149,11 @@ func (w *walk) visit(ctx context.Context, n node, depth int) error {
 			return err
 		case n.leaf && bytes.Compare(key, w.last) > 0:
 			w.last = append(w.last[:0], key...)
+			if w.checkValue != nil {
+				if err := w.checkValue(n, i); err != nil {
+					return err
+				}
+			}
 			continue
 		case n.leaf || depth+1 == maxTreeDepth:
 			return n.bad()
@@ -168,6 +175,11 @@ var ErrNoDatabase error = flaw("has no valid meta page")
 // CheckDatabase follows every tree of a database that nothing writes to, with a bit
 // of memory for each page. An error about its content reads on from "the database".
 func CheckDatabase(ctx context.Context, f *os.File) (Database, error) {
+	return checkDatabase(ctx, f, nil)
+}
+
+// checkDatabase also has checkKeyValue, if that is set, look at each of etcd's keys and values.
+func checkDatabase(ctx context.Context, f *os.File, checkKeyValue func(n node, i int) error) (Database, error) {
 	b, err := openBolt(f)
 	if errors.Is(err, errUnknownBolt) {
 		return Database{}, flaw("has another version of bbolt's format")
@@ -180,7 +192,10 @@ func CheckDatabase(ctx context.Context, f *os.File) (Database, error) {
 	} else if buckets["key"] == nil || buckets["meta"] == nil {
 		return Database{}, flaw("is not etcd's")
 	}
-	for _, value := range buckets {
+	for name, value := range buckets {
+		if w.checkValue = nil; name == "key" {
+			w.checkValue = checkKeyValue
+		}
 		top, err := b.top(value, w.buffer(0))
 		if w.last = nil; err == nil {
 			err = w.visit(ctx, top, 0)
