@@ -16,6 +16,15 @@ import (
 // whose bare directory it makes immutable first. A volume that was staged and
 // has lost its mount, or whose filesystem has died, is staged again.
 func (g *Gate) Publish(ctx context.Context, v Volume, t Target) error {
+	return g.PublishIf(ctx, v, t, nil)
+}
+
+// Judge is given a verified volume, of whose report ID, Staging, Subdir, Device, Members and Warnings are set.
+// published says whether the target shows it already. It runs under the volume's lock.
+type Judge func(r Report, published bool) error
+
+// PublishIf is Publish, but leaves the target as it is if judge returns an error.
+func (g *Gate) PublishIf(ctx context.Context, v Volume, t Target, judge Judge) error {
 	r, err := v.parse()
 	if err != nil {
 		return err
@@ -32,7 +41,7 @@ func (g *Gate) Publish(ctx context.Context, v Volume, t Target) error {
 		if err := op.checkStaged(r, t); err != nil {
 			return err
 		}
-		return op.remember(op.publish(r, t))
+		return op.remember(op.publish(r, t, judge))
 	})
 }
 
@@ -72,7 +81,7 @@ func recordOf(r *request, t Target) state.Target {
 	return state.Target{Path: t.Path, Options: r.digest(), ReadOnly: t.ReadOnly, Exclusive: t.Exclusive}
 }
 
-func (op *operation) publish(r *request, t Target) error {
+func (op *operation) publish(r *request, t Target, judge Judge) error {
 	s, err := op.stage(r, true)
 	if err != nil {
 		return err
@@ -99,6 +108,14 @@ func (op *operation) publish(r *request, t Target) error {
 	members, searchErr := etcddir.Find(source.Pinned())
 	if searchErr == nil {
 		op.sawMember(len(members) > 0)
+	}
+	if judge != nil {
+		report := Report{ID: r.ID, Staging: r.Staging, Subdir: s.subdir, Device: source.Device, Members: members, Warnings: op.recordedReport().Warnings}
+		if err := judge(report, target.Mounted); err != nil {
+			return err
+		}
+		at, _ := kmount.Look(source.Pinned() + "/.")
+		source.Sealed = at.Sealed // the judge may have changed that
 	}
 	if len(mounted) == 0 && !target.Mounted && !r.ReadOnly && members.Running() == nil {
 		if err := grantAccess(source, r.Owner, t.Group); err != nil {
