@@ -41,7 +41,7 @@ linters:
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
         etcd-clients:
-          files: ["**/internal/etcd/*/*.go", "!$test"]
+          files: ["**/internal/etcd/*/*.go", "**/internal/channel/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:
@@ -57,6 +57,7 @@ linters:
             - github.com/mountgate/mountgate/internal/etcd
             - github.com/mountgate/mountgate/internal/state
             - github.com/mountgate/mountgate/internal/words
+            - github.com/mountgate/mountgate/internal/channel
             - github.com/mountgate/mountgate/pkg/mounter
             - github.com/mountgate/mountgate/internal/member
         front-ends:
