@@ -117,3 +117,31 @@ func TestAPIServerDown(t *testing.T) {
 	node := StartNode(t, "--kubeconfig", Kubeconfig(t, fmt.Sprint("http://127.0.0.1:", Port())))
 	node.MustCreate("a", "").Up().Fill().ShowsOwnData().Down()
 }
+
+func TestAliasesThatRepeatALongValue(t *testing.T) {
+	t.Parallel()
+	repeated := "[&a !!binary " + strings.Repeat("QUFB", 50_000) + strings.Repeat(",*a", 100_000) + "]"
+	capped := func(h *Host, args ...string) (string, int) {
+		p := Start(t, exec.Command("prlimit", append([]string{"--data=536870912"}, h.Command(args...).Args...)...))
+		code := p.Wait()
+		return p.Log(), code
+	}
+	out, code := capped(NewHost(t, nil, "    mountOptions: "+repeated), "host", "--validate")
+	Equal(t, "the exit code", code, 1)
+	Contains(t, out, "aliases")
+
+	h := NewHost(t, NewDisk(t))
+	h.Put(Pod("v1", h.DataDir) + "  imagePullSecrets: " + repeated + "\n")
+	_, code = capped(h, "host", "--once")
+	Equal(t, "the exit code with such a manifest", code, 0)
+	Equal(t, "it warns", Warns(h.Status(), "EtcdUnknown"), true)
+}
+
+func TestDaysAreADuration(t *testing.T) {
+	t.Parallel()
+	for _, every := range []string{"1d", "1D12h", "0.5d", "2w"} {
+		h := NewHost(t, nil, "    backup: {dir: /b, every: "+every+"}")
+		h.Do("host", "--validate", "--rejoin-after", every, "--check-interval", every)
+	}
+	NewHost(t, nil).Fails("host --validate --rejoin-after 1y", "such as")
+}
