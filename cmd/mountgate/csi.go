@@ -33,6 +33,7 @@ On SIGTERM it finishes the calls in flight, and unmounts nothing.`,
 	flags.StringArrayVar(&config.Disks, "disk", nil, "a `glob` of whole disks or partitions that the disk pool may take; may be repeated")
 	flags.StringVar(&config.Name, "driver-name", driver.DefaultName, "the driver's name")
 	flags.StringVar((*string)(&config.Format), "default-format", "blank", "the format policy of volumes that name none: blank, unrecognized or never")
+	flags.StringVar(&config.OnLoss, "default-on-loss", "hold", "the onLoss of volumes that name none: hold, or warn for pods that heal themselves without mountgate run")
 	mode := flags.String("mode", string(driver.ModeAll), "the services to serve: all, node or controller")
 	kubeletDir := flags.String("kubelet-dir", defaultKubeletDir, "kubelet's directory, which the state directory must lie outside")
 	reserve := flags.String("pool-reserve", "", "space that the file pool leaves free, such as 20Gi (default: a tenth of the filesystem, up to 2Gi)")

@@ -3,10 +3,12 @@ package member
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -64,14 +66,16 @@ func (f Finding) meaningOfAccept(r mounter.Report) ([]string, error) {
 		what += ", at " + found.Position.String()
 	}
 	text := []string{fmt.Sprintf("Volume %s will accept what it holds now: %s.", r.ID, what)}
-	if f.Verdict == nil {
+	if f.Verdict == nil || f.Tolerated {
 		return append(text, "Nothing speaks against it, so this only acknowledges its warnings."), nil
 	}
 	danger := map[mounter.Reason]string{
-		Missing: "etcd will start EMPTY. Unless it joins its cluster as a new member, it founds an empty one, and Kubernetes deletes every workload.",
-		Damaged: "etcd will fail, or drop part of its log in silence. Copy the directory first.",
-		Foreign: "etcd will run as that member. That is right after a restore of every member; if that member runs elsewhere too, it corrupts their cluster.",
-		Stale:   "etcd will run without what it has lost. That is right after a restore of every member; beside members that were not restored, it can lose their writes too.",
+		MemberUnknown:        "nothing shows that these files are this node's newest data.",
+		mounter.RecordTooNew: "all that a newer mountgate has recorded of the member is dropped, so an old copy would go unseen.",
+		Missing:              "etcd will start EMPTY. Unless it joins its cluster as a new member, it founds an empty one, and Kubernetes deletes every workload.",
+		Damaged:              "etcd will fail, or drop part of its log in silence. Copy the directory first.",
+		Foreign:              "etcd will run as that member. That is right after a restore of every member; if that member runs elsewhere too, it corrupts their cluster.",
+		Stale:                "etcd will run without what it has lost. That is right after a restore of every member; beside members that were not restored, it can lose their writes too.",
 	}
 	return append(text, fmt.Sprintf("DANGER (%s): %s", f.Verdict.Reason, danger[f.Verdict.Reason])), nil
 }
@@ -84,9 +88,17 @@ func (n *Node) accept(ctx context.Context, r mounter.Report, f Finding) error {
 	if err := n.remember(ctx, r.ID, func(m *memory) { m.Member, m.Lost = nil, "" }); err != nil {
 		return err
 	}
+	if _, err := n.marks.Load(r.ID); errors.Is(err, state.ErrNewer) {
+		if err := n.marks.Delete(r.ID); err != nil {
+			return err
+		}
+	}
 	unsaved, err := n.withMark(ctx, r.ID, func(m *mark) error {
 		// The place is kept, or a copy that was set aside would be taken for the member.
-		*m = mark{Header: m.Header, OnLoss: m.OnLoss, Revision: m.Revision, Member: &marked{Place: e.found.Place}, Accepted: acceptanceOf(e.found)}
+		*m = mark{Header: m.Header, Run: m.Run, Revision: m.Revision, Member: &marked{Place: e.found.Place}, Accepted: acceptanceOf(e.found)}
+		if e.found.Unknown != "" {
+			m.Unjudged = &e.found.Birth
+		}
 		return nil
 	})
 	return cmp.Or(err, unsaved)

@@ -180,7 +180,9 @@ func makeLike(path string, model *kmount.Dir) error {
 	err = errors.Join(err, os.Chown(path, int(st.Uid), int(st.Gid)), unix.Chmod(path, st.Mode&0o7777))
 	for _, name := range names {
 		if value, getErr := sysx.Getxattr(model.Pinned(), name); !strings.HasPrefix(name, "trusted.mountgate.") {
-			if setErr := cmp.Or(getErr, sysx.Setxattr(path, name, value, 0)); !errors.Is(setErr, unix.EOPNOTSUPP) {
+			if getErr != nil {
+				err = errors.Join(err, getErr)
+			} else if setErr := sysx.Setxattr(path, name, value, 0); !errors.Is(setErr, unix.EOPNOTSUPP) {
 				err = errors.Join(err, setErr)
 			}
 		}

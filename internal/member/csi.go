@@ -4,17 +4,16 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"slices"
+	"sync/atomic"
 
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
-	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
-// The member gate of a CSI volume. The driver knows no settings of etcd's, so it asks no peer.
+// The member gate of a CSI volume. The driver knows no settings of etcd's, so it asks no peer: mountgate run does.
 
 // Inspect verifies a CSI volume, and compares its member with the one that it had.
 func (n *Node) Inspect(ctx context.Context, id string) (mounter.Report, error) {
@@ -26,8 +25,9 @@ func (n *Node) inspectMember(ctx context.Context, id string) (report mounter.Rep
 	if report, err = n.inspect(ctx, id); err != nil {
 		return report, f, err
 	}
+	lossKnown := false
 	n.update(id, func(m *memory) {
-		if report.Usage != nil {
+		if lossKnown = m.Lost != ""; report.Usage != nil {
 			n.follow(m, &report, sight{members: report.Members})
 		}
 		m.warn(&report)
@@ -36,17 +36,26 @@ func (n *Node) inspectMember(ctx context.Context, id string) (report mounter.Rep
 		n.forgetReading(id)
 		return report, f, nil
 	}
-	if f, err = n.examine(ctx, subject{Report: report}); f.Holds {
+	if f, err = n.examine(ctx, subject{Report: report, lossKnown: lossKnown}); f.Holds {
 		report.State, report.Refusal = mounter.StateShut, f.Verdict
 	}
-	f.addTo(&report)
+	if f.addTo(&report); f.rolledForward {
+		n.acknowledge(&report, mounter.Rollback)
+	}
 	return report, f, err
 }
 
-// Enforce is Inspect, and then makes the kernel's flag agree with the verdict.
+// Enforce is Inspect, and then makes the kernel's flag agree with the verdict, and answers the pod's mountgate run.
 func (n *Node) Enforce(ctx context.Context, id string) (mounter.Report, error) {
 	report, f, err := n.inspectMember(ctx, id)
-	return report, cmp.Or(err, f.enforce())
+	s := subject{Report: report}
+	if err == nil {
+		err = n.enforceForPod(s, &f)
+	}
+	if err == nil {
+		err = n.answerRun(ctx, s, f)
+	}
+	return report, err
 }
 
 func (f Finding) enforce() error {
@@ -76,41 +85,45 @@ func (n *Node) InspectAll(ctx context.Context, inspect func(context.Context, str
 	return reports, errs
 }
 
-// Publish is the gate's, but a hold refuses a new target. It never refuses one under a running pod.
+// Publish judges the member first, and shows a new target only if that has worked and holds nothing. It never
+// refuses one under a running pod. A pod that mountgate run starts gets its frozen directory, so that it can heal.
+// policy is "" for the default.
 func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, policy OnLoss) error {
-	m, err := n.marks.Load(v.ID)
-	target, _ := kmount.Look(t.Path) // the gate reports the error
-	if policy == Warn && (errors.Is(err, fs.ErrNotExist) || target.Mounted && m.OnLoss != Hold) {
-		return n.Gate.Publish(ctx, v, t) // there is nothing to compare, or the timer does it
-	}
-	// Staging may be lost, and only the gate's Publish restores it. No container starts before this call returns.
-	if err := n.Gate.Publish(ctx, v, t); err != nil {
+	var rolledForward atomic.Bool // the judging may outlast the call
+	err := n.Gate.PublishIf(ctx, v, t, func(report mounter.Report, published bool) error {
+		memory, _ := n.memories.Load(v.ID)
+		s := subject{Report: report, policy: cmp.Or(policy, n.defaultOnLoss()), lossKnown: memory.Lost != ""}
+		f, err := n.examine(ctx, s)
+		if err == nil {
+			err = n.enforceForPod(s, &f)
+		}
+		if rolledForward.Store(f.rolledForward); len(report.Members) > 0 && !published {
+			n.guard.tell(v.ID) // for the memory of the member, and the metrics
+		}
+		if running, _ := etcddir.LockedOn(report.Device); published || running || s.policy == Warn && !f.Holds {
+			if err != nil {
+				klog.ErrorS(err, "Cannot check the member", "volume", v.ID)
+			}
+			return nil
+		} else if f.Holds && (!f.asksFirst || err != nil) {
+			return f.Verdict
+		}
 		return err
-	}
-	unsaved, err := n.withMark(ctx, v.ID, func(m *mark) error {
-		m.OnLoss = policy
-		return nil
 	})
-	report, f, examineErr := n.inspectMember(ctx, v.ID)
-	if unsaved != nil && f.Verdict != nil {
-		f.Holds = policy == Hold
+	if rolledForward.Load() {
+		_ = n.Gate.Acknowledge(v.ID, mounter.Rollback) // accept does it too
 	}
-	if err = cmp.Or(err, examineErr, f.enforce()); err == nil && f.Flagged && !f.Holds {
-		return n.Gate.Publish(ctx, v, t) // the flag has kept the directory from getting its owner
+	return err
+}
+
+// Unpublish first brings the mark up to where etcd has stopped, so that no older copy passes for the member.
+func (n *Node) Unpublish(ctx context.Context, id, target string) error {
+	if m, _ := n.marks.Load(id); m.Member != nil {
+		looking, stop := context.WithTimeout(ctx, patience)
+		defer stop()
+		_, _ = n.Inspect(looking, id) // a disk that fails must still be let go of
 	}
-	running, _ := etcddir.LockedOn(report.Device)
-	if policy == Warn || target.Mounted || running || err == nil && !f.Holds {
-		if err != nil {
-			klog.ErrorS(err, "Cannot check the member", "volume", v.ID)
-		}
-		return nil
-	}
-	if f.Holds {
-		if err = f.Verdict; n.refused != nil {
-			n.refused(f.Verdict)
-		}
-	}
-	return errors.Join(err, n.Gate.Withhold(context.WithoutCancel(ctx), v.ID, t.Path))
+	return n.Gate.Unpublish(ctx, id, target)
 }
 
 // Drop forgets the member of a volume that has been deleted.

@@ -3,6 +3,7 @@ package member
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -11,9 +12,11 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mountgate/mountgate/internal/channel"
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/hang"
+	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -26,6 +29,10 @@ type subject struct {
 	policy OnLoss
 	// paused means that no etcd which runs now is to be stopped later.
 	paused bool
+	// lossKnown means that an earlier look has seen the member go.
+	lossKnown bool
+	// request is what the pod's mountgate run has just asked, or nil.
+	request *channel.Request
 	// The rest is known only of a host volume.
 	settings    etcd.Settings
 	dataDir     string
@@ -35,10 +42,13 @@ type subject struct {
 
 func (s subject) shown() string { return filepath.Join(s.Staging, s.Subdir) }
 
+func (s subject) top() etcddir.Top { return etcddir.Top{Path: s.shown(), SeenAt: s.dataDir} }
+
 // hearing keeps the peers' answers for one pass, so that silent ones delay it once.
 type hearing struct {
 	asked   []string
 	answers []etcd.Answer
+	barred  bool
 }
 
 func isEmptyToo(a etcd.Answer) bool { return a.Empty }
@@ -49,6 +59,8 @@ type Finding struct {
 	Verdict *mounter.Refusal
 	// Holds means that the verdict keeps etcd down.
 	Holds bool
+	// Tolerated means that it is only the memory of a loss that etcd was let start on.
+	Tolerated bool
 	// Frozen means that etcd cannot start there, and Flagged that some directory on its way is immutable.
 	Frozen, Flagged bool
 	// Husk means that a wipe has left an empty member/ behind.
@@ -58,6 +70,13 @@ type Finding struct {
 
 	evidence evidence
 	site     site
+	top      etcddir.Top
+	// guarded means that the directory is frozen as soon as the member is taken out of it.
+	guarded bool
+	// rolledForward ends the warning Rollback.
+	rolledForward bool
+	// asksFirst means that mountgate run starts this etcd, and is to ask the driver before it does.
+	asksFirst bool
 }
 
 // readWithin bounds the reading of a log on a disk that is very slow, or has begun to hang.
@@ -71,6 +90,11 @@ func (n *Node) examine(ctx context.Context, s subject) (Finding, error) {
 			f, err = n.judgeMember(ctx, s, m)
 			return err
 		})
+		if errors.Is(err, state.ErrNewer) { // whatever the policy: nothing says what that mark would refuse
+			tooNew := markTooNew(s.ID, err)
+			f, err = n.judgeMember(ctx, s, &mark{})
+			f.Verdict, f.Holds, f.Intruder = tooNew, true, 0
+		}
 		if err != nil {
 			return Finding{}, fmt.Errorf("read etcd's member: %w", err)
 		}
@@ -79,33 +103,37 @@ func (n *Node) examine(ctx context.Context, s subject) (Finding, error) {
 }
 
 func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, err error) {
-	hold := cmp.Or(s.policy, m.OnLoss).holds()
+	policy := n.policyOf(s.policy, m)
 	f.site = site{Staging: s.Staging, Subdir: s.Subdir, Device: s.Device, Place: s.place(m.Member)}
+	if s.dataDir == "" {
+		m.hearRun(s, f.site)
+	}
+	hold := policy.holds() && !m.Replacing
 	n.guard.watch(s.ID, f.site, hold && !s.paused)
-	e, asked, err := n.gatherEvidence(ctx, s, *m, f.site.Place)
+	e, asked, err := n.gatherEvidence(ctx, s, m, f.site.Place)
 	if err != nil {
 		return f, err
 	}
-	f.evidence = e
+	f.evidence, f.top = e, s.top()
 	n.guard.saw(s.ID, e.found.Empty())
 	reason, process := decide(e), processOf(e.found.Holder)
-	switch {
-	case reason == "":
-		if hold && m.Stale != nil && !m.Stale.Ran && e.found.HasLog { // the right copy is back, and etcd never ran on the old one
-			n.acknowledge(&s.Report, mounter.Rollback)
-		}
-		m.advance(e, fingerprint(s.settings))
-		m.Asked = asked
-	case reason == Stale && (process == "" || process != m.Spared || m.Stale != nil):
-		m.noteStale(e.found)
-	case reason == Damaged && e.found.Damage != "":
-		m.Damaged = &damage{e.found.Birth, e.found.Damage}
-	}
-	if len(e.answers) > 0 && (reason == Missing || reason == Stale) {
-		m.noteTestimony(e, fingerprint(s.settings))
-	}
 	if reason != "" {
 		m.Asked, f.Verdict, f.Holds = asking{}, explainVerdict(reason, e, s), hold
+	}
+	switch {
+	case n.wasLetStart(s, policy, reason, e):
+		m.tolerate(e, f.Verdict, fingerprint(s.settings))
+		f.Verdict, f.Holds = nil, false
+	case reason == "":
+		// The right copy is back, and etcd never ran on the old one.
+		f.rolledForward = hold && m.Stale != nil && !m.Stale.Ran && e.found.HasLog
+		m.advance(e, fingerprint(s.settings))
+		m.Asked = asked
+	default:
+		m.noteLoss(reason, e, process, fingerprint(s.settings))
+	}
+	if f.Verdict == nil && m.Tolerated != nil {
+		f.Verdict, f.Tolerated = toleratedLoss(s.ID, m.Tolerated.Notice), true
 	}
 	// Files that were taken from under a running etcd do not show that it started on a loss.
 	startedOnLoss := reason == Stale || reason == Foreign || e.Member == nil || e.found.Birth != e.Member.Birth
@@ -114,6 +142,13 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 	} else if process != "" {
 		m.Spared = process
 	}
+	f.asksFirst = m.Run && m.Member != nil
+	if f.guarded = policy.holds() && !m.Replacing && !s.paused; f.guarded != hold {
+		n.guard.watch(s.ID, f.site, f.guarded)
+	}
+	if m.Member != nil || m.Spared != "" || policy != n.defaultOnLoss() && s.dataDir == "" {
+		m.OnLoss = policy
+	}
 	f.Husk = reason == Missing && f.site.hasHusk()
 	f.Frozen, f.Flagged, err = f.site.flags()
 	// etcd adds segments to a WAL directory as it runs, so there the flag must wait until it has stopped.
@@ -121,19 +156,18 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 	return f, err
 }
 
-// gatherEvidence also returns what the peers were last asked about.
-func (n *Node) gatherEvidence(ctx context.Context, s subject, m mark, place etcddir.Place) (e evidence, asked asking, err error) {
-	if m.Member == nil {
-		if m.Member, err = n.memberBeforeMarks(s.Report); err != nil {
+// gatherEvidence also returns what the peers were last asked about. Of the mark, it changes only the count of starts.
+func (n *Node) gatherEvidence(ctx context.Context, s subject, m *mark, place etcddir.Place) (e evidence, asked asking, err error) {
+	e.mark = *m
+	if e.Member == nil {
+		if e.Member, err = n.memberWithoutMark(s.Report, m.Rebuilt); err != nil {
 			return e, asked, err
 		}
 	}
-	known, ca := cmp.Or(m.Member, &marked{}), fingerprint(s.settings)
-	e = evidence{
-		mark: m, ownURLs: slices.Concat(s.settings.PeerURLs, known.OwnURLs), foundsAlone: s.settings.FoundsAlone(),
-		newCA: ca != "" && known.CA != "" && ca != known.CA, newManifest: s.newManifest,
-	}
-	if e.found, err = n.read(ctx, s, place); err != nil {
+	known := cmp.Or(e.Member, &marked{})
+	e.ownURLs, e.foundsAlone = slices.Concat(s.settings.PeerURLs, known.OwnURLs), s.settings.FoundsAlone()
+	e.newCA, e.newManifest = trustsNoneOf(known.CA, fingerprint(s.settings)), s.newManifest
+	if err := n.readFiles(ctx, s, place, &e, &m.Starts); err != nil {
 		return e, asked, err
 	}
 	_, _, ownList := rosterOf(e.found)
@@ -143,26 +177,52 @@ func (n *Node) gatherEvidence(ctx context.Context, s subject, m mark, place etcd
 	urls := slices.DeleteFunc(slices.Concat(known.PeerURLs, s.settings.Peers(), ownList), func(url string) bool { return slices.Contains(e.ownURLs, url) })
 	urls = slices.Compact(slices.Sorted(slices.Values(urls)))
 	question := fmt.Sprint(acceptanceOf(e.found), " ", urls)
-	if decide(e) == "" && (e.found.Running && !e.found.Empty() || m.Asked.settles(question)) {
+	if decide(e) == "" && !e.newCA && (e.found.Running && !e.found.Empty() || m.Asked.settles(question)) {
 		return e, m.Asked, nil
 	} else if s.hearing == nil || len(urls) == 0 {
+		e.unasked = len(urls) > 0
 		return e, asked, nil
 	}
 	if !slices.Equal(s.hearing.asked, urls) {
-		answers, _ := s.settings.Ask(ctx, urls) // silence proves nothing, whatever its cause
-		*s.hearing = hearing{urls, slices.DeleteFunc(answers, isEmptyToo)}
+		answers, silences := s.settings.Ask(ctx, urls)
+		_, barred := errors.AsType[etcd.Barred](silences)
+		*s.hearing = hearing{urls, slices.DeleteFunc(answers, isEmptyToo), barred}
+	}
+	e.answers, e.barred = s.hearing.answers, s.hearing.barred
+	if e.Member == nil {
+		e.peersRestored, _ = peersWereRestored(ctx, s.settings, e)
 	}
 	// etcd may have started meanwhile. If not, this reads nothing again.
-	e.answers = s.hearing.answers
-	e.found, err = n.read(ctx, s, place)
+	err = n.readFiles(ctx, s, place, &e, &m.Starts)
 	return e, askingNow(question), err
 }
 
-// memberBeforeMarks stands for a member that the node has seen and has no mark of, as after an upgrade.
-func (n *Node) memberBeforeMarks(r mounter.Report) (*marked, error) {
+// readFiles adds all that the member's files tell.
+func (n *Node) readFiles(ctx context.Context, s subject, place etcddir.Place, e *evidence, starts *starts) (err error) {
+	if e.found, err = n.read(ctx, s, place); err != nil {
+		return err
+	}
+	e.found.Damage = starts.damageIn(ctx, e.found)
+	if e.found.Unknown != "" {
+		locked, _ := etcddir.LockedOn(s.Device) // without it, they are held
+		e.inUse = e.found.Running || locked && !e.found.HasDB || e.OnLoss == "" && e.Spared != ""
+	}
+	e.begunAgain = false
+	if known := e.Member; known != nil && known.Witness != (etcddir.Witness{}) && known.Birth != e.found.Birth && e.found.LogRead && decide(*e) == "" {
+		has, err := e.found.Has(known.Witness)
+		e.begunAgain = !has
+		return err
+	}
+	return nil
+}
+
+// memberWithoutMark stands for a member that the node has seen, and has no mark of. The ids count only if there was one.
+func (n *Node) memberWithoutMark(r mounter.Report, markLost bool) (*marked, error) {
 	seen, err := n.knownBeside(r)
 	if seen == nil || seen.MemberID == "" && seen.DBBirth != never {
 		return nil, err
+	} else if markLost {
+		return &marked{MemberID: seen.MemberID, ClusterID: seen.ClusterID}, nil
 	}
 	return &marked{}, nil
 }
@@ -213,10 +273,13 @@ func (n *Node) read(ctx context.Context, s subject, place etcddir.Place) (etcddi
 	r := n.readingOf(s.ID)
 	r.Lock()
 	defer r.Unlock()
-	before, err := place.Outline(s.shown())
+	if r.stopped.Unreadable {
+		r.stopped = etcddir.Contents{}
+	}
+	before, err := place.OutlineBelow(s.top())
 	for err == nil && !before.Running && before.Signature != r.stopped.Signature {
 		contents, checkErr := before.Check(ctx)
-		if before, err = place.Outline(s.shown()); err == nil && !before.Running && before.Signature == contents.Signature {
+		if before, err = place.OutlineBelow(s.top()); err == nil && !before.Running && before.Signature == contents.Signature {
 			if err = checkErr; err == nil {
 				r.stopped = contents
 			}
@@ -224,6 +287,7 @@ func (n *Node) read(ctx context.Context, s subject, place etcddir.Place) (etcddi
 		err = cmp.Or(err, ctx.Err())
 	}
 	if err != nil || !before.Running {
+		r.stopped.Touched = before.Touched
 		return r.stopped, err
 	}
 	return before.Follow(&r.cursor)
@@ -252,7 +316,10 @@ func (f Finding) addTo(r *mounter.Report) {
 	if f.Verdict != nil && r.Refusal != f.Verdict {
 		r.Warnings = append(r.Warnings, mounter.Warning{Reason: f.Verdict.Reason, Found: f.Verdict.Found, Next: f.Verdict.Next})
 	}
-	if found.Unknown != "" {
+	if found.Unknown != "" && (f.Verdict == nil || f.Verdict.Reason != MemberUnknown) {
 		r.Warnings = append(r.Warnings, memberUnknown(found.Unknown))
+	}
+	if f.evidence.Rebuilt {
+		r.Warnings = append(r.Warnings, markRebuilt(r.ID))
 	}
 }

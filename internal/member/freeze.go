@@ -129,7 +129,7 @@ func (f Finding) stopIntruder() error {
 		return err
 	}
 	defer func() { _ = process.Release() }()
-	now, err := f.site.Outline(filepath.Join(f.site.Staging, f.site.Subdir))
+	now, err := f.site.OutlineBelow(f.top)
 	if err != nil || now.Holder != f.Intruder {
 		return err
 	}

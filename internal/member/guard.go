@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/channel"
 	"github.com/mountgate/mountgate/internal/linux/dirwatch"
 )
 
@@ -19,6 +20,7 @@ type guard struct {
 	mu      sync.Mutex
 	watcher *dirwatch.Watcher // nil unless a daemon runs
 	watches map[int]watched
+	changed func(id string)
 	// empty are the volumes that had no member to take at the last look. Were they frozen
 	// too, the removal of an empty member/ at the end of one freeze would begin the next.
 	empty map[string]bool
@@ -30,27 +32,29 @@ type watched struct {
 	site   site
 	// vital are its entries without which the member is gone.
 	vital []string
+	// freezes is false while a loss of the member would not hold etcd.
+	freezes bool
 }
 
-// Guard watches the members of the volumes that are to be held, until ctx ends. It calls
+// Guard watches the members of the volumes until ctx ends. It calls
 // changed for a volume that must be examined again, which lifts a freeze that was not needed.
 func (n *Node) Guard(ctx context.Context, changed func(id string)) (err error) {
 	g := &n.guard
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.watches, g.empty = map[int]watched{}, map[string]bool{}
+	g.watches, g.empty, g.changed = map[int]watched{}, map[string]bool{}, changed
 	g.watcher, err = dirwatch.New(ctx, func(e dirwatch.Event) {
 		g.mu.Lock()
 		w, known := g.watches[e.Watch]
 		all, empty := slices.Collect(maps.Values(g.watches)), g.empty[w.volume]
 		g.mu.Unlock()
 		vital := slices.Contains(w.vital, e.Name)
-		if vital && e.Gone && !empty && !n.isPaused(w.volume) {
+		if vital && w.freezes && e.Gone && !empty && !n.isPaused(w.volume) {
 			if err := w.site.freeze(); err != nil {
 				klog.ErrorS(err, "Cannot freeze etcd's directory", "volume", w.volume)
 			}
 		}
-		if known && (vital || strings.HasSuffix(e.Name, ".wal")) {
+		if known && (vital || strings.HasSuffix(e.Name, ".wal") || e.Name == channel.RequestFile && !e.Gone || e.Name == channel.Dir && e.Gone) {
 			changed(w.volume)
 		}
 		for i := 0; e.Watch == dirwatch.Overflow && i < len(all); i++ {
@@ -66,8 +70,8 @@ func (n *Node) isPaused(id string) bool {
 	return rec.Paused
 }
 
-// watch follows a volume's member to its site, or ends the watch.
-func (g *guard) watch(id string, s site, on bool) {
+// watch follows a volume's member to its site, or ends the watch if that is zero.
+func (g *guard) watch(id string, s site, freezes bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.watcher == nil {
@@ -75,11 +79,9 @@ func (g *guard) watch(id string, s site, on bool) {
 	}
 	now := map[int]watched{}
 	for dir, vital := range s.vitalEntries() {
-		if on {
-			// One that is missing shows in its parent when it comes.
-			if number, err := g.watcher.Add(filepath.Join(s.Staging, s.Subdir, dir)); err == nil {
-				now[number] = watched{id, s, vital}
-			}
+		// One that is missing shows in its parent when it comes.
+		if number, err := g.watcher.Add(filepath.Join(s.Staging, s.Subdir, dir)); err == nil {
+			now[number] = watched{id, s, vital, freezes}
 		}
 	}
 	for number, w := range g.watches {
@@ -89,6 +91,16 @@ func (g *guard) watch(id string, s site, on bool) {
 		}
 	}
 	maps.Copy(g.watches, now)
+}
+
+// tell has a volume examined again soon.
+func (g *guard) tell(id string) {
+	g.mu.Lock()
+	changed := g.changed
+	g.mu.Unlock()
+	if changed != nil {
+		changed(id)
+	}
 }
 
 // saw records whether a look found no member.
@@ -109,6 +121,7 @@ func (s site) vitalEntries() map[string][]string {
 	}
 	if s.Data != "" {
 		ends = append(ends, filepath.Join(s.Data, "member", "snap", "db"))
+		entries[filepath.Join(s.Data, channel.Dir)] = nil
 	}
 	for _, path := range ends {
 		for ; path != "."; path = filepath.Dir(path) {

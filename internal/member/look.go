@@ -28,8 +28,9 @@ func (v *Volume) look(ctx context.Context, rec *state.HostRecord) Facts {
 	}
 	f.Report.ID, f.Report.DevicePath = f.Name, f.Device
 	inService := f.Unsure == nil && rec.Moving == "" && !rec.Released
+	lossKnown := false
 	m := v.update(f.Name, func(m *memory) {
-		if inService {
+		if lossKnown = m.Lost != ""; inService {
 			v.memorize(m, &f)
 		}
 	})
@@ -40,18 +41,21 @@ func (v *Volume) look(ctx context.Context, rec *state.HostRecord) Facts {
 	if f.Report.Usage == nil {
 		v.forgetReading(f.Name)
 	} else if inService && f.Unsure == nil && f.Misplaced == "" && len(f.Ungated) == 0 {
-		v.lookAtMember(ctx, rec, &f)
+		v.lookAtMember(ctx, rec, &f, lossKnown)
 	}
 	return f
 }
 
-func (v *Volume) lookAtMember(ctx context.Context, rec *state.HostRecord, f *Facts) {
+func (v *Volume) lookAtMember(ctx context.Context, rec *state.HostRecord, f *Facts, lossKnown bool) {
 	settings, _ := v.etcd(f.Running) // unknown is an answer
 	var err error
 	f.Finding, err = v.examine(ctx, subject{
-		Report: f.Report, policy: v.OnLoss, paused: rec.Paused,
+		Report: f.Report, policy: v.OnLoss, paused: rec.Paused, lossKnown: lossKnown,
 		settings: settings, dataDir: f.DataDir, newManifest: v.Launcher.IsNew(), hearing: v.hearing,
 	})
+	if f.rolledForward {
+		v.acknowledge(&f.Report, mounter.Rollback)
+	}
 	// An etcd whose files were deleted under it shows only in the kernel's list of locks.
 	if err == nil && f.Holds && !f.Running {
 		f.Running, err = etcddir.LockedOn(f.Report.Device)

@@ -106,7 +106,7 @@ func judge(known *sighting, wasLost bool, s sight) (fate, *etcddir.Member) {
 		candidates = slices.DeleteFunc(slices.Clone(candidates), func(m etcddir.Member) bool { return !m.Running })
 	}
 	same := slices.IndexFunc(candidates, known.is)
-	newCA := s.ca != "" && known.CA != "" && s.ca != known.CA
+	newCA := trustsNoneOf(known.CA, s.ca)
 	newMember := now != nil && now.MemberID != "" && now.ClusterID == known.ClusterID && now.MemberID != known.MemberID
 	firstLog := now != nil && now.WALBirth != "" && known.WALBirth == "" && known.DBBirth != ""
 	switch {

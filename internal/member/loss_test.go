@@ -15,7 +15,7 @@ func TestJudge(t *testing.T) {
 		m.Running = true
 		return m
 	}
-	aside, known := had, sightingOf(&had, "ca")
+	aside, known := had, sightingOf(&had, "keys:ca")
 	aside.Path = "old"
 	for name, c := range map[string]struct {
 		known   *sighting
@@ -26,19 +26,19 @@ func TestJudge(t *testing.T) {
 	}{
 		"none, ever":                        {nil, false, nil, "", undecided},
 		"the first":                         {nil, false, etcddir.Members{had}, "", intact},
-		"the same":                          {known, false, etcddir.Members{had}, "ca", intact},
-		"the same, under a new CA":          {known, false, etcddir.Members{had}, "new", intact},
+		"the same":                          {known, false, etcddir.Members{had}, "keys:ca", intact},
+		"the same, under a new CA":          {known, false, etcddir.Members{had}, "keys:new", intact},
 		"a copy that adopt made":            {idsOf(&had), false, etcddir.Members{empty}, "", intact},
-		"wiped":                             {known, false, nil, "ca", lost},
-		"started empty under its old ids":   {known, false, etcddir.Members{running(empty)}, "ca", lost},
-		"started empty beside the old one":  {known, false, etcddir.Members{running(empty), aside}, "ca", lost},
-		"another cluster's":                 {known, false, etcddir.Members{foreign}, "ca", lost},
+		"wiped":                             {known, false, nil, "keys:ca", lost},
+		"started empty under its old ids":   {known, false, etcddir.Members{running(empty)}, "keys:ca", lost},
+		"started empty beside the old one":  {known, false, etcddir.Members{running(empty), aside}, "keys:ca", lost},
+		"another cluster's":                 {known, false, etcddir.Members{foreign}, "keys:ca", lost},
 		"known only to have been there":     {unseen(), false, etcddir.Members{had}, "", lost},
-		"put back, and not yet started":     {known, true, etcddir.Members{had}, "ca", undecided},
-		"put back, and running":             {known, true, etcddir.Members{running(had)}, "ca", intact},
-		"kubeadm reset, then init":          {known, true, etcddir.Members{empty}, "new", replaced},
+		"put back, and not yet started":     {known, true, etcddir.Members{had}, "keys:ca", undecided},
+		"put back, and running":             {known, true, etcddir.Members{running(had)}, "keys:ca", intact},
+		"kubeadm reset, then init":          {known, true, etcddir.Members{empty}, "keys:new", replaced},
 		"wiped, with the CA unreadable":     {known, false, etcddir.Members{empty}, "", lost},
-		"removed and added again":           {known, true, etcddir.Members{added}, "ca", replaced},
+		"removed and added again":           {known, true, etcddir.Members{added}, "keys:ca", replaced},
 		"a join, after one that had failed": {&sighting{DBBirth: "1"}, false, etcddir.Members{added}, "", replaced},
 	} {
 		if got, _ := judge(c.known, c.wasLost, sight{members: c.members, ca: c.ca}); got != c.want {

@@ -3,9 +3,7 @@ package member
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/google/uuid"
@@ -150,13 +148,4 @@ func (m *memory) warn(report *mounter.Report) {
 	if m.Lost != "" {
 		report.Warnings = append(slices.DeleteFunc(report.Warnings, isWipe), dataWiped(m.ID, m.Lost))
 	}
-}
-
-// fingerprint tells one cluster's CA from another's, or is "".
-func fingerprint(s etcd.Settings) string {
-	ca, err := etcd.ReadFile(cmp.Or(s.PeerTLS.CA.Host, s.ClientTLS.CA.Host))
-	if err != nil || len(ca) == 0 {
-		return ""
-	}
-	return fmt.Sprintf("%.8x", sha256.Sum256(ca))
 }

@@ -3,9 +3,12 @@ package member
 import (
 	"cmp"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -49,4 +52,58 @@ func parseOnLoss(parameters map[string]string, advice string, allowed ...OnLoss)
 		}
 	}
 	return policy, nil
+}
+
+// defaultFile tells every command on the node that its driver's default is Warn.
+func (n *Node) defaultFile() string {
+	return filepath.Join(filepath.Dir(n.marks.Dir), "warn-by-default")
+}
+
+// SetDefaultOnLoss is the driver's choice for the CSI volumes that name no policy.
+func (n *Node) SetDefaultOnLoss(policy OnLoss) error {
+	switch path := n.defaultFile(); {
+	case policy == n.defaultOnLoss():
+		return nil
+	case policy == Hold:
+		return durable.Remove(path)
+	default:
+		if err := durable.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			return err
+		}
+		return durable.WriteFile(path, filepath.Dir(path), nil, 0o600)
+	}
+}
+
+func (n *Node) defaultOnLoss() OnLoss {
+	if _, err := os.Lstat(n.defaultFile()); err == nil {
+		return Warn
+	}
+	return Hold
+}
+
+// policyOf returns the policy that is given or, for a CSI volume, the one that it was last published with.
+func (n *Node) policyOf(given OnLoss, m *mark) OnLoss {
+	return cmp.Or(given, m.OnLoss, n.defaultOnLoss())
+}
+
+// wasLetStart reports whether etcd has run on a loss under the policy Warn, at this look or up to the last.
+// To hold such a member later would stop one that serves, and bring nothing back.
+func (n *Node) wasLetStart(s subject, policy OnLoss, reason mounter.Reason, e evidence) bool {
+	found := e.found
+	if reason != Stale && reason != Foreign && reason != Damaged || found.Damage != "" || found.HasLog && found.Position.Term == 0 {
+		return false
+	}
+	runs := found.Running && (found.HasLog || e.walMoved()) && (reason != Damaged || e.Damaged != nil)
+	if policy == Warn {
+		return runs
+	}
+	last := e.OnLoss
+	if last == "" && e.Member != nil && e.Member.Birth != "" && !e.Rebuilt {
+		// A mark with no policy is from when Warn was the default, and the mark stood still at a loss.
+		before, _ := n.records.Load(s.ID)
+		named, _ := parseOnLoss(before.Config.Params, "", Warn, Hold, Replace)
+		last = cmp.Or(named, Warn)
+	}
+	ranBefore := reason == Stale && e.ranStale() || reason == Foreign && s.lossKnown && found.Position.Term > 1
+	return last == Warn && (runs || ranBefore)
 }

@@ -3,6 +3,7 @@ package member
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,12 +12,14 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mountgate/mountgate/internal/channel"
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/state"
 )
 
-// Unrecorded is the gate of an etcd that has only its own directory and its peers to go by. It needs no privilege.
+// Unrecorded is the gate of an etcd that has its own directory and its peers to go by, and the node's
+// CSI driver if there is one. It needs no privilege.
 type Unrecorded struct {
 	Settings etcd.Settings
 	OnLoss   OnLoss
@@ -24,9 +27,18 @@ type Unrecorded struct {
 	RejoinAfter time.Duration
 	Say         func(string)
 
-	wasMissing bool
-	lostAt     time.Time
-	last       etcddir.Contents
+	// finding also lasts where it cannot be saved.
+	finding finding
+	starts  starts
+	driver  driverWord
+	lostAt  time.Time
+	last    etcddir.Contents
+}
+
+// runRecord is what mountgate run remembers, on the volume itself.
+type runRecord struct {
+	recovery
+	Finding finding `json:"finding,omitzero"`
 }
 
 // Ruling is what one look has decided.
@@ -41,16 +53,22 @@ type Ruling struct {
 	Promote bool
 }
 
-// OwnDir lies in etcd's data directory. It is made only after a loss.
-func (u *Unrecorded) OwnDir() string { return filepath.Join(u.Settings.DataDir.Host, "mountgate") }
+// OwnDir lies in etcd's data directory. It is made only after a loss, or by the node's driver.
+func (u *Unrecorded) OwnDir() string { return filepath.Join(u.Settings.DataDir.Host, channel.Dir) }
 
-func (u *Unrecorded) store() state.Store[recovery, *recovery] {
-	return state.Store[recovery, *recovery]{Dir: u.OwnDir()}
+func (u *Unrecorded) store() state.Store[runRecord, *runRecord] {
+	return state.Store[runRecord, *runRecord]{Dir: u.OwnDir()}
 }
 
-func (u *Unrecorded) load() *recovery {
-	r, _ := u.store().Load("run") // without it, no removal counts as our own
-	return r
+// load takes a damaged record for one of a loss, because no other is written. No removal then counts as our own.
+func (u *Unrecorded) load() (*runRecord, error) {
+	r, err := u.store().Load("run")
+	if errors.Is(err, state.ErrDamaged) {
+		r.Finding.HadCluster = true
+	} else if !state.Replaceable(err) {
+		return nil, fmt.Errorf("%w; run the release that wrote it, or delete %s", err, u.OwnDir())
+	}
+	return r, nil
 }
 
 func (u *Unrecorded) dirs() (data, wal string) {
@@ -60,73 +78,120 @@ func (u *Unrecorded) dirs() (data, wal string) {
 
 func (u *Unrecorded) read(ctx context.Context) (_ etcddir.Contents, err error) {
 	_, wal := u.dirs()
-	outline, err := fromRoot(etcddir.Place{Data: u.Settings.DataDir.Host, WAL: wal}).Outline("/")
+	outline, err := fromRoot(etcddir.Place{Data: u.Settings.DataDir.Host, WAL: wal}).OutlineBelow(etcddir.Here)
 	if err == nil && outline.Running {
 		return etcddir.Contents{Outline: outline}, nil
-	} else if err == nil && outline.Signature != u.last.Signature {
+	} else if err == nil && (outline.Signature != u.last.Signature || u.last.Unreadable) {
 		if u.last, err = outline.Check(ctx); err != nil {
 			u.last = etcddir.Contents{}
 		}
 	}
-	return u.last, err
+	if u.starts == (starts{}) {
+		_ = json.Unmarshal(channel.Note(u.Settings.DataDir.Host), &u.starts) // there may be none
+	}
+	found := u.last
+	found.Touched = outline.Touched
+	found.Damage = u.starts.damageIn(ctx, found)
+	return found, err
+}
+
+// Starting is called just before etcd is. It is only a note, which some filesystems cannot keep.
+func (u *Unrecorded) Starting() {
+	note, _ := json.Marshal(u.starts)
+	if os.MkdirAll(u.Settings.DataDir.Host, 0o700) == nil {
+		_ = channel.Announce(u.Settings.DataDir.Host, note)
+	}
 }
 
 func (u *Unrecorded) peerURLs(found etcddir.Contents) []string {
-	urls := u.Settings.Peers()
+	urls := slices.Concat(u.Settings.Peers(), u.driver.PeerURLs)
 	if name, _, listed := rosterOf(found); name == u.Settings.Name {
 		urls = append(urls, listed...)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(urls)))
 }
 
-// Rule looks once. With the policy Replace, it also takes a lost member out of its cluster and adds a new one.
-func (u *Unrecorded) Rule(ctx context.Context) (Ruling, error) {
+// gather also returns why some peers have not answered.
+func (u *Unrecorded) gather(ctx context.Context, record *runRecord) (f unrecordedFacts, silences, _ error) {
 	found, err := u.read(ctx)
 	if errors.Is(err, fs.ErrPermission) {
-		return Ruling{}, fmt.Errorf("read etcd's member: %w; see that its volume is mounted, and belongs to user %d", err, os.Geteuid())
+		return f, nil, fmt.Errorf("read etcd's member: %w; see that its volume is mounted, and belongs to user %d", err, os.Geteuid())
 	} else if err != nil {
-		return Ruling{}, fmt.Errorf("read etcd's member: %w", err)
+		return f, nil, fmt.Errorf("read etcd's member: %w", err)
 	}
-	answers, silences := u.Settings.Ask(ctx, u.peerURLs(found))
-	record := u.load()
-	hadCluster := u.wasMissing || record.Rejoin.underway() || !record.Unasked.IsZero()
-	f := unrecordedFacts{settings: u.Settings, found: found, answers: answers, hadCluster: hadCluster, lacks: record.Lacks}
+	f = unrecordedFacts{settings: u.Settings, found: found, lacks: record.Lacks, earlier: cmp.Or(u.finding, record.Finding)}
+	f.driver = u.askDriver(ctx, channel.Request{Replacing: record.Rejoin.underway(), Invited: record.Rejoin.Added}, found)
+	f.hadCluster = f.earlier.HadCluster || record.Rejoin.underway() || !record.Unasked.IsZero()
+	f.answers, silences = u.Settings.Ask(ctx, u.peerURLs(found))
+	if !f.hadCluster {
+		f.peersRestored, f.peersUnsure = peersWereRestored(ctx, u.Settings, f.evidence())
+	}
+	if found.Unknown != "" {
+		f.etcdIsNewer = u.Settings.Version(ctx).After(etcddir.Newest)
+	}
+	return f, silences, nil
+}
+
+// Rule looks once. With the policy Replace, it also takes a lost member out of its cluster and adds a new one.
+func (u *Unrecorded) Rule(ctx context.Context) (Ruling, error) {
+	record, err := u.load()
+	if err != nil {
+		return Ruling{}, err
+	}
+	f, silences, err := u.gather(ctx, record)
+	if err != nil {
+		return Ruling{}, err
+	}
 	j := judgeUnrecorded(f)
+	if u.finding = f.findingAfter(j); u.finding != record.Finding || j.lacks != (lack{}) {
+		record.Finding, record.Lacks = u.finding, cmp.Or(j.lacks, record.Lacks)
+		_ = u.store().Save(record) // on a full disk, it holds while this process or the peers remember
+	}
 	switch {
 	case j.waits:
 		if j.why += ", so no new one is founded"; silences != nil {
 			j.why += " (" + oneLine(silences) + ")"
 		}
-		return Ruling{Held: j.why, Empty: true}, nil
+		return Ruling{Held: j.why, Empty: f.driver.silence == nil}, nil
 	case j.joins.ID != 0:
+		u.askDriver(ctx, channel.Request{Replacing: true, Invited: j.joins.MemberID()}, f.found)
+		if u.isFrozen() {
+			return Ruling{Held: frozenByTheNode}, nil
+		}
 		return u.join(j.joins, record)
+	case j.verdict == "" && u.isFrozen():
+		return Ruling{Held: frozenByTheNode}, nil
 	case j.verdict == "":
-		return Ruling{Promote: record.Rejoin.Added != "" && record.Rejoin.Added == found.MemberID}, nil
-	case j.verdict == Stale: // an election makes the leader forget
-		record.Lacks = lack{found.Birth, f.evidence().acknowledged()}
-		_ = u.store().Save(record) // on a full disk, it holds while the leader remembers
+		return Ruling{Promote: record.Rejoin.Added != "" && record.Rejoin.Added == f.found.MemberID}, nil
 	}
-	u.wasMissing = j.verdict == Missing
+	return u.onLoss(ctx, f, j, record), nil
+}
+
+func (u *Unrecorded) onLoss(ctx context.Context, f unrecordedFacts, j judgement, record *runRecord) Ruling {
 	if u.lostAt.IsZero() {
 		u.lostAt = time.Now()
 	}
 	held := fmt.Sprintf("%s: %s. ", j.verdict, j.why)
 	switch {
+	case !slices.Contains(Verdicts, j.verdict):
+		return Ruling{Held: held + "If a newer etcd or mountgate wrote it, run that again, or upgrade mountgate"}
 	case u.OnLoss != Replace:
-		return Ruling{Held: held + "Put the right data back or, if the other members have a quorum, use --on-loss rejoin"}, nil
+		return Ruling{Held: held + "Put the right data back or, if the other members have a quorum, use --on-loss rejoin"}
 	case record.isRepeated(u.lostAt):
-		return Ruling{Held: held + "It was rejoined less than an hour ago, so it is not again. Find what destroys its data, and then delete " + u.OwnDir()}, nil
+		return Ruling{Held: held + "It was rejoined less than an hour ago, so it is not again. Find what destroys its data, and then delete " + u.OwnDir()}
 	case time.Since(u.lostAt) < u.RejoinAfter && !record.Rejoin.underway():
-		return Ruling{Held: held + fmt.Sprint("It is replaced once that has lasted ", u.RejoinAfter)}, nil
+		return Ruling{Held: held + fmt.Sprint("It is replaced once that has lasted ", u.RejoinAfter)}
+	case u.isFrozen() && f.driver.ID == "":
+		return Ruling{Held: held + "It cannot be replaced yet: " + frozenByTheNode}
 	}
-	roster, err := u.rejoin(ctx, found, j, record)
+	roster, err := u.rejoin(ctx, f, j, record)
 	if err != nil {
-		return Ruling{Held: held + "It cannot be replaced yet: " + oneLine(err)}, nil // it is tried again
+		return Ruling{Held: held + "It cannot be replaced yet: " + oneLine(err)} // it is tried again
 	}
-	return Ruling{Joins: roster, Promote: true}, nil
+	return Ruling{Joins: roster, Promote: true}
 }
 
-func (u *Unrecorded) join(entry listing, record *recovery) (Ruling, error) {
+func (u *Unrecorded) join(entry listing, record *runRecord) (Ruling, error) {
 	roster, err := etcd.RosterOf(entry.by.Members, entry.ID, u.Settings.Name)
 	promote := entry.IsLearner && u.OnLoss == Replace
 	if err == nil && promote {
@@ -136,7 +201,7 @@ func (u *Unrecorded) join(entry listing, record *recovery) (Ruling, error) {
 	return Ruling{Joins: roster, Promote: promote}, err
 }
 
-func (u *Unrecorded) rejoiner(found etcddir.Contents, record *recovery) *rejoiner {
+func (u *Unrecorded) rejoiner(found etcddir.Contents, record *runRecord) *rejoiner {
 	return &rejoiner{
 		rejoinFacts: rejoinFacts{
 			known: marked{ClusterID: record.Rejoin.ClusterID}, localID: found.MemberID, underway: record.Rejoin, unasked: true,
@@ -150,9 +215,12 @@ func (u *Unrecorded) rejoiner(found etcddir.Contents, record *recovery) *rejoine
 	}
 }
 
-func (u *Unrecorded) rejoin(ctx context.Context, found etcddir.Contents, j judgement, record *recovery) (etcd.Roster, error) {
+func (u *Unrecorded) rejoin(ctx context.Context, f unrecordedFacts, j judgement, record *runRecord) (etcd.Roster, error) {
+	found := f.found
 	r := u.rejoiner(found, record)
-	if j.verdict != Foreign && found.ClusterID != "" {
+	if f.driver.ClusterID != "" {
+		r.known = marked{ClusterID: f.driver.ClusterID, Position: f.driver.Position}
+	} else if j.verdict != Foreign && found.ClusterID != "" {
 		r.known = marked{ClusterID: found.ClusterID, Position: found.Position}
 	} else if name, _, _ := rosterOf(found); name == u.Settings.Name {
 		r.known.ClusterID = found.ClusterID // it may be the peers that have lost their data
@@ -166,6 +234,7 @@ func (u *Unrecorded) rejoin(ctx context.Context, found etcddir.Contents, j judge
 	if err := r.removeStopped(ctx, found.MemberID); err != nil {
 		return etcd.Roster{}, err
 	}
+	u.askDriver(ctx, channel.Request{Replacing: true}, found)
 	data, wal := u.dirs()
 	now := timeInNames()
 	for _, dir := range []string{data, wal} {
@@ -176,16 +245,22 @@ func (u *Unrecorded) rejoin(ctx context.Context, found etcddir.Contents, j judge
 	for _, path := range setAsideOf(u.Settings) {
 		u.Say("Old data, with every Secret, lies in " + path + ".")
 	}
-	record.Lacks = lack{}
+	record.Lacks, record.Finding, u.finding = lack{}, finding{HadCluster: true}, finding{}
 	limited, stop := context.WithTimeout(ctx, settleWithin)
 	defer stop()
 	_, roster, err := r.add(limited)
+	if err == nil {
+		u.askDriver(ctx, channel.Request{Replacing: true, Invited: record.Rejoin.Added}, found)
+	}
 	return roster, err
 }
 
 // Promote runs beside a new member's etcd, until that votes and serves.
 func (u *Unrecorded) Promote(ctx context.Context) error {
-	record := u.load()
+	record, err := u.load()
+	if err != nil {
+		return err
+	}
 	r := u.rejoiner(etcddir.Contents{}, record)
 	r.localID, r.whole, r.runsHere = record.Rejoin.Added, true, true
 	if _, err := r.survey(ctx); err != nil {

@@ -18,7 +18,10 @@ const (
 	Stale   mounter.Reason = "MemberStale"
 )
 
-// Verdicts lists them.
+// MemberUnknown is for files that cannot be judged. That is no proof of a loss, so no member is replaced for it.
+const MemberUnknown mounter.Reason = "MemberUnknown"
+
+// Verdicts lists those that prove a loss.
 var Verdicts = []mounter.Reason{Missing, Damaged, Foreign, Stale}
 
 // evidence is all that a verdict goes by.
@@ -29,7 +32,17 @@ type evidence struct {
 	answers []etcd.Answer
 	// ownURLs are the peer URLs under which the cluster lists this node.
 	ownURLs []string
-	// newCA means that etcd's CA is another than the known member's, and newManifest that kubeadm has just written one.
+	// barred means that a peer is up, and has refused this node's certificate.
+	barred bool
+	// unasked means that there are peers, and that this look has not asked them.
+	unasked bool
+	// peersRestored means that the peers have data which their log does not, so an etcd that bootstraps beside them would never get it.
+	peersRestored bool
+	// begunAgain means that the log is not the known member's, nor a copy of it.
+	begunAgain bool
+	// inUse means that a process has files on the volume locked as etcd does, even ones that we cannot find.
+	inUse bool
+	// newCA means that etcd trusts none of the known member's CAs any more, and newManifest that kubeadm has just written one.
 	newCA, newManifest bool
 	// foundsAlone means that an empty etcd would not join anyone, whoever expects it.
 	foundsAlone bool
@@ -43,15 +56,17 @@ func decide(e evidence) mounter.Reason {
 		return ""
 	case found.Empty() && (e.invitation() != "" || e.startsOver() || e.awaitsSnapshot()):
 		return ""
-	case found.Empty() && (known != nil || e.listed(func(l listing) bool { return l.Started() })):
+	case found.Empty() && (known != nil || e.listedAsStarted() || e.peersRestored):
 		return Missing
-	case found.Empty(), found.Unknown != "":
+	case found.Unknown != "" && !e.mayRunUnjudged():
+		return MemberUnknown
+	case found.Empty(), found.Unknown != "" && !found.LogRead:
 		return ""
 	case e.damage() != "", known != nil && known.MemberID != "" && found.MemberID == "" && !e.walMoved():
 		return Damaged
 	case (e.isAnother() || e.hasAnothersDatabase()) && !e.isSuccessor():
 		return Foreign
-	case e.behindMark() && !e.isSuccessor(), e.acknowledged() > found.Last, e.ranStale():
+	case (e.behindMark() || e.behindRevision() || e.begunAgain) && !e.isSuccessor(), e.acknowledged() > found.Last, e.ranStale() && !e.startedOver():
 		return Stale
 	}
 	return ""
@@ -79,6 +94,16 @@ func (e evidence) listings() (all []listing) {
 
 func (e evidence) listed(as func(listing) bool) bool { return slices.ContainsFunc(e.listings(), as) }
 
+func (e evidence) listedAsStarted() bool {
+	return e.listed(func(l listing) bool { return l.Started() })
+}
+
+// mayRunUnjudged reports whether an etcd has been seen at work on these files, as after an upgrade to one that is newer than we know.
+func (e evidence) mayRunUnjudged() bool {
+	seenBefore := e.Unjudged != nil && *e.Unjudged == e.found.Birth
+	return seenBefore || e.inUse && e.Stale == nil && e.Damaged == nil
+}
+
 // invitation returns the id under which peers have added this node and wait for its first start, or "".
 func (e evidence) invitation() string {
 	for _, l := range e.listings() {
@@ -92,8 +117,16 @@ func (e evidence) invitation() string {
 	return ""
 }
 
-// startsOver is kubeadm reset, and then init.
-func (e evidence) startsOver() bool { return e.newCA && e.newManifest }
+// startsOver is kubeadm reset, and then init. That is a guess, which any sign of the old cluster outranks.
+func (e evidence) startsOver() bool {
+	oldCluster := func(a etcd.Answer) bool { return e.Member != nil && a.ClusterID == e.Member.ClusterID }
+	return e.newCA && e.newManifest && !e.unasked && !e.barred && !e.listedAsStarted() && !slices.ContainsFunc(e.answers, oldCluster)
+}
+
+// startedOver is the same, where kubeadm has started etcd before the gate could look.
+func (e evidence) startedOver() bool {
+	return e.startsOver() && e.found.Running && e.found.Birth != e.Member.Birth
+}
 
 // awaitsSnapshot is a new member whose log lies on another volume. The peers list it as started before it has applied anything.
 func (e evidence) awaitsSnapshot() bool {
@@ -123,10 +156,30 @@ func (e evidence) hasAnothersDatabase() bool {
 
 // isSuccessor reports whether the member has taken the known one's place on purpose.
 func (e evidence) isSuccessor() bool {
+	if e.Member == nil {
+		return false
+	}
 	vouchedFor := e.listed(func(l listing) bool {
 		return l.MemberID() == e.found.MemberID && l.by.ClusterID == e.found.ClusterID && l.by.ClusterID == e.Member.ClusterID
 	})
-	return e.newCA && e.found.Birth != e.Member.Birth || e.found.MemberID == e.Invited || e.isAnother() && vouchedFor
+	invited := e.Invited != "" && (e.found.MemberID == e.Invited || e.walMoved())
+	return e.startedOver() || invited || e.isAnother() && (vouchedFor || e.replacedByItsOwnList())
+}
+
+// replacedByItsOwnList needs no peer: the database shows that its cluster has removed the known member, and added this one at the same URL.
+func (e evidence) replacedByItsOwnList() bool {
+	_, own, _ := rosterOf(e.found)
+	return e.found.ClusterID == e.Member.ClusterID && slices.Contains(e.found.Removed, e.Member.MemberID) && etcddir.Peer{PeerURLs: own}.At(e.Member.OwnURLs)
+}
+
+// behindRevision allows for what etcd has yet to replay, each entry of which adds one revision at most.
+func (e evidence) behindRevision() bool {
+	found := e.found
+	if e.Member == nil || !found.RevisionRead || !found.HasLog && found.Birth == e.Member.Birth {
+		return false
+	}
+	toReplay := max(found.Last, found.Position.Index, found.Applied) - found.Applied
+	return max(found.Revision, 1)+int64(toReplay) < e.Member.Revision
 }
 
 func (e evidence) behindMark() bool {

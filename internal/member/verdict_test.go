@@ -45,6 +45,21 @@ func failedJoin(e *evidence)   { e.found.HasDB = true }
 func gaveWord(e *evidence)     { e.Member.Acknowledged = 110 }
 func unknownKind(e *evidence)  { e.found.Unknown = "etcd 3.9" }
 
+func inUse(e *evidence) { e.inUse = true }
+
+// revisions are the recorded one and the database's, which has 12 entries to replay.
+func revisions(known, found int64) change {
+	return func(e *evidence) { e.Member.Revision, e.found.Revision, e.found.RevisionRead = known, found, true }
+}
+
+// ownList has the database list member b at this node's URL, and another as removed.
+func ownList(removed string) change {
+	return func(e *evidence) {
+		e.Member.OwnURLs, e.found.Removed = []string{ownURL}, []string{removed}
+		e.found.Peers = []etcddir.Peer{{ID: 0xb, PeerURLs: []string{ownURL}}}
+	}
+}
+
 func at(term, index uint64) change {
 	return func(e *evidence) { e.found.Position = etcddir.Position{Term: term, Index: index} }
 }
@@ -88,8 +103,11 @@ func TestDecide(t *testing.T) {
 			"added again":                            {wiped, listedAs(0xb, false)},
 			"added again, and has run":               {another, at(5, 3), listedAs(0xb, true)},
 			"reset and init":                         {wiped, withNewCA, rewritten},
-			"reset and init, and has run":            {withNewCA, reborn, at(2, 4)},
-			"an unknown format":                      {unknownKind, at(0, 0)},
+			"reset and init, and has run":            {withNewCA, rewritten, reborn, running, at(2, 4)},
+			"an unknown format":                      {unknownKind, at(0, 0), inUse},
+			"an unknown format that etcd has run on": {unknownKind, at(0, 0), func(e *evidence) { e.Unjudged = &e.found.Birth }},
+			"a database that has yet to replay":      {revisions(50, 40)},
+			"replaced, by its own list":              {another, at(5, 3), ownList("a")},
 			"has acknowledged all that it has":       {leader("c", 5, 102)},
 			"a leader of an earlier term":            {leader("c", 4, 500)},
 			"a leader of another cluster":            {leader("d", 9, 500)},
@@ -102,17 +120,24 @@ func TestDecide(t *testing.T) {
 			"put back after a stale one ran":         {foundStale, reborn},
 		},
 		Missing: {
-			"wiped":                            {wiped},
-			"wiped, and a failed start":        {wiped, failedJoin},
-			"reimaged":                         {unmarked, wiped, listedAs(0xa, true)},
-			"added, but would found a cluster": {wiped, alone, listedAs(0xb, false)},
-			"a peer has not seen its start":    {wiped, listedAs(0xa, false)},
-			"one peer is behind another":       {unmarked, wiped, listedAs(0xb, false), listedAs(0xb, true)},
-			"the others were restored":         {wiped, restoredPeers},
-			"wiped, with its log elsewhere":    {wiped, failedJoin, logElsewhere, listedAs(0xa, true)},
-			"only a new CA":                    {wiped, withNewCA},
-			"only a new manifest":              {wiped, rewritten},
-			"other files were accepted":        {accepted, wiped},
+			"wiped":                                 {wiped},
+			"wiped, and a failed start":             {wiped, failedJoin},
+			"reimaged":                              {unmarked, wiped, listedAs(0xa, true)},
+			"added, but would found a cluster":      {wiped, alone, listedAs(0xb, false)},
+			"a peer has not seen its start":         {wiped, listedAs(0xa, false)},
+			"one peer is behind another":            {unmarked, wiped, listedAs(0xb, false), listedAs(0xb, true)},
+			"the others were restored":              {wiped, restoredPeers},
+			"wiped, with its log elsewhere":         {wiped, failedJoin, logElsewhere, listedAs(0xa, true)},
+			"a new CA, and the old cluster answers": {wiped, withNewCA, rewritten, leader("c", 5, 0)},
+			"a new CA, which the peers refuse":      {wiped, withNewCA, rewritten, func(e *evidence) { e.barred = true }},
+			"reimaged among restored peers":         {unmarked, wiped, func(e *evidence) { e.peersRestored = true }},
+			"only a new CA":                         {wiped, withNewCA},
+			"only a new manifest":                   {wiped, rewritten},
+			"other files were accepted":             {accepted, wiped},
+		},
+		MemberUnknown: {
+			"an unknown format": {unknownKind},
+			"an unknown format in the place of a stale member": {foundStale, unknownKind, inUse},
 		},
 		Damaged: {
 			"broken":               {damaged},
@@ -120,20 +145,25 @@ func TestDecide(t *testing.T) {
 			"broken, and foreign":  {damaged, another},
 		},
 		Foreign: {
-			"another cluster's database": {databaseLists(0xf)},
-			"another member":             {another, at(9, 900)},
-			"another cluster":            {func(e *evidence) { e.found.ClusterID = "d" }},
-			"the peers list the first":   {another, listedAs(0xa, true)},
+			"another cluster's database":                 {databaseLists(0xf)},
+			"at its URL, with the known one not removed": {another, ownList("e")},
+			"another member":                             {another, at(9, 900)},
+			"another cluster":                            {func(e *evidence) { e.found.ClusterID = "d" }},
+			"the peers list the first":                   {another, listedAs(0xa, true)},
 		},
 		Stale: {
-			"an earlier index":             {at(5, 99)},
-			"an earlier term":              {at(4, 100)},
-			"restored, and elected often":  {at(9, 20)},
-			"behind its word":              {leader("c", 5, 103)},
-			"rolled back with its mark":    {unmarked, leader("c", 6, 103)},
-			"its leader has fallen silent": {gaveWord},
-			"has caught up since":          {foundStale, at(7, 300)},
-			"its CA was only renewed":      {withNewCA, at(5, 99)},
+			"a copy, and a new CA":                {withNewCA, rewritten, reborn, at(5, 99)},
+			"an earlier revision":                 {revisions(50, 37)},
+			"a log that has begun again":          {reborn, at(9, 900), func(e *evidence) { e.begunAgain = true }},
+			"an unknown database, and an old log": {unknownKind, inUse, at(5, 99), func(e *evidence) { e.found.LogRead = true }},
+			"an earlier index":                    {at(5, 99)},
+			"an earlier term":                     {at(4, 100)},
+			"restored, and elected often":         {at(9, 20)},
+			"behind its word":                     {leader("c", 5, 103)},
+			"rolled back with its mark":           {unmarked, leader("c", 6, 103)},
+			"its leader has fallen silent":        {gaveWord},
+			"has caught up since":                 {foundStale, at(7, 300)},
+			"its CA was only renewed":             {withNewCA, at(5, 99)},
 		},
 	} {
 		for name, changes := range cases {

@@ -7,14 +7,12 @@ import (
 	"slices"
 
 	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
 // The words for the verdicts of verdict.go: what was lost, what the peers say, and what fits.
-
-// MemberUnknown warns of a member that cannot be judged, and so is let start.
-const MemberUnknown mounter.Reason = "MemberUnknown"
 
 const acceptCommand = "accept"
 
@@ -22,10 +20,35 @@ func memberUnknown(why string) mounter.Warning {
 	return mounter.Warning{Reason: MemberUnknown, Found: "etcd's member cannot be judged, and is let start: " + why, Next: "If a newer etcd wrote it, upgrade mountgate"}
 }
 
+func toleratedLoss(id string, n state.Notice) *mounter.Refusal {
+	return &mounter.Refusal{
+		Volume: id, Reason: mounter.Reason(n.Reason), Expected: n.Expected, Found: "etcd was let start on a loss, under onLoss: warn: " + n.Found,
+		Next: "If that was not meant, replace the member, or restore a snapshot. To end this warning, run: " + words.Command(acceptCommand, id),
+	}
+}
+
+func markTooNew(id string, cause error) *mounter.Refusal {
+	return &mounter.Refusal{
+		Volume: id, Reason: mounter.RecordTooNew, Found: cause.Error(),
+		Next: "Install that release again. To drop what it knew of the member, and start etcd on what is here, run: " + words.Command(acceptCommand, id),
+	}
+}
+
+func markRebuilt(id string) mounter.Warning {
+	return mounter.Warning{
+		Reason: mounter.RecordDamaged, Found: "this node's record of the member was damaged, so until then only the peers could show an old copy",
+		Next: "Check the state directory's disk. To end this warning, run: " + words.Command(acceptCommand, id),
+	}
+}
+
 func explainVerdict(reason mounter.Reason, e evidence, s subject) *mounter.Refusal {
 	r := &mounter.Refusal{Volume: s.ID, Reason: reason, Found: e.describeFound(reason, s)}
 	if known := e.Member; known != nil && known.MemberID != "" {
 		r.Expected = fmt.Sprintf("%s, at %s or later", nameOf(known.MemberID, known.ClusterID), known.Position)
+	}
+	if reason == MemberUnknown {
+		r.Next = "If a newer etcd wrote it, upgrade mountgate. If you know it to be this node's newest data, run: " + words.Command(acceptCommand, s.ID)
+		return r
 	}
 	heard, cure := e.describePeers(s)
 	r.Found += heard
@@ -54,6 +77,8 @@ func (e evidence) describeFound(reason mounter.Reason, s subject) string {
 	switch {
 	case reason == Missing:
 		return where + " holds no member"
+	case reason == MemberUnknown:
+		return fmt.Sprintf("the member in %s cannot be judged, and no etcd has been seen to run on it: %s", where, found.Unknown)
 	case reason == Damaged:
 		return fmt.Sprintf("the member in %s is damaged: %s", where, cmp.Or(e.damage(), "its log is gone, or cannot be read"))
 	case reason == Foreign && !e.isAnother():
@@ -62,6 +87,10 @@ func (e evidence) describeFound(reason mounter.Reason, s subject) string {
 		return fmt.Sprintf("%s holds %s, which is not this node's", where, nameOf(found.MemberID, found.ClusterID))
 	case e.behindMark():
 		return fmt.Sprintf("the member in %s is at %s, behind the %s that it has had", where, found.Position, e.Member.Position)
+	case e.behindRevision():
+		return fmt.Sprintf("the member in %s is at revision %d, behind the %d that it has had", where, found.Revision, e.Member.Revision)
+	case e.begunAgain:
+		return fmt.Sprintf("the log in %s lacks the last record that the member is known to have written, so it has begun again", where)
 	case e.acknowledged() > found.Last:
 		return fmt.Sprintf("the log in %s ends at index %d, but the member has acknowledged %d to its leader", where, found.Last, e.acknowledged())
 	}
@@ -78,6 +107,8 @@ func (e evidence) describePeers(s subject) (heard, cure string) {
 		return e.Member != nil && e.Member.ClusterID != "" && a.ClusterID != e.Member.ClusterID
 	})
 	switch {
+	case s.dataDir == "" && e.Run:
+		return "", "If not, see the pod's log: with --on-loss rejoin, mountgate run replaces the member once the others have a quorum"
 	case s.dataDir == "":
 		return "", "If not, and the other members have a quorum, remove this one and add it again on a new claim; if they have none, keep this claim, which may hold the last copy"
 	case e.found.Empty() && e.foundsAlone && e.listed(listing.added):
@@ -88,6 +119,8 @@ func (e evidence) describePeers(s subject) (heard, cure string) {
 		return "; its peers answer, and show no leader", "If not, bring the other members up, and then " + replace + "; only if most of them are lost too, " + restore
 	case len(e.answers) > 0:
 		return "; its peers answer as another cluster", "If not, " + restore + " as they have"
+	case e.barred:
+		return "; its peers are up, and cannot be asked with this node's certificates", "If not, fix those, and look again"
 	case s.hearing != nil && len(s.hearing.asked) > 0:
 		return "; no peer answers", "If not, wait for the peers, which may only be booting, and look again"
 	case e.Member != nil && len(e.Member.OwnURLs) > 0:

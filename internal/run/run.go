@@ -3,7 +3,6 @@
 package run
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,7 +32,7 @@ func say(line string) { fmt.Fprintln(os.Stderr, "mountgate:", line) }
 func (c Command) gate() (*member.Unrecorded, error) {
 	dir, _ := os.Getwd() // only a relative path needs it, and is then refused
 	settings, err := etcd.FromCommand(c.Argv, os.Environ(), dir)
-	settings.Client = c.Client
+	settings.Client, settings.Program = c.Client, c.Argv[0]
 	return &member.Unrecorded{Settings: settings, OnLoss: c.OnLoss, RejoinAfter: c.RejoinAfter, Say: say}, err
 }
 
@@ -66,6 +65,7 @@ func (c Command) Exec(ctx context.Context) error {
 			return err
 		}
 	}
+	gate.Starting()
 	return &os.PathError{Op: "run", Path: program, Err: syscall.Exec(program, argv, env)}
 }
 
@@ -111,7 +111,10 @@ func joining(gate *member.Unrecorded, roster etcd.Roster, argv, env []string) (n
 	}
 	copied := filepath.Join(gate.OwnDir(), "etcd.yaml")
 	newArgv, newEnv = etcd.WithConfigFile(copied, argv, env)
-	return newArgv, newEnv, cmp.Or(durable.MkdirAll(gate.OwnDir(), 0o700), durable.WriteFile(copied, gate.OwnDir(), text, 0o600))
+	if err := durable.MkdirAll(gate.OwnDir(), 0o700); err != nil {
+		return nil, nil, err
+	}
+	return newArgv, newEnv, durable.WriteFile(copied, gate.OwnDir(), text, 0o600)
 }
 
 // Promote runs beside a new member's etcd, which is its parent. It ends once that votes, or has exited.

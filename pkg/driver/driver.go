@@ -52,6 +52,8 @@ type Config struct {
 	StateDir string
 	// Format is the policy of volumes whose attributes name none.
 	Format mounter.FormatPolicy
+	// OnLoss is the policy of volumes whose attributes name none: "hold", which is the default, or "warn".
+	OnLoss string
 	// PoolReserve is how many bytes the file pool leaves free. Nil means a
 	// tenth of the filesystem, up to 2 GiB.
 	PoolReserve *int64
@@ -107,6 +109,10 @@ func New(config Config) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
+	onLoss, err := member.ParseOnLoss(map[string]string{member.OnLossKey: config.OnLoss})
+	if err != nil {
+		return nil, err
+	}
 	config.Format = params.Format
 	d := &Driver{config: config, cloud: named, metrics: metrics.New(config.Metrics)}
 	d.members, err = member.NewNode(mounter.Options{
@@ -114,6 +120,9 @@ func New(config Config) (*Driver, error) {
 	})
 	if err != nil {
 		return nil, err
+	}
+	if err := d.members.SetDefaultOnLoss(cmp.Or(onLoss, member.Hold)); err != nil {
+		return nil, fmt.Errorf("record the default of onLoss: %w", err)
 	}
 	d.gate = d.members.Gate
 	if config.Kube != nil {

@@ -40,13 +40,13 @@ func (s node) NodePublishVolume(ctx context.Context, r *csi.NodePublishVolumeReq
 	v, a, err := s.parseVolume(r)
 	onLoss, onLossErr := member.ParseOnLoss(r.GetVolumeContext())
 	if err = cmp.Or(err, onLossErr); err == nil {
-		err = s.members.Publish(ctx, v, mounter.Target{Path: r.GetTargetPath(), ReadOnly: r.GetReadonly(), Exclusive: a.exclusive, Group: a.group}, cmp.Or(onLoss, member.Hold))
+		err = s.members.Publish(ctx, v, mounter.Target{Path: r.GetTargetPath(), ReadOnly: r.GetReadonly(), Exclusive: a.exclusive, Group: a.group}, onLoss)
 	}
 	return &csi.NodePublishVolumeResponse{}, keepCleanup(r.GetTargetPath(), err)
 }
 
 func (s node) NodeUnpublishVolume(ctx context.Context, r *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
-	return &csi.NodeUnpublishVolumeResponse{}, s.gate.Unpublish(ctx, r.GetVolumeId(), r.GetTargetPath())
+	return &csi.NodeUnpublishVolumeResponse{}, s.members.Unpublish(ctx, r.GetVolumeId(), r.GetTargetPath())
 }
 
 func (s node) NodeUnstageVolume(ctx context.Context, r *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
