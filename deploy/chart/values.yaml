@@ -17,6 +17,8 @@ driverName: csi.mountgate.io
 mode: all
 # For volumes with no "format" of their own. New encrypted cloud disks may need "unrecognized".
 defaultFormat: blank
+# For volumes with no "onLoss" of their own. "warn" is for pods that heal themselves without mountgate run.
+defaultOnLoss: hold
 # Exactly as kubelet's --root-dir spells it. On k0s it is /var/lib/k0s/kubelet,
 # and on MicroK8s /var/snap/microk8s/common/var/lib/kubelet.
 kubeletDir: /var/lib/kubelet

@@ -154,6 +154,7 @@ spec:
             - --driver-name=csi.mountgate.io
             - --mode=all
             - --default-format=blank
+            - --default-on-loss=hold
             - "--state-dir=/var/lib/mountgate"
             - "--kubelet-dir=/var/lib/kubelet"
             - --metrics-address=:9809

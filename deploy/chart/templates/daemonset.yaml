@@ -54,6 +54,7 @@ spec:
             - --driver-name={{ $v.driverName }}
             - --mode={{ $v.mode }}
             - --default-format={{ $v.defaultFormat }}
+            - --default-on-loss={{ $v.defaultOnLoss | default "hold" }}
             - {{ print "--state-dir=" $v.stateDir | quote }}
             - {{ print "--kubelet-dir=" $v.kubeletDir | quote }}
             {{- with $v.poolReserve }}
