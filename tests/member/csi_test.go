@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -19,7 +20,7 @@ func TestHoldUnderCSI(t *testing.T) {
 	for _, subdir := range []string{"data", "."} {
 		metrics := fmt.Sprint("127.0.0.1:", Port())
 		node := StartNode(t, "--check-interval", "1h", "--metrics-address", metrics)
-		v, err := node.Create("a", "ext4", DiskSize, map[string]string{"OnLoss": "Hold", "subdir": subdir})
+		v, err := node.Create("a", "ext4", DiskSize, map[string]string{"subdir": subdir})
 		Must(t, err)
 		etcd := StartEtcd(t, v.Up().Target)
 		Must(t, etcd.Put("key", "kept"))
@@ -55,7 +56,7 @@ func TestHoldUnderCSI(t *testing.T) {
 func TestAcceptDoesNotTakeWhatWasSetAside(t *testing.T) {
 	t.Parallel()
 	node := StartNode(t, "--check-interval", "1h")
-	v, err := node.Create("a", "ext4", DiskSize, map[string]string{"onLoss": "hold"})
+	v, err := node.Create("a", "ext4", DiskSize, map[string]string{"OnLoss": "Hold"})
 	Must(t, err)
 	Seed(t, v.Up().Target+"/etcd", "old")
 	v.Down().Up()
@@ -76,10 +77,50 @@ func TestWarnUnderCSI(t *testing.T) {
 	node := StartNode(t)
 	_, err := node.Create("b", "", DiskSize, map[string]string{"onLoss": "never"})
 	Code(t, err, codes.InvalidArgument, "use warn or hold")
+	named, err := node.Create("a", "", DiskSize, map[string]string{"onLoss": "warn"})
+	Must(t, err)
+	for _, v := range []*Volume{named, StartNode(t, "--default-on-loss", "WARN").MustCreate("a", "ext4")} {
+		Seed(t, v.Up().Target, "kept")
+		Equal(t, "its name", v.Status().Member.Name, "default")
+		Must(t, os.RemoveAll(v.Target+"/member"))
+		Equal(t, "it warns", Warns(v.Down().Up().Status(), member.Missing), true)
+		Serves(t, v.Target, "")
+	}
+}
+
+func TestACheckThatFailsPublishesNothing(t *testing.T) {
+	t.Parallel()
+	node := StartNode(t, "--check-interval", "1h")
 	v := node.MustCreate("a", "ext4").Up()
 	Seed(t, v.Target, "kept")
-	Equal(t, "its name", v.Status().Member.Name, "default")
-	Must(t, os.RemoveAll(v.Target+"/member"))
-	Equal(t, "it warns", Warns(v.Down().Up().Status(), member.Missing), true)
-	Serves(t, v.Target, "")
+	Must(t, v.Down().Stage())
+	marks, _ := filepath.Glob(node.StateDir + "/marks/*.json")
+	heal := FailOpens(t, node.Process, marks[0])
+	trap := Start(t, exec.Command("findmnt", "--poll=mount", "--noheadings", "--output=TARGET"))
+	for range 2 {
+		Code(t, v.Publish(), codes.Unavailable)
+		Equal(t, "the target's mounts", len(MountsUnder(v.Target)), 0)
+	}
+	trap.Stop()
+	Lacks(t, trap.Log(), v.Target)
+	heal()
+	Must(t, v.Publish())
+	Serves(t, v.Target, "kept")
+}
+
+// The timer alone would leave the mark up to a check behind.
+func TestAnOlderCopyOfAClaimIsHeld(t *testing.T) {
+	t.Parallel()
+	node, disk := StartNode(t, "--check-interval", "1h"), NewDisk(t)
+	v := node.Volume("a", "ext4", disk)
+	Seed(t, v.Up().Target, "older")
+	v.Down()
+	older := disk.Clone()
+	Seed(t, v.Up().Target, "newer")
+	v.Down().LeadTo(older)
+	Must(t, v.Stage())
+	Refused(t, v.Publish(), member.Stale)
+	v.Down().LeadTo(disk)
+	Equal(t, "it warns of a rollback", Warns(v.Up().Status(), mounter.Rollback), false)
+	Serves(t, v.Target, "newer")
 }

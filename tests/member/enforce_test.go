@@ -90,7 +90,7 @@ func TestEtcdThatWonTheRaceIsStopped(t *testing.T) {
 func TestWarnOpensAndKeepsSayingSo(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 1, "etcd")
-	r.Configure()
+	r.Configure("    onLoss: warn")
 	r.us.Kill()
 	r.wipe()
 	r.Do("host", "--once")
@@ -101,10 +101,21 @@ func TestWarnOpensAndKeepsSayingSo(t *testing.T) {
 	status := r.Status()
 	Equal(t, "it still warns", status.State == mounter.StateOpen && Warns(status, member.Stale), true)
 
-	// Nor does a change of policy kill what was let start.
+	// What was let start stays a warning under any policy, and the mark goes on from it.
 	r.Configure("    onLoss: HOLD")
-	r.Fails("host --once", "MemberStale")
-	r.write(1)
+	r.us.Kill()
+	r.Reboot()
+	r.Do("host", "--once")
+	Equal(t, "it warns under hold", Warns(r.Status(), member.Stale), true)
+	older := r.copyOf(r.us)
+	r.start(r.us)
+	r.write(3)
+	r.us.Kill()
+	r.Do("host", "--once")
+	newest := r.copyOf(r.us)
+	r.putBack(older)
+	r.holds(member.Stale)
+	r.putBack(newest)
 	r.Do("accept", "etcd-main", "--yes")
 	r.opens()
 	Lacks(t, r.Says(), "DataWiped")
@@ -113,7 +124,7 @@ func TestWarnOpensAndKeepsSayingSo(t *testing.T) {
 func TestNestedMemberAndItsOwnWALDirectory(t *testing.T) {
 	t.Parallel()
 	for _, lost := range []string{"etcd", "wal"} {
-		r := &rig{t: t, program: "etcd", Host: NewHost(t, NewDiskOfSize(t, 1<<30), "    onLoss: hold")}
+		r := &rig{t: t, program: "etcd", Host: NewHost(t, NewDiskOfSize(t, 1<<30))}
 		r.us = newPeer("a", r.DataDir+"/etcd", []string{"--wal-dir=" + r.DataDir + "/wal"})
 		r.us.flags = append(r.us.flags, "--initial-cluster="+r.initialCluster())
 		r.declare()
@@ -130,8 +141,8 @@ func TestNestedMemberAndItsOwnWALDirectory(t *testing.T) {
 func TestDataAndWALOnTwoVolumes(t *testing.T) {
 	t.Parallel()
 	r := &rig{t: t, program: "etcd", Host: NewHost(t, NewDiskOfSize(t, 1<<30))}
-	r.Configure("    onLoss: hold", "  - name: etcd-wal", "    device: "+NewDiskOfSize(t, 1<<30).Path,
-		"    dataDir: "+r.Dir+"/log", "    manifest: "+r.Manifest, "    onLoss: hold")
+	r.Configure("  - name: etcd-wal", "    device: "+NewDiskOfSize(t, 1<<30).Path,
+		"    dataDir: "+r.Dir+"/log", "    manifest: "+r.Manifest)
 	r.us = newPeer("a", r.DataDir, []string{"--wal-dir=" + r.Dir + "/log/wal"})
 	r.us.flags = append(r.us.flags, "--initial-cluster="+r.initialCluster())
 	r.declare()
@@ -167,8 +178,8 @@ func TestWALDirectoryIsNotFrozenUnderItsEtcd(t *testing.T) {
 	r.us.Kill()
 	Run(t, "rm", "-r", wal, r.us.dir)
 	r.start(r.us)
-	r.Do("host", "--once") // it only warns
-
+	r.Do("pause", "etcd-main") // no verdict stops a process that a pause has seen
+	r.Do("resume", "etcd-main")
 	r.Configure("    onLoss: hold")
 	r.Fails("host --once", "MemberStale")
 	untilFrozen(t, wal, false)

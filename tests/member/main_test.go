@@ -2,6 +2,7 @@
 package member
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -25,7 +26,7 @@ type peer struct {
 	EtcdClient
 }
 
-// rig is a cluster whose first member is a static pod behind a gate on hold. The test plays kubelet.
+// rig is a cluster whose first member is a static pod behind a gate with the default settings. The test plays kubelet.
 type rig struct {
 	*Host
 	t       *testing.T
@@ -44,7 +45,7 @@ func newPeer(name, dir string, flags []string) *peer {
 func newRig(t *testing.T, members int, program string, flags ...string) *rig {
 	t.Helper()
 	r := &rig{t: t, disk: NewDiskOfSize(t, 1<<30), program: program}
-	r.Host = NewHost(t, r.disk, "    onLoss: hold")
+	r.Host = NewHost(t, r.disk)
 	r.Args = []string{"--check-interval", "1h"} // only an event can make these tests pass
 	r.us = newPeer("a", r.DataDir, flags)
 	for _, name := range []string{"b", "c"}[:members-1] {
@@ -191,10 +192,17 @@ func (r *rig) cannotStart() {
 	Equal(r.t, "the files", files(), before)
 }
 
+// refuses makes a pass, after which status must give the reason.
+func (r *rig) refuses(reason mounter.Reason) {
+	r.t.Helper()
+	r.Fails("host --once")
+	Equal(r.t, "the refusal", cmp.Or(r.Status().Refusal, &mounter.Refusal{}).Reason, reason)
+}
+
 // holds is a verdict that stands before and after a reboot, in the pass, in status and in the kernel.
 func (r *rig) holds(verdict mounter.Reason, parts ...string) {
 	r.t.Helper()
-	Equal(r.t, "it is a verdict", slices.Contains(member.Verdicts, verdict), true)
+	Equal(r.t, "it is a verdict", slices.Contains(member.Verdicts, verdict) || verdict == member.MemberUnknown, true)
 	for range 2 {
 		r.Fails("host --once", append(parts, "refused ("+string(verdict)+")")...)
 		Equal(r.t, "the manifest", r.Entry(), "absent")

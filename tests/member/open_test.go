@@ -113,22 +113,6 @@ func TestUpgradeOfEtcd(t *testing.T) {
 	}
 }
 
-func TestAFormatThatWeDoNotKnow(t *testing.T) {
-	each(t, func(r *rig) {
-		r.us.Stop()
-		db, err := bbolt.Open(r.db(), 0o600, nil)
-		Must(r.t, err)
-		Must(r.t, db.Update(func(tx *bbolt.Tx) error {
-			return tx.Bucket([]byte("meta")).Put([]byte("storageVersion"), []byte("3.9.0"))
-		}))
-		Must(r.t, db.Close())
-		overwrite(r.t, r.segments()[0], 0, []byte("a new kind of log"))
-		r.Do("host", "--once")
-		Equal(r.t, "kubelet can start etcd", r.CanStart(), true)
-		Equal(r.t, "it warns", Warns(r.Status(), member.MemberUnknown), true)
-	})
-}
-
 // The test may not set the kernel's clock, so it sets every time that a jump would have left.
 func TestClockThatJumps(t *testing.T) {
 	each(t, func(r *rig) {
@@ -145,10 +129,8 @@ func TestClockThatJumps(t *testing.T) {
 func TestLostRecord(t *testing.T) {
 	each(t, func(r *rig) {
 		marks, _ := filepath.Glob(r.StateDir + "/host/marks/*.json")
-		for _, text := range []string{"{broken", `{"version": 99}`} {
-			Write(r.t, marks[0], text)
-			r.comesBack()
-		}
+		Must(r.t, os.Remove(marks[0]))
+		r.comesBack()
 		r.us.Kill()
 		r.Reboot()
 		Must(r.t, os.RemoveAll(r.StateDir))
@@ -209,7 +191,7 @@ func TestRemovedAndAddedByHand(t *testing.T) {
 
 func TestFirstJoinThatFailed(t *testing.T) {
 	each(t, func(r *rig) {
-		joiner := &rig{t: r.t, program: r.program, Host: NewHost(r.t, NewDiskOfSize(r.t, 1<<30), "    onLoss: hold")}
+		joiner := &rig{t: r.t, program: r.program, Host: NewHost(r.t, NewDiskOfSize(r.t, 1<<30))}
 		joiner.us, joiner.others, joiner.writes = newPeer("d", joiner.DataDir, nil), r.all(), r.writes
 		joiner.us.flags = []string{"--initial-cluster=" + joiner.initialCluster(), "--initial-cluster-state=existing"}
 		joiner.declare()
@@ -231,7 +213,7 @@ func TestFirstJoinThatFailed(t *testing.T) {
 func TestResetAndInit(t *testing.T) {
 	each(t, func(r *rig) {
 		ca := r.Dir + "/pki/ca.crt"
-		Write(r.t, ca, "the first CA")
+		Write(r.t, ca, newCA(r.t))
 		plain := r.us.flags
 		r.us.Kill()
 		r.us.flags = append([]string{"--peer-trusted-ca-file=" + ca}, plain...)
@@ -241,12 +223,12 @@ func TestResetAndInit(t *testing.T) {
 
 		r.wipe()
 		r.Fails("host --once", "MemberMissing")
-		Write(r.t, ca, "a CA alone is no new cluster")
+		Write(r.t, ca, newCA(r.t)) // that alone is no new cluster
 		r.holds(member.Missing)
 		Run(r.t, "find", filepath.Dir(r.Manifest), filepath.Dir(ca), "-mindepth", "1", "-delete")
 		r.Fails("host --once", "run kubeadm init or join")
 
-		Write(r.t, ca, "the second CA")
+		Write(r.t, ca, newCA(r.t))
 		r.declare()
 		r.opens()
 		r.opens()

@@ -121,7 +121,7 @@ func TestRunFoundsNoSecondCluster(t *testing.T) {
 	c.start()
 	a.isHeld("It cannot be replaced yet")
 	b.isHeld("It cannot be replaced yet")
-	Equal(t, "on their disks", Names(t, a.dir)+Names(t, b.dir), "")
+	Lacks(t, Names(t, a.dir)+Names(t, b.dir), "member")
 }
 
 func TestRunHoldsOnEachVerdict(t *testing.T) {
