@@ -24,8 +24,8 @@ func (u *setup) checkPeers(ctx context.Context) (dangers []string, _ error) {
 		switch err := m.Status.Err; {
 		case err == nil:
 		case m.At(own) && cluster.CannotAsk(err):
-			if serves(ctx, u.settings) != nil {
-				return nil, &obstacle{"this node cannot ask its own etcd, so it could not tell whether that serves again: " + oneLine(err), "Fix that first, or give etcd --listen-metrics-urls"}
+			if err := serves(ctx, u.settings); err != nil {
+				return nil, &obstacle{"this node cannot tell that its own etcd serves, so it could not after the move: " + oneLine(err), "Fix that first. A plain URL in etcd's --listen-metrics-urls is enough to tell"}
 			}
 		case m.At(own) && len(view.Members) > 1:
 		case cluster.CannotAsk(err) && u.keepsRunning(ctx, m):
