@@ -159,7 +159,18 @@ func (c EtcdClient) Raise(t T, alarm string) {
 // RaiseFor raises an alarm of any id.
 func (c EtcdClient) RaiseFor(t T, id uint64, alarm string) {
 	t.Helper()
-	_, err := c.post("maintenance/alarm", map[string]string{"action": "ACTIVATE", "memberID": fmt.Sprint(id), "alarm": alarm})
+	c.alarm(t, "ACTIVATE", id, alarm)
+}
+
+// Disarm ends one.
+func (c EtcdClient) Disarm(t T, id uint64, alarm string) {
+	t.Helper()
+	c.alarm(t, "DEACTIVATE", id, alarm)
+}
+
+func (c EtcdClient) alarm(t T, action string, id uint64, alarm string) {
+	t.Helper()
+	_, err := c.post("maintenance/alarm", map[string]string{"action": action, "memberID": fmt.Sprint(id), "alarm": alarm})
 	Must(t, err)
 }
 

@@ -44,6 +44,10 @@ type Member struct {
 	User int
 	// InitialCluster is the flag's value.
 	InitialCluster string
+	// ListedURL, if set, stands for PeerURL in the first --initial-cluster.
+	ListedURL string
+	// NoInitialFlags leaves every --initial-* flag out of the manifest.
+	NoInitialFlags bool
 	q              *Quorum
 }
 
@@ -111,7 +115,7 @@ func (m *Member) FoundAlone() {
 func (q *Quorum) InitialCluster() string {
 	var pairs []string
 	for _, m := range q.Members {
-		pairs = append(pairs, m.Name+"="+m.PeerURL)
+		pairs = append(pairs, m.Name+"="+cmp.Or(m.ListedURL, m.PeerURL))
 	}
 	return strings.Join(pairs, ",")
 }
@@ -156,7 +160,9 @@ func EtcdArgs(name, dataDir, clientURL, peerURL string) []string {
 func (m *Member) Declare() {
 	text := "apiVersion: v1\nkind: Pod\nmetadata:\n  name: etcd\nspec:\n  containers:\n  - command: # as kubeadm writes it\n    - etcd\n"
 	for _, arg := range slices.Concat(EtcdArgs(m.Name, m.DataDir, m.URL, m.PeerURL), []string{"--initial-cluster=" + m.InitialCluster}, m.Flags) {
-		text += fmt.Sprintf("    - %q\n", arg)
+		if !m.NoInitialFlags || !strings.HasPrefix(arg, "--initial-") {
+			text += fmt.Sprintf("    - %q\n", arg)
+		}
 	}
 	if m.User != 0 {
 		text += fmt.Sprintf("    securityContext: {runAsUser: %d, runAsGroup: %[1]d}\n", m.User)
