@@ -52,10 +52,12 @@ func (o Overview) membersDiffer(lacking []string, volume string) mounter.Warning
 	w := mounter.Warning{
 		Reason: MembersDiffer,
 		Found:  fmt.Sprintf("the members serve different data: %s has it up to revision %d, which is missing on %s", displayName(highest), highest.Status.Revision, they),
-		Next:   fmt.Sprintf("Stop etcd on %s, and there run: %s", they, words.Command("rejoin", volume)),
+		Next: fmt.Sprintf("Run mountgate status on %s: with a verdict, it has started empty and only written more. If it has none, back up %s, stop etcd there, and run: %s",
+			displayName(highest), they, words.Command("rejoin", volume)),
 	}
 	if voters, _, _ := o.Spare(); voters-len(lacking) <= voters/2 {
-		w.Next = fmt.Sprintf("Do not rejoin %s, which holds the only copy. Restore every member from a backup of it. On %[1]s, run: %s --to DIR", displayName(highest), words.Command("backup", volume))
+		w.Next = fmt.Sprintf("Do not rejoin %s, which holds the only copy. Unless its own gate has a verdict, restore every member from a backup of it. On %[1]s, run: %s --to DIR",
+			displayName(highest), words.Command("backup", volume))
 	}
 	return w
 }

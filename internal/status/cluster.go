@@ -79,12 +79,25 @@ func ClusterOf(o member.Overview, volume string, nodeOf func(m cluster.Member, l
 		if (m.lost != "" || m.LacksData) && !m.down && !m.CannotAsk && c.Spare > 0 { // it votes only until it stops
 			c.Spare--
 		}
-		if m.LacksData {
-			c.Holder = o.Highest().Name
-		}
 	}
+	c.findHolder(o.Highest().Name, volume)
 	c.Advice = c.advise(o.CannotAsk)
 	return c
+}
+
+// findHolder lets the gates outrank the revisions, because members that have started empty can outgrow the one with the data.
+func (c *Cluster) findHolder(highest, volume string) {
+	differ := slices.IndexFunc(c.Warnings, func(w mounter.Warning) bool { return w.Reason == member.MembersDiffer })
+	if differ < 0 {
+		return
+	}
+	c.Holder = highest
+	outgrown := slices.ContainsFunc(c.Members, func(m Member) bool { return m.Name == highest && m.lost != "" })
+	if intact := slices.IndexFunc(c.Members, func(m Member) bool { return m.LacksData && m.lost == "" }); outgrown && intact >= 0 {
+		c.Holder = c.Members[intact].Name
+		c.Warnings[differ].Found = fmt.Sprintf("the members serve different data: %s has the highest revision, but has lost its data before", words.Plain(highest))
+		c.Warnings[differ].Next = fmt.Sprintf("Do not rejoin %s, which may hold the only copy. There, run: %s --to DIR", words.Plain(c.Holder), words.Command("backup", volume))
+	}
 }
 
 func rowOf(m cluster.Member, alarms []cluster.Alarm) Member {
