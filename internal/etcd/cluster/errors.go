@@ -71,9 +71,13 @@ func explainTLS(message string) error {
 	cause := strings.TrimRight(message[strings.Index(message, "tls: "):], `"`)
 	switch {
 	case strings.Contains(message, "remote error"):
-		return fmt.Errorf("it refuses this node's certificate (%s); set cert and key under client in the config (for mountgate run: --cert and --key)", cause)
+		return refusedCertificate(cause)
 	case strings.Contains(message, "unknown authority"):
 		return errors.New("its certificate is signed by a CA that is not known here; set cacert under client in the config (for mountgate run: --cacert)")
 	}
 	return errors.New(cause)
+}
+
+func refusedCertificate(sign string) error {
+	return fmt.Errorf("it refuses this node's certificate (%s); set cert and key under client in the config (for mountgate run: --cert and --key)", sign)
 }

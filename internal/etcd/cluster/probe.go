@@ -10,6 +10,8 @@ import (
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
@@ -80,7 +82,12 @@ func probeAsUser(ctx context.Context, s etcd.Settings, url string, read bool) St
 	if err == nil {
 		defer c.Close()
 		err = st.fill(ctx, c, read)
-		st.unreached = err != nil && (!c.connected.Load() || strings.Contains(err.Error(), "connection error"))
+		dropped := st.MemberID == 0 && status.Code(err) == codes.Unavailable
+		st.unreached = err != nil && (dropped || !c.connected.Load())
+		// A server judges our certificate after the handshake, and its reset may overtake its alert.
+		if dropped && c.connected.Load() && strings.HasPrefix(url, "https:") && !strings.Contains(err.Error(), "handshake") && !CannotAsk(Explain(err)) {
+			err = etcd.Barred{Cause: refusedCertificate("it has closed the connection")}
+		}
 	}
 	if errors.Is(err, rpctypes.ErrLeaderChanged) { // an election has just ended
 		return probeAsUser(ctx, s, url, read)
