@@ -27,7 +27,7 @@ type Cluster struct {
 	// Alarms are all that stand, also those of no member.
 	Alarms   []cluster.Alarm   `json:"alarms,omitempty"`
 	Warnings []mounter.Warning `json:"warnings,omitempty"`
-	// Holder names the member with the data, if others lack it.
+	// Holder names the member with the data, if others lack it and the gates do not contradict that.
 	Holder string `json:"holder,omitempty"`
 	Advice string `json:"advice"`
 	// OwnGateOnly means that this node does not know where the others' daemons serve.
@@ -91,12 +91,16 @@ func (c *Cluster) findHolder(highest, volume string) {
 	if differ < 0 {
 		return
 	}
-	c.Holder = highest
-	outgrown := slices.ContainsFunc(c.Members, func(m Member) bool { return m.Name == highest && m.lost != "" })
-	if intact := slices.IndexFunc(c.Members, func(m Member) bool { return m.LacksData && m.lost == "" }); outgrown && intact >= 0 {
+	if !slices.ContainsFunc(c.Members, func(m Member) bool { return m.Name == highest && m.lost != "" }) {
+		c.Holder = highest
+		return
+	}
+	w := &c.Warnings[differ]
+	w.Found = fmt.Sprintf("the members serve different data: %s has the highest revision, but its gate has a verdict", words.Plain(highest))
+	w.Next = "Rejoin no member yet. Run mountgate status on each node, and back up one that has no verdict"
+	if intact := slices.IndexFunc(c.Members, func(m Member) bool { return m.LacksData && m.Gate != "" && m.lost == "" }); intact >= 0 {
 		c.Holder = c.Members[intact].Name
-		c.Warnings[differ].Found = fmt.Sprintf("the members serve different data: %s has the highest revision, but has lost its data before", words.Plain(highest))
-		c.Warnings[differ].Next = fmt.Sprintf("Do not rejoin %s, which may hold the only copy. There, run: %s --to DIR", words.Plain(c.Holder), words.Command("backup", volume))
+		w.Next = fmt.Sprintf("Do not rejoin %s, which may hold the only copy. There, run: %s --to DIR", words.Plain(c.Holder), words.Command("backup", volume))
 	}
 }
 
@@ -164,7 +168,7 @@ func (c Cluster) advise(cannotAsk error) string {
 	mostLost := len(lost) > 0 && c.Voters-len(lost) <= c.Voters/2
 	grave := slices.IndexFunc(c.Warnings, func(w mounter.Warning) bool { return w.Reason != member.CannotAsk })
 	switch {
-	case c.Holder != "":
+	case grave >= 0 && c.Warnings[grave].Reason == member.MembersDiffer:
 		return c.Warnings[grave].String()
 	case mostLost && cannotAsk == nil:
 		return "NO QUORUM, and too many members have lost their data. Put that back, or see: mountgate restore --help"

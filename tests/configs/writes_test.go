@@ -57,12 +57,12 @@ func TestTwoEmptyMembersBesideTheOneWithTheData(t *testing.T) {
 	b.Has("key", "")
 	a.Boot()
 	a.Has("key", "kept")
+	a.Do("accept", "etcd-main", "--yes")
 
 	for _, m := range []*Member{a, b} {
 		Equal(t, "the member with the data", untilCluster(m, are("SLL")).Holder, "a")
 		untilWarns(m, member.MembersDiffer)
 	}
-	a.Do("accept", "etcd-main", "--yes")
 	Contains(t, untilChecks(a, problem), string(member.MembersDiffer))
 	untilSeries(t, watch(a), "mountgate_cluster_members_lacking_data 2")
 }
