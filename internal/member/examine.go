@@ -44,6 +44,11 @@ func (s subject) shown() string { return filepath.Join(s.Staging, s.Subdir) }
 
 func (s subject) top() etcddir.Top { return etcddir.Top{Path: s.shown(), SeenAt: s.dataDir} }
 
+// etcdIsElsewhere reports whether etcd's settings keep all its data off this volume. To hold that etcd would protect nothing.
+func (s subject) etcdIsElsewhere() bool {
+	return s.settings.DataDir.Host != "" && s.settings.Under(s.dataDir) == "" && len(s.Members) == 0
+}
+
 // hearing keeps the peers' answers for one pass, so that silent ones delay it once.
 type hearing struct {
 	asked   []string
@@ -108,7 +113,8 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 	if s.dataDir == "" {
 		m.hearRun(s, f.site)
 	}
-	hold := policy.holds() && !m.Replacing
+	enforced := policy.holds() && !s.etcdIsElsewhere()
+	hold := enforced && !m.Replacing
 	n.guard.watch(s.ID, f.site, hold && !s.paused)
 	e, asked, err := n.gatherEvidence(ctx, s, m, f.site.Place)
 	if err != nil {
@@ -143,7 +149,7 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 		m.Spared = process
 	}
 	f.asksFirst = m.Run && m.Member != nil
-	if f.guarded = policy.holds() && !m.Replacing && !s.paused; f.guarded != hold {
+	if f.guarded = enforced && !m.Replacing && !s.paused; f.guarded != hold {
 		n.guard.watch(s.ID, f.site, f.guarded)
 	}
 	if m.Member != nil || m.Spared != "" || policy != n.defaultOnLoss() && s.dataDir == "" {
@@ -232,6 +238,10 @@ func (s subject) place(known *marked) etcddir.Place {
 	data, _ := s.settings.DataDir.Under(s.dataDir)
 	wal, _ := s.settings.WALDir.Under(s.dataDir)
 	likeliest := s.Members.Place()
+	if len(s.Members) == 0 && s.dataDir != "" {
+		linked, _ := findThroughLinks(s.shown()) // the reading reports that
+		likeliest = linked.Place()
+	}
 	switch {
 	case data != "" && s.settings.WALDir == (etcd.Path{}):
 		return etcddir.PlaceAt(data)

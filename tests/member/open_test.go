@@ -238,3 +238,14 @@ func TestResetAndInit(t *testing.T) {
 		r.comesBack()
 	})
 }
+
+func TestAnEtcdThatHasMovedOffTheVolumeIsNotHeld(t *testing.T) {
+	r := one(t)
+	r.us.Kill()
+	r.us.dir = r.Dir + "/elsewhere"
+	Run(t, "cp", "-a", r.DataDir, r.us.dir)
+	Must(t, os.RemoveAll(r.DataDir+"/member"))
+	r.declare()
+	r.Do("host", "--once")
+	Equal(t, "it warns", Warns(r.Status(), "Ungated") && Warns(r.Status(), member.Missing), true)
+}
