@@ -27,6 +27,8 @@ func TestCluster(t *testing.T) {
 	c.run("kubelet-restart", kubeletRestart)
 	c.run("lost-mounts", lostMounts)
 	c.run("reboot", reboot)
+	c.run("wiped-member", wipedMember)
+	c.run("rolled-back-leader", rolledBackLeader)
 	c.run("wrong-disk", wrongDisk)
 	c.run("pool", poolSizes)
 	c.run("hold", holdUnderCSI)
@@ -240,7 +242,7 @@ func poolSizes(c cluster) {
 
 func holdUnderCSI(c cluster) {
 	c.kube.Apply(`{apiVersion: storage.k8s.io/v1, kind: StorageClass, metadata: {name: held}, provisioner: csi.mountgate.io,
-  volumeBindingMode: WaitForFirstConsumer, reclaimPolicy: Delete, parameters: {onLoss: hold}}`)
+  volumeBindingMode: WaitForFirstConsumer, reclaimPolicy: Delete}`)
 	c.soloEtcd("held", claim("held", "400Mi"))
 	c.untilServes("held", "key", "")
 	id := c.volumeOf("held")
