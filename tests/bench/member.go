@@ -15,7 +15,7 @@ import (
 )
 
 func heldHost(t testbed.T, disk *testbed.Disk) *testbed.Host {
-	h := testbed.NewHost(t, disk, "    onLoss: hold")
+	h := testbed.NewHost(t, disk)
 	h.Put(testbed.Pod("v1", h.DataDir))
 	h.Do("host", "--once")
 	return h

@@ -40,6 +40,7 @@ func TestRollback(t *testing.T) {
 
 func TestMemberAndItsLoss(t *testing.T) {
 	eachFS(t, func(r rig) {
+		r.v.Attributes["onLoss"] = "warn"
 		etcd := StartEtcd(r, r.v.Up().Target)
 		member := r.v.Status().Member
 		Contains(r, Run(r, "etcdctl", "--endpoints", etcd.URL, "--hex", "-w", "fields", "member", "list"), member.MemberID, member.ClusterID)
@@ -109,6 +110,7 @@ func TestCheck(t *testing.T) {
 func TestNestedWipeUnderARestartedEtcd(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, "ext4")
+	r.v.Attributes["onLoss"] = "warn"
 	dataDir := r.v.Up().Target + "/new.etcd"
 	Seed(t, dataDir, "kept")
 	Lacks(t, health(r.v), "DataWiped")

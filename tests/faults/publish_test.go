@@ -226,7 +226,7 @@ func TestCloneShowsItsData(t *testing.T) {
 
 func TestForeignDiskLayouts(t *testing.T) {
 	eachFS(t, func(r rig) {
-		r.disk.Mkfs(r.fs).With(func(root string) { Write(r, root+"/var/etcd/member/wal/0.wal", "log") })
+		r.disk.Mkfs(r.fs).With(func(root string) { WriteMember(r, root+"/var/etcd", "log") })
 		r.disk.Untouched(func() { Refused(r, r.v.Stage(), mounter.WrongDisk, "did not make") })
 		r.v.Attributes["fsUUID"] = r.disk.UUID()
 		Refused(r, r.v.Stage(), mounter.DataElsewhere, "var/etcd")
@@ -238,13 +238,16 @@ func TestForeignDiskLayouts(t *testing.T) {
 		r.node.MustCLI("adopt", r.v.ID, "--subdir", "var/etcd")
 		Equal(r, "with the adopted subdirectory", Names(r, r.v.Up().Target), "member")
 		r.v.Down().Attributes["subdir"] = "var"
+		Must(r, r.v.Stage())
+		Refused(r, r.v.Publish(), "MemberMissing") // etcd would no longer find it where it was
+		r.v.Attributes["onLoss"] = "warn"
 		Equal(r, "with the parameter", Names(r, r.v.Up().Target), "etcd")
 
 		// An empty disk shows its root, also after etcd has made a subdirectory there.
 		disk := NewDisk(r).Mkfs(r.fs)
 		v := r.node.Volume("root", r.fs, disk)
 		v.Attributes["fsUUID"] = disk.UUID()
-		Write(r, v.Up().Fill().Target+"/default.etcd/member/wal/0.wal", "log")
+		WriteMember(r, v.Up().Fill().Target+"/default.etcd", "log")
 		v.Down().Up().ShowsOwnData()
 	})
 }

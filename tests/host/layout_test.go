@@ -123,7 +123,7 @@ func TestFormerDataDirStaysSealed(t *testing.T) {
 }
 
 func TestAdoptOfAnEmptyDiskWarns(t *testing.T) {
-	r := oneFS(t)
+	r := oneFS(t).warning()
 	Seed(t, r.DataDir, "kept")
 	r.Do("host", "--once")
 	r.Reboot()
@@ -138,7 +138,7 @@ func TestAdoptOfAnEmptyDiskWarns(t *testing.T) {
 }
 
 func TestEmptyStartAfterForgetWarns(t *testing.T) {
-	r := oneFS(t)
+	r := oneFS(t).warning()
 	Seed(t, r.DataDir, "kept")
 	r.Do("host", "--once")
 	r.Reboot()

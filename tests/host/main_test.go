@@ -54,6 +54,12 @@ func oneFS(t *testing.T) rig {
 	return newRig(t, "ext4")
 }
 
+// warning has the gate only warn of a loss.
+func (r rig) warning() rig {
+	r.Configure("    fsType: "+r.fs, "    onLoss: warn")
+	return r
+}
+
 func (r rig) sealed() bool { return errors.Is(os.Mkdir(r.DataDir+"/member", 0o700), unix.EPERM) }
 
 func (r rig) untilOpen() {

@@ -110,7 +110,7 @@ func TestBackupCopyInTheDirectory(t *testing.T) {
 }
 
 func TestResetAndRestoreAreNotBlocked(t *testing.T) {
-	r := oneFS(t)
+	r := oneFS(t).warning()
 	r.Start()
 	etcd, snapshot := StartEtcd(t, r.DataDir), r.Dir+"/snapshot.db"
 	Must(t, etcd.Put("k", "saved"))

@@ -40,7 +40,7 @@ func TestCommandsWaitForThisMemberOnly(t *testing.T) {
 }
 
 func TestNestedMemberIsFollowed(t *testing.T) {
-	r := oneFS(t)
+	r := oneFS(t).warning()
 	Seed(t, r.DataDir+"/etcd-old", "set aside")
 	r.Do("adopt", "etcd-main")
 	Must(t, os.Rename(r.DataDir+"/etcd-old", r.DataDir+"/etcd"))

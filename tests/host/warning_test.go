@@ -19,7 +19,7 @@ import (
 
 func TestWipeIsSeenHoweverSoonEtcdRestarts(t *testing.T) {
 	eachFS(t, func(r rig) {
-		Seed(r.t, r.DataDir, "kept")
+		Seed(r.t, r.warning().DataDir, "kept")
 		r.Do("host", "--once")
 		Must(r.t, os.RemoveAll(r.DataDir+"/member"))
 		Seed(r.t, r.DataDir, "empty")
@@ -52,15 +52,16 @@ func TestEtcdsOwnWorkIsNoWipe(t *testing.T) {
 }
 
 func TestResetAndInitIsNoWipe(t *testing.T) {
-	r := oneFS(t)
+	r := oneFS(t).warning()
 	ca := r.Dir + "/pki/ca.crt"
 	pod := strings.Replace(PodWith("v1", r.DataDir, "--data-dir=/var/lib/etcd", "--peer-trusted-ca-file=/pki/ca.crt"), "volumeMounts: [", "volumeMounts: [{name: pki, mountPath: /pki}, ", 1)
 	pod = strings.Replace(pod, "volumes: [", "volumes: [{name: pki, hostPath: {path: "+r.Dir+"/pki}}, ", 1)
+	cas := map[string]string{"first": NewPKI(t).Dir, "second": NewPKI(t).Dir}
 	for _, c := range []struct {
 		ca    string
 		warns bool
 	}{{"first", false}, {"second", false}, {"second", true}} {
-		Write(t, ca, c.ca)
+		Write(t, ca, Read(t, cas[c.ca]+"/ca.crt"))
 		r.Put(pod)
 		etcd := StartEtcd(t, r.DataDir)
 		r.Do("host", "--once")
@@ -72,7 +73,7 @@ func TestResetAndInitIsNoWipe(t *testing.T) {
 }
 
 func TestReplacedMemberEndsTheWarning(t *testing.T) {
-	r := oneFS(t)
+	r := oneFS(t).warning()
 	peer := func() string { return fmt.Sprint("http://127.0.0.1:", Port()) }
 	leaderURL := peer()
 	leader := StartEtcd(t, Dir(t), "--name=a", "--listen-peer-urls="+leaderURL, "--initial-advertise-peer-urls="+leaderURL, "--initial-cluster=a="+leaderURL, "--strict-reconfig-check=false")

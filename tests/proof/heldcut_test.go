@@ -12,7 +12,7 @@ import (
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
-var heldCuts = flag.Int("held-cuts", 20, "power cuts under a gate on hold, over all filesystems")
+var heldCuts = flag.Int("held-cuts", 20, "power cuts under a gate with the default settings, over all filesystems")
 
 func TestPowerCutsGiveNoFalseHold(t *testing.T) {
 	t.Parallel()
@@ -29,7 +29,7 @@ func TestPowerCutsGiveNoFalseHold(t *testing.T) {
 func heldPowerCuts(t *testing.T, fs string, cuts int) {
 	rootDisk, root, disk := NewDisk(t).Mkfs(fs), Dir(t), NewDiskOfSize(t, 1<<30)
 	rootDisk.Mount(root)
-	h := NewHostIn(t, root+"/node", disk, "    onLoss: hold", "    fsType: "+fs)
+	h := NewHostIn(t, root+"/node", disk, "    fsType: "+fs)
 	h.Args = []string{"--check-interval", "10ms"}
 	h.Put(Pod("v1", h.DataDir))
 	h.Do("host", "--once")

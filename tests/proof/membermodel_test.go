@@ -12,7 +12,7 @@ import (
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
-// memberModel is a real etcd behind a gate on hold, whose member is wiped, rolled back and swapped.
+// memberModel is a real etcd behind a gate with the default settings, whose member is wiped, rolled back and swapped.
 type memberModel struct {
 	*Host
 	disk *Disk
@@ -39,7 +39,7 @@ func TestMemberModel(t *testing.T) {
 	Seed(t, stranger, "another's", "--initial-cluster-token=another")
 	rapid.Check(t, func(t *rapid.T) {
 		m := &memberModel{disk: NewDiskOfSize(t, 512<<20), whole: true, stranger: stranger + "/member"}
-		m.Host = NewHost(t, m.disk, "    onLoss: hold")
+		m.Host = NewHost(t, m.disk)
 		m.Put(Pod("v1", m.DataDir))
 		m.check(t)
 		m.write(t)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"os/exec"
 	"strings"
 	"sync/atomic"
@@ -242,20 +241,4 @@ func Serves(t T, dataDir, value string, args ...string) {
 	etcd := StartEtcd(t, dataDir, args...)
 	etcd.Expect(t, "key", value)
 	etcd.Stop()
-}
-
-// WriteMember makes the files by which a member is found, for tests that start no etcd.
-func WriteMember(t T, dataDir, text string) {
-	t.Helper()
-	Write(t, dataDir+"/member/wal/0.wal", text)
-	Write(t, dataDir+"/member/snap/db", text)
-}
-
-// MemberIn returns what WriteMember wrote, or "" unless all of it is there.
-func MemberIn(dataDir string) string {
-	log, _ := os.ReadFile(dataDir + "/member/wal/0.wal")
-	if db, _ := os.ReadFile(dataDir + "/member/snap/db"); bytes.Equal(db, log) {
-		return string(log)
-	}
-	return ""
 }
