@@ -19,7 +19,8 @@ func runCommand() *cobra.Command {
 		Long: `Judge etcd's data directory, ask its peers, and then become etcd, with its signals
 and its exit status. It needs no privilege and no daemon. An empty member founds a
 cluster only if every other initial member says that it is empty too, so all of
-them must be started this way. The loss of every member at once cannot be seen.`,
+them must be started this way. On a volume of mountgate's CSI driver, it also asks
+the driver. The loss of every member's volume at once cannot be seen.`,
 		Example: "  mountgate run --on-loss rejoin -- etcd --name a --data-dir /var/lib/etcd --initial-cluster ...",
 	}
 	var c run.Command

@@ -1,6 +1,6 @@
 # A three-member etcd on gated volumes. It has no TLS and no authentication: add
-# both before it holds anything of value. To replace a member, delete its claim
-# and its pod.
+# both before it holds anything of value. A member that loses its data replaces
+# itself. For one that has lost its disk, delete its claim and its pod.
 apiVersion: v1
 kind: Service
 metadata:
