@@ -60,9 +60,10 @@ wait for them. If it is interrupted, run it again.`,
 	which, dialog, flags := addVolumeFlags(cmd), newDialog(addStrictConfirm(cmd)), cmd.Flags()
 	flags.StringVar(&o.Snapshot, "snapshot", "", "the `file`, the same on every node (default for a lone member: its newest good backup)")
 	flags.BoolVar(&o.PeersLost, "peers-lost", false, "go on although other members are silent: they are lost, or stopped")
+	flags.BoolVar(&o.NoChecksum, "no-checksum", false, "take a member's db file, which has no checksum, and lacks what is only in its WAL")
 	flags.StringVar(&o.ID, "restore-id", "", "the `word` that names this restore on every node (default: a new one)")
 	flags.Uint64Var(&o.Bump, "bump-revision", 0, "how far to raise the revision (default: 1000000000; with no --restore-id, more if this node has seen more)")
-	flags.StringVar(&o.InitialCluster, "initial-cluster", "", "NAME=PEER_URL of every member, with commas (default: the snapshot's started voters)")
+	flags.StringVar(&o.InitialCluster, "initial-cluster", "", "NAME=PEER_URL of every member, with commas (default: those that this node has recorded, or else the snapshot's)")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if flags.Changed("bump-revision") && o.Bump == 0 {
 			return errors.New("invalid --bump-revision 0: without a bump, Kubernetes goes on listing objects that are gone")

@@ -10,9 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
-	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/etcd/snapshot"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/words"
@@ -23,6 +21,8 @@ type RestoreOptions struct {
 	Snapshot, ID, InitialCluster string
 	Bump                         uint64
 	PeersLost                    bool
+	// NoChecksum takes a copy of a member's database file.
+	NoChecksum bool
 }
 
 // restoring is a restore that has not finished.
@@ -31,7 +31,9 @@ type restoring struct {
 	Sum      string `json:"sum"`
 	ID       string `json:"id"`
 	Bump     uint64 `json:"bump"`
-	// InitialCluster is set only if the operator has given it.
+	// NoChecksum is the operator's option.
+	NoChecksum bool `json:"noChecksum,omitempty"`
+	// Without InitialCluster, the members are the snapshot's started voters.
 	InitialCluster string `json:"initialCluster,omitempty"`
 	ClusterID      string `json:"clusterID"`
 }
@@ -43,12 +45,14 @@ type restore struct {
 	// made outlives one plan, so that the next has the same text and does not read the file again.
 	made *snapshot.Restore
 	job  snapshot.Restore
+	// named is the snapshot's path as it was given. A file inside the member moves when that is set aside.
+	named string
 
 	clusterID string
 	members   []etcddir.Peer
 	self      etcddir.Peer
-	peers     []string
-	silences  error
+	// peers are the URLs to ask, and leftOut those of former members that the new cluster will not have.
+	peers, leftOut []string
 	// resumed means that an interrupted run has recorded this very restore.
 	resumed bool
 }
@@ -90,13 +94,12 @@ func (r *restore) plan(ctx context.Context) (*Plan, error) {
 	if last.Sum != r.job.Sum || r.options.ID != "" && r.options.ID != last.ID {
 		last = restoring{}
 	}
-	neighbours, err := r.choose(ctx, last, found)
-	if err != nil {
+	if err := r.choose(ctx, last, found); err != nil {
 		return nil, err
 	}
 	r.resumed = last.ClusterID == r.clusterID
 	if r.resumed && placed {
-		return &Plan{Text: []string{"The interrupted restore " + r.job.ID + " will be finished: etcd is started."}, Verify: r.ready(true), End: r.end}, nil
+		return &Plan{Text: []string{"The interrupted restore " + r.job.ID + " will be finished: etcd is started."}, Verify: r.ready(true), End: r.end}, r.checkNoQuorum(ctx)
 	}
 	if slices.Contains(r.record.RestoreIDs, r.job.ID) || !r.resumed && slices.Contains([]string{found.ClusterID, r.known.ClusterID}, r.clusterID) {
 		return nil, &obstacle{
@@ -104,64 +107,67 @@ func (r *restore) plan(ctx context.Context) (*Plan, error) {
 			"If that restore has just finished, nothing is left to do here. To replace only this member, use rejoin. To restore the cluster again, leave --restore-id out",
 		}
 	}
-	if err := r.checkNeighbours(neighbours); err != nil {
+	if err := r.checkNeighbours(ctx); err != nil {
 		return nil, err
 	} else if err := r.checkRoom(r.job.Size); err != nil {
 		return nil, err
 	}
 	return &Plan{
 		Text: r.describe(found), Intent: Intent{Command: restoreCommand},
-		Prepare: []Action{r.buildIfMounted, r.stopEtcd, r.checkAgain, r.noteChoices},
-		Steps:   []Action{r.takeBlankDisks, r.build, r.putInPlace, r.markAnew, r.checkDown},
+		Prepare: []Action{r.buildIfMounted, r.stopEtcd, r.checkNeighbours, r.noteChoices},
+		Steps:   []Action{r.takeBlankDisks, r.buildOnNewDisk, r.putInPlace, r.markAnew, r.checkDown},
 		Verify:  r.ready(true),
 		End:     r.end,
 	}, nil
 }
 
-func (r *restore) readSnapshot(ctx context.Context, last restoring) error {
-	path := cmp.Or(r.options.Snapshot, last.Snapshot)
-	byDefault := path == ""
-	if byDefault {
-		if path = r.ledger().newestGood().Path; path == "" {
-			return &obstacle{"this node knows of no good backup", "Name a snapshot with --snapshot"}
-		}
+// chooseMembers settles who this node is, and who the others are.
+func (r *restore) chooseMembers(ctx context.Context, last restoring, found etcddir.Contents) (err error) {
+	r.job.InitialCluster = cmp.Or(r.options.InitialCluster, last.InitialCluster)
+	if r.job.InitialCluster == "" && last.ClusterID != "" {
+		r.job.InitialCluster, _ = startedVoters(r.job.Database)
 	}
-	if r.made.Path != path || !r.made.Unchanged() {
-		file, err := snapshot.Verify(ctx, path, func(done, total int64) { r.Dialog.Progress("verifying", done, total) })
-		if err != nil {
-			return cmp.Or(ctx.Err(), error(&obstacle{fmt.Sprintf("%q %v", path, err), "Name another snapshot with --snapshot"}))
-		}
-		r.made.File = file
-	}
-	r.job.File = r.made.File
-	if byDefault && len(r.job.Peers)+len(r.known.PeerURLs) > 1 {
-		return &obstacle{"every member must be given the same file, so none is chosen for you", "Copy one to each node, and name it with --snapshot. This node's newest is " + words.Quote(path)}
-	}
-	return checkVersion(r.job.Version, cmp.Or(r.settings.Version(ctx), r.known.Version))
-}
-
-// choose settles the members, the id and the bump.
-func (r *restore) choose(ctx context.Context, last restoring, found etcddir.Contents) (neighbours []neighbour, err error) {
 	if r.identify(ctx, found); len(r.settings.PeerURLs) == 0 {
-		_, named, _ := snapshot.Restore{InitialCluster: cmp.Or(r.options.InitialCluster, last.InitialCluster)}.Cluster() // it is checked below
+		_, named, _ := r.job.Cluster() // it is checked below
 		if r.settings.PeerURLs = findSelf(ctx, r.settings, named); len(r.settings.PeerURLs) == 0 {
 			r.settings.PeerURLs = findSelf(ctx, r.settings, r.job.Peers)
 		}
 	}
 	own := r.settings.OwnPeerURLs()
-	r.options.InitialCluster = cmp.Or(r.options.InitialCluster, last.InitialCluster)
-	if r.job.InitialCluster = r.options.InitialCluster; r.job.InitialCluster == "" {
-		if r.job.InitialCluster, err = membersOf(r.job.Database, own, r.known.PeerURLs); err != nil {
-			return nil, err
+	f := memberFacts{snapshot: r.job.Database, known: r.known, self: etcddir.Peer{Name: r.settings.Name, PeerURLs: own}}
+	f.snapshot.Peers = r.settings.Recognize(ctx, f.snapshot.Peers, r.known.PeerURLs...)
+	if len(r.known.PeerURLs) == 0 && len(r.job.Peers) > 1 && r.known.Position.Index < r.job.Applied && r.revision < r.job.Revision {
+		f.known = marked{} // it is that of a rebuilt node's new, empty cluster, and says nothing of the snapshot's
+	} else if found.ClusterID == r.known.ClusterID {
+		f.local = found.Database
+	}
+	if r.job.InitialCluster == "" {
+		if r.job.InitialCluster, err = chooseMembers(f); err != nil {
+			return err
 		}
 	}
 	if _, r.members, err = r.job.Cluster(); err != nil {
-		return nil, &obstacle{"the list of members cannot be used: " + err.Error(), "Give --initial-cluster as NAME=PEER_URL of every member, with commas"}
-	} else if !slices.ContainsFunc(r.members, func(p etcddir.Peer) bool { return p.At(own) }) {
-		return nil, &obstacle{fmt.Sprintf("--initial-cluster lacks this member, which is at %q", own), "Add it"}
+		return &obstacle{"the list of members cannot be used: " + err.Error(), "Give --initial-cluster as NAME=PEER_URL of every member, with commas"}
 	}
-	r.peers = r.peerURLs(r.members...)
-	neighbours = r.askNeighbours(ctx)
+	r.members = r.settings.Recognize(ctx, r.members)
+	self := slices.IndexFunc(r.members, func(p etcddir.Peer) bool { return p.At(own) })
+	if self < 0 {
+		return &obstacle{
+			fmt.Sprintf("--initial-cluster lacks this member, which is at %q", own),
+			"Add it, on every node. If the others have been restored without it, wait until they serve, and run: " + words.Command(rejoinCommand, r.Name),
+		}
+	}
+	r.self, r.leftOut = r.members[self], f.leftOut(r.members)
+	others := slices.DeleteFunc(slices.Concat(r.members, f.snapshot.Peers, f.local.Peers), func(p etcddir.Peer) bool { return p.At(own) })
+	r.peers = r.peerURLs(others...)
+	return nil
+}
+
+// choose settles the members, the id and the bump.
+func (r *restore) choose(ctx context.Context, last restoring, found etcddir.Contents) (err error) {
+	if err := r.chooseMembers(ctx, last, found); err != nil {
+		return err
+	}
 	r.revision = max(r.revision, found.Revision, r.ledger().highest())
 	if r.made.Bump == 0 {
 		r.made.Bump = bumpPast(r.job.Revision, r.revision)
@@ -171,7 +177,7 @@ func (r *restore) choose(ctx context.Context, last restoring, found etcddir.Cont
 		r.job.Bump = r.made.Bump
 	} else if r.job.Bump == 0 {
 		if r.job.Bump = DefaultBump; r.falls() {
-			return nil, &obstacle{
+			return &obstacle{
 				fmt.Sprintf("the revision would fall: this node has seen %d, and the snapshot has %d", r.revision, r.job.Revision),
 				fmt.Sprint("Give every member --bump-revision ", r.made.Bump),
 			}
@@ -179,66 +185,30 @@ func (r *restore) choose(ctx context.Context, last restoring, found etcddir.Cont
 	}
 	r.clusterID, r.members, err = r.job.Cluster()
 	if err == nil {
-		r.self = r.members[slices.IndexFunc(r.members, func(p etcddir.Peer) bool { return p.At(own) })]
+		r.self = r.members[slices.IndexFunc(r.members, func(p etcddir.Peer) bool { return p.At(r.self.PeerURLs) })]
 	}
-	return neighbours, err
+	return err
 }
 
 func (r *restore) falls() bool { return r.job.Revision+int64(r.job.Bump) <= r.revision }
 
-func (r *restore) askNeighbours(ctx context.Context) []neighbour {
-	answers, silences := r.settings.AskAll(ctx, r.peers)
-	r.silences = silences
-	neighbours := make([]neighbour, len(r.peers))
-	var probes sync.WaitGroup
-	counted := map[string]bool{}
-	for i, url := range r.peers {
-		n := &neighbours[i]
-		n.url = url
-		for _, a := range answers {
-			self := slices.IndexFunc(a.Members, func(p etcddir.Peer) bool { return p.At([]string{url}) })
-			if a.URL != url || self < 0 {
-				continue
-			}
-			p := a.Members[self]
-			// A member may have several URLs.
-			n.clusterID, n.isVoter = a.ClusterID, !p.IsLearner && !counted[a.ClusterID+p.MemberID()]
-			counted[a.ClusterID+p.MemberID()] = true
-			n.voters = len(slices.DeleteFunc(slices.Clone(a.Members), func(p etcddir.Peer) bool { return p.IsLearner }))
-			if p.Started() {
-				probes.Go(func() {
-					if status := cluster.Probe(ctx, r.settings, p.ClientURLs[0]); status.MemberID == p.ID {
-						n.revision = status.Revision
-					}
-				})
-			}
-		}
-	}
-	probes.Wait()
-	return neighbours
-}
-
-func (r *restore) checkNeighbours(neighbours []neighbour) error {
-	return decideRestore(restoreFacts{volume: r.Name, clusterID: r.clusterID, revision: r.job.Revision, neighbours: neighbours, silences: r.silences, peersLost: r.options.PeersLost || r.resumed})
-}
-
-// checkAgain: the peers may have booted while the member was being built.
-func (r *restore) checkAgain(ctx context.Context) error {
-	return r.checkNeighbours(r.askNeighbours(ctx))
-}
-
 func (r *restore) noteChoices(context.Context) error {
 	r.record.Rejoin = rejoining{}
-	r.record.Restore = restoring{Snapshot: r.job.Path, Sum: r.job.Sum, ID: r.job.ID, Bump: r.job.Bump, InitialCluster: r.options.InitialCluster, ClusterID: r.clusterID}
+	r.record.Restore = restoring{Snapshot: r.named, Sum: r.job.Sum, ID: r.job.ID, Bump: r.job.Bump, NoChecksum: r.job.Bare, InitialCluster: r.job.InitialCluster, ClusterID: r.clusterID}
 	r.record.Woken = false
 	return r.save()
 }
 
 func (r *restore) describe(found etcddir.Contents) []string {
-	text := []string{
-		fmt.Sprintf("%s (%s, revision %d) will be restored as cluster %s. Whatever was written after it is LOST.", r.job.Path, words.Size(r.job.Size), r.job.Revision, r.clusterID),
-		fmt.Sprintf("Its members are %s, and its revision will be %d.", r.job.InitialCluster, r.job.Revision+int64(r.job.Bump)),
+	var text []string
+	if r.job.Bare {
+		text = append(text, fmt.Sprintf("DANGER: %s %s.", r.named, mayBeMissing))
 	}
+	text = append(text,
+		fmt.Sprintf("%s (%s, revision %d) will be restored as cluster %s. Whatever was written after it is LOST.", r.named, words.Size(r.job.Size), r.job.Revision, r.clusterID),
+		fmt.Sprintf("Its members are %s, and its revision will be %d.", r.job.InitialCluster, r.job.Revision+int64(r.job.Bump)),
+	)
+	text = append(text, r.describeDropped("will be")...)
 	if found.Revision > r.job.Revision {
 		text = append(text, "DANGER: the member on this node has newer data. To lose none of that, back it up with mountgate backup, and restore that file.")
 	}
@@ -249,11 +219,26 @@ func (r *restore) describe(found etcddir.Contents) []string {
 	return append(text, "etcd will be stopped and started, and so will a control plane whose manifests lie beside its own.")
 }
 
+// describeDropped says what the new cluster does not take over. The plan and the last words both have it.
+func (r *restore) describeDropped(tense string) (text []string) {
+	if len(r.leftOut) > 0 {
+		text = append(text, fmt.Sprintf("Each former member at %.500q %s LEFT OUT. Keep its etcd stopped. To bring it back, run mountgate rejoin there once this cluster serves.", r.leftOut, tense))
+	}
+	for _, kind := range r.job.Alarms {
+		advice := map[string]string{
+			"NOSPACE": " It returns if the database is still over --quota-backend-bytes: raise that, or compact and defragment.",
+			"CORRUPT": " DANGER: the members' data differed when the snapshot was taken, so check that it is from a sound one.",
+		}
+		text = append(text, fmt.Sprintf("The snapshot's alarm %s %s dropped.%s", kind, tense, advice[kind]))
+	}
+	return text
+}
+
 // forTheOthers is the whole command, which gives the same cluster on any node.
 func (r *restore) forTheOthers() string {
-	flags := []string{"--snapshot", r.job.Path, "--restore-id", r.job.ID, "--bump-revision", fmt.Sprint(r.job.Bump), "--peers-lost"}
-	if r.options.InitialCluster != "" {
-		flags = append(flags, "--initial-cluster", r.options.InitialCluster)
+	flags := []string{"--snapshot", r.whereSnapshotLies(), "--restore-id", r.job.ID, "--bump-revision", fmt.Sprint(r.job.Bump), "--peers-lost", "--initial-cluster", r.job.InitialCluster}
+	if r.job.Bare {
+		flags = append(flags, noChecksumFlag)
 	}
 	return words.Command(restoreCommand, r.Name, flags...)
 }
@@ -270,7 +255,7 @@ func (r *restore) end(ctx context.Context, failure error) error {
 		return err
 	}
 	lines := []string{fmt.Sprintf("Restored %s as member %s of cluster %s, under the id %s.", filepath.Base(r.job.Path), r.self.MemberID(), r.clusterID, r.job.ID)}
-	lines = append(lines, r.whereOldDataLies()...)
+	lines = slices.Concat(lines, r.describeDropped("is now"), r.whereOldDataLies())
 	lines = append(lines, cmp.Or(byHand, "etcd is starting."), "Restart any API server of this etcd that is no static pod beside it, and its controllers: they cache what is gone.")
 	if len(r.members) > 1 {
 		lines = append(lines, "It serves once most members are restored. On each of the others that is not yet, in any order, with the same file, run:", "", "  "+r.forTheOthers())

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/mountgate/mountgate/internal/etcd/snapshot"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
@@ -52,6 +53,19 @@ func (r *restore) buildIfMounted(ctx context.Context) error {
 	return r.build(ctx)
 }
 
+// buildOnNewDisk builds what could not be built before the intent. That takes long enough for the peers to boot.
+func (r *restore) buildOnNewDisk(ctx context.Context) error {
+	if done, err := exists(r.built()); done || err != nil {
+		return err
+	} else if err := r.build(ctx); err != nil {
+		return err
+	}
+	if err := r.checkNoQuorum(ctx); err != nil {
+		return errors.New(err.Error()) // no refusal, which would say that nothing was changed
+	}
+	return nil
+}
+
 func (r *restore) build(ctx context.Context) error {
 	if done, err := exists(r.built()); done || err != nil {
 		return err
@@ -86,6 +100,9 @@ func (r *restore) putInPlace(ctx context.Context) error {
 	data, wal := filepath.Join(r.built(), "member"), filepath.Join(r.built(), "wal")
 	waiting, err := exists(data)
 	if waiting {
+		err = snapshot.DropAlarms(r.built())
+	}
+	if waiting && err == nil {
 		err = r.replace(ctx, r.data, func(path string) error { return durable.Rename(data, path) })
 	}
 	if err != nil {

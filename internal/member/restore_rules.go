@@ -3,8 +3,6 @@ package member
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
@@ -19,29 +17,6 @@ const DefaultBump = 1_000_000_000
 // bumpPast returns a multiple of DefaultBump that takes a revision well past the highest that was seen.
 func bumpPast(revision, seen int64) uint64 {
 	return uint64(1+(max(seen-revision, 0)+DefaultBump/2)/DefaultBump) * DefaultBump
-}
-
-// membersOf returns the snapshot's started voters, unless it is another cluster's. It has no cluster id, so URLs must tell.
-func membersOf(snapshot etcddir.Database, own, knownPeers []string) (string, error) {
-	voters := slices.DeleteFunc(slices.Clone(snapshot.Peers), func(p etcddir.Peer) bool { return p.IsLearner || !p.Started() })
-	slices.SortStableFunc(voters, func(a, b etcddir.Peer) int { return strings.Compare(a.Name, b.Name) })
-	var urls []string
-	for _, p := range voters {
-		urls = append(urls, p.PeerURLs...)
-	}
-	const choose = "If it is the right file, and the members have changed since, name today's with --initial-cluster"
-	self := slices.IndexFunc(voters, func(p etcddir.Peer) bool { return p.At(own) })
-	sharesAPeer := slices.ContainsFunc(voters, func(p etcddir.Peer) bool { return p.At(knownPeers) })
-	if self < 0 {
-		return "", &obstacle{fmt.Sprintf("the snapshot seems to be another cluster's: its members are at %.500q, and this one is at %q", urls, own), choose}
-	} else if len(voters) > 1 && len(knownPeers) > 0 && !sharesAPeer {
-		return "", &obstacle{fmt.Sprintf("the snapshot seems to be another cluster's: its members are at %.500q, and this one's peers at %q", urls, knownPeers), choose}
-	}
-	roster, err := etcd.RosterOf(voters, 0, "-")
-	if err != nil {
-		return "", &obstacle{"in the snapshot, " + err.Error(), "Name the members with --initial-cluster"}
-	}
-	return roster.String(), nil
 }
 
 func checkVersion(snapshot, local etcddir.Version) error {
@@ -63,6 +38,9 @@ type neighbour struct {
 	isVoter bool
 	// revision is 0 if its client port does not say.
 	revision int64
+	// serves means that it has read through a quorum, and cannotAsk says why its client port has not told.
+	serves    bool
+	cannotAsk error
 }
 
 type restoreFacts struct {
@@ -72,40 +50,55 @@ type restoreFacts struct {
 	neighbours []neighbour
 	silences   error
 	peersLost  bool
+	runsHere   bool
+}
+
+// checkNoQuorum refuses beside a live quorum of any other cluster than the restored one, whoever has begun the restore.
+func (f restoreFacts) checkNoQuorum() error {
+	living := map[string]int{}
+	for _, n := range f.neighbours {
+		if n.isVoter {
+			living[n.clusterID]++
+		}
+		// One that serves has a quorum, of which this node's member may be a part.
+		if n.clusterID != "" && n.clusterID != f.clusterID && (n.serves || living[n.clusterID] > n.voters/2) {
+			return &obstacle{
+				fmt.Sprintf("the other members have a quorum, as cluster %s: one of them is at %q", n.clusterID, n.url),
+				"To replace only this member, run: " + words.Command(rejoinCommand, f.volume) + ". To take the whole cluster back, stop etcd on the others first. " +
+					"If they have just been restored, run here the very command that was printed there",
+			}
+		}
+	}
+	return nil
 }
 
 // decideRestore keeps a restore from making a second cluster, or from dropping data that still exists.
 func decideRestore(f restoreFacts) error {
+	if err := f.checkNoQuorum(); err != nil {
+		return err
+	}
 	var silent []string
 	var survivor, mute neighbour
-	begun, living := false, map[string]int{}
+	begun := false
 	for _, n := range f.neighbours {
 		switch {
 		case n.clusterID == f.clusterID:
 			begun = true
-			continue
 		case n.clusterID == "":
 			silent = append(silent, n.url)
-		case n.revision == 0:
+		case n.revision == 0 && mute.cannotAsk == nil:
 			mute = n
 		case n.revision > survivor.revision:
 			survivor = n
 		}
-		if n.isVoter {
-			if living[n.clusterID]++; living[n.clusterID] > n.voters/2 {
-				return &obstacle{
-					fmt.Sprintf("the other members have a quorum, as cluster %s", n.clusterID),
-					"To replace only this member, run: " + words.Command(rejoinCommand, f.volume) + ". To take the whole cluster back, stop etcd on the others first. " +
-						"If they have just been restored, give the same file, --restore-id and --bump-revision here",
-				}
-			}
-		}
 	}
 	switch _, barred := errors.AsType[etcd.Barred](f.silences); {
+	case barred:
+		return &obstacle{"the other members may be up, but cannot be asked (" + oneLine(f.silences) + ")", "Fix this, or stop their etcd"}
+	case mute.cannotAsk != nil && (f.runsHere || !begun):
+		return &obstacle{fmt.Sprintf("the member at %q runs, and may serve or have newer data, but cannot be asked (%s)", mute.url, oneLine(mute.cannotAsk)), "Fix this, or stop its etcd"}
 	case begun: // the choice has been made on another node
 		return nil
-	case barred:
-		return &obstacle{"the other members may be up, but cannot be asked (" + oneLine(f.silences) + ")", "Cure that, or stop their etcd"}
 	case survivor.revision > f.revision:
 		return &obstacle{
 			fmt.Sprintf("the member at %q survives, with revision %d, and the snapshot has only %d", survivor.url, survivor.revision, f.revision),

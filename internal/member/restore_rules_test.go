@@ -3,12 +3,14 @@ package member
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
 
 	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/etcd/snapshot"
 	"github.com/mountgate/mountgate/internal/etcddir"
 )
 
@@ -21,16 +23,18 @@ func TestRestoreRules(t *testing.T) {
 		peersLost  bool
 		want       string
 	}{
-		"alone":                        {nil, false, "<nil>"},
-		"silent":                       {[]neighbour{old, silent}, false, "--peers-lost"},
-		"lost":                         {[]neighbour{silent, silent}, true, "<nil>"},
-		"a quorum":                     {[]neighbour{old, old}, true, "have a quorum"},
-		"a learner makes no quorum":    {[]neighbour{old, learner}, false, "<nil>"},
-		"a survivor with newer data":   {[]neighbour{newer, silent}, true, "survives"},
-		"a survivor that does not say": {[]neighbour{{clusterID: "old", voters: 3}, silent}, true, "may have newer data"},
-		"a survivor with no more":      {[]neighbour{old, silent}, true, "<nil>"},
-		"a quorum under this very id":  {[]neighbour{restored, restored}, false, "<nil>"},
-		"begun on another node":        {[]neighbour{restored, newer}, false, "<nil>"},
+		"alone":                           {nil, false, "<nil>"},
+		"silent":                          {[]neighbour{old, silent}, false, "--peers-lost"},
+		"lost":                            {[]neighbour{silent, silent}, true, "<nil>"},
+		"a quorum":                        {[]neighbour{old, old}, true, "have a quorum"},
+		"a learner makes no quorum":       {[]neighbour{old, learner}, false, "<nil>"},
+		"a survivor with newer data":      {[]neighbour{newer, silent}, true, "survives"},
+		"a survivor that does not say":    {[]neighbour{{clusterID: "old", voters: 3}, silent}, true, "may have newer data"},
+		"a survivor with no more":         {[]neighbour{old, silent}, true, "<nil>"},
+		"a quorum under this very id":     {[]neighbour{restored, restored}, false, "<nil>"},
+		"begun, beside one that serves":   {[]neighbour{restored, {clusterID: "old", voters: 3, isVoter: true, revision: 10, serves: true}}, true, "have a quorum"},
+		"a survivor that cannot be asked": {[]neighbour{{clusterID: "old", voters: 3, cannotAsk: errors.New("no route")}, silent}, true, "cannot be asked"},
+		"begun on another node":           {[]neighbour{restored, newer}, false, "<nil>"},
 	} {
 		got := fmt.Sprint(decideRestore(restoreFacts{clusterID: "new", revision: 10, neighbours: c.neighbours, peersLost: c.peersLost}))
 		if !strings.Contains(got, c.want) {
@@ -50,17 +54,51 @@ func TestPeersThatCannotBeAskedAreNotLost(t *testing.T) {
 	}
 }
 
-func TestTheMembersOfASnapshot(t *testing.T) {
-	learner := listed(4)
-	learner.IsLearner = true
-	snapshot := etcddir.Database{Peers: []etcddir.Peer{listed(2), learner, listed(1), {ID: 5, PeerURLs: listed(5).PeerURLs}}}
-	for _, c := range []struct {
-		own, peer uint64
-		want      string
-	}{{1, 2, "m1=http://m1:2380,m2=http://m2:2380<nil>"}, {3, 2, "another cluster's"}, {1, 3, "another cluster's"}, {4, 2, "another cluster's"}} {
-		members, err := membersOf(snapshot, listed(c.own).PeerURLs, listed(c.peer).PeerURLs)
-		if got := members + fmt.Sprint(err); !strings.Contains(got, c.want) {
-			t.Errorf("for member %d, whose peer is %d: got %q, want %q", c.own, c.peer, got, c.want)
+func TestTheMembersOfARestore(t *testing.T) {
+	learner := func(id uint64) etcddir.Peer {
+		p := listed(id)
+		p.IsLearner = true
+		return p
+	}
+	added := func(id uint64) etcddir.Peer {
+		return etcddir.Peer{ID: id, PeerURLs: listed(id).PeerURLs, IsLearner: true}
+	}
+	for name, c := range map[string]struct {
+		snapshot []etcddir.Peer
+		minor    int
+		// recorded begins with this node's, and is empty if there is no record.
+		recorded []uint64
+		want     string
+	}{
+		"no record":                  {[]etcddir.Peer{listed(2), listed(1), listed(3)}, 6, nil, "1 2 3, without"},
+		"a learner beside three":     {[]etcddir.Peer{listed(1), listed(2), listed(3), learner(4)}, 6, []uint64{1, 2, 3, 4}, "1 2 3, without 4"},
+		"a learner beside one":       {[]etcddir.Peer{listed(1), added(2)}, 6, []uint64{1, 2}, "1, without 2"},
+		"taken during a rejoin":      {[]etcddir.Peer{listed(1), listed(2), learner(3)}, 6, []uint64{1, 2, 3}, "1 2 3, without"},
+		"grown since":                {[]etcddir.Peer{listed(1)}, 6, []uint64{1, 2, 3}, "1 2 3, without"},
+		"this node has joined since": {[]etcddir.Peer{listed(2)}, 6, []uint64{1, 2, 3}, "1 2 3, without"},
+		"one was replaced since":     {[]etcddir.Peer{listed(1), listed(2), listed(3)}, 6, []uint64{1, 2, 4}, "1 2 4, without 3"},
+		"3.5.19":                     {[]etcddir.Peer{{ID: 1, Name: "m1", PeerURLs: listed(1).PeerURLs}, added(2), added(3)}, 5, nil, "1 2 3, without"},
+		"3.5.19, after 3.4":          {[]etcddir.Peer{listed(1), added(2), added(3)}, 5, nil, "does not show whether"},
+		"no member in common":        {[]etcddir.Peer{listed(4), listed(5)}, 6, []uint64{1, 2}, "another cluster's"},
+		"only this one in common":    {[]etcddir.Peer{listed(1), listed(5)}, 6, []uint64{1, 2}, "another cluster's"},
+		"a database with no member":  {nil, 6, []uint64{1}, "another cluster's"},
+	} {
+		f := memberFacts{snapshot: etcddir.Database{Peers: c.snapshot, Version: etcddir.Version{Major: 3, Minor: c.minor}}, self: listed(1)}
+		for _, id := range c.recorded {
+			if f.known.OwnURLs = f.self.PeerURLs; id != 1 {
+				f.known.PeerURLs = append(f.known.PeerURLs, listed(id).PeerURLs...)
+			}
+		}
+		chosen, err := chooseMembers(f)
+		_, members, _ := snapshot.Restore{InitialCluster: chosen}.Cluster()
+		var urls []string
+		for _, p := range members {
+			urls = append(urls, p.PeerURLs...)
+		}
+		slices.Sort(urls)
+		got := strings.TrimSpace(strings.NewReplacer("http://m", "", ":2380", "").Replace(strings.Join(urls, " ") + ", without " + strings.Join(f.leftOut(members), " ")))
+		if err == nil && got != c.want || err != nil && !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %q, %v, want %q", name, got, err, c.want)
 		}
 	}
 }

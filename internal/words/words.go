@@ -18,7 +18,7 @@ func Size(bytes int64) string {
 	return fmt.Sprintf("%d KiB", bytes>>10)
 }
 
-var plainWord = regexp.MustCompile(`^[\w/.:@+=-]+$`)
+var plainWord = regexp.MustCompile(`^[\w/.:,@+=-]+$`)
 
 // Quote makes text one word of a shell.
 func Quote(text string) string {

@@ -56,7 +56,7 @@ func TestBadSnapshots(t *testing.T) {
 		"empty":         {"", "is empty"},
 		"text":          {strings.Repeat("no snapshot\n", 1000), "is no snapshot of etcd"},
 		"cut-short":     {whole[:len(whole)/2], "cut short"},
-		"no-checksum":   {whole[:len(whole)-32], "has no checksum"},
+		"no-checksum":   {whole[:len(whole)-32], "--no-checksum"},
 		"a-flipped-bit": {string(flipped), "checksum does not match"},
 	}
 	for name, file := range files {
@@ -158,7 +158,7 @@ func TestRestoreOntoOtherMembers(t *testing.T) {
 	snapshot := a.Backup()
 	b.Kubelet.Off()
 	c.Kubelet.Off()
-	a.Do("restore", "etcd-main", "--yes", "--snapshot", snapshot, "--peers-lost", "--initial-cluster", "a="+a.PeerURL)
+	Contains(t, a.Do("restore", "etcd-main", "--yes", "--snapshot", snapshot, "--peers-lost", "--initial-cluster", "a="+a.PeerURL), b.PeerURL, c.PeerURL)
 	a.Has("key", "first")
 	Equal(t, "the members", len(a.List(t).Members), 1)
 }

@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"os"
 	"os/exec"
 	"strings"
@@ -75,7 +76,7 @@ func (k *Kubelet) sync() {
 	default:
 		c := pod.Spec.Containers[0]
 		_, version, _ := strings.Cut(c.Image, ":")
-		etcd, ended := exec.Command(Programs[version], c.Command[1:]...), make(chan struct{})
+		etcd, ended := exec.Command(cmp.Or(Programs[version], "etcd-"+version), c.Command[1:]...), make(chan struct{})
 		etcd.Stdout, etcd.Stderr = k.log, k.log
 		if c.SecurityContext != nil {
 			etcd = AsUser(uint32(*c.SecurityContext.RunAsUser), etcd)

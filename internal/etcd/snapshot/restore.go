@@ -74,6 +74,7 @@ func (r Restore) Build(ctx context.Context, member etcddir.Peer, dataDir string,
 			if err == nil && !r.Unchanged() {
 				err = errors.New(r.Path + " has changed since it was verified")
 			} else if err == nil {
+				err = DropAlarms(dataDir)
 				progress(r.Size, r.Size)
 			}
 			return err

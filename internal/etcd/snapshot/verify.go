@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 
+	bolterrors "go.etcd.io/bbolt/errors"
 	"golang.org/x/sys/unix"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
@@ -26,7 +27,11 @@ type File struct {
 	Path string
 	Size int64
 	Sum  string
-	info fs.FileInfo
+	// Bare means that the file has no checksum of its own, so that Sum proves only that two copies are the same.
+	Bare bool
+	// Alarms are the kinds that it holds. Only VerifyForRestore reads them.
+	Alarms []string
+	info   fs.FileInfo
 }
 
 // Unchanged reports whether the path still leads to what was verified.
@@ -37,6 +42,28 @@ func (file File) Unchanged() bool {
 
 // Verify reads a snapshot through. Its error reads on from the file's name.
 func Verify(ctx context.Context, path string, progress Progress) (File, error) {
+	file, err := verify(ctx, path, progress)
+	if err == nil && file.Bare {
+		return File{}, errors.New("has no checksum at its end: it is cut short, or is a copied db file, which lacks what is only in the log")
+	}
+	return file, err
+}
+
+// VerifyForRestore is Verify, but also takes a whole database that is Bare.
+func VerifyForRestore(ctx context.Context, path string, progress Progress) (File, error) {
+	file, err := verify(ctx, path, progress)
+	if err != nil {
+		return File{}, err
+	}
+	if file.Alarms, err = alarmsIn(path); errors.Is(err, bolterrors.ErrTimeout) {
+		return File{}, errors.New("is the database of an etcd that runs; stop that, or take a snapshot of it")
+	} else if err != nil {
+		return File{}, fmt.Errorf("cannot be read: %w", err)
+	}
+	return file, nil
+}
+
+func verify(ctx context.Context, path string, progress Progress) (File, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return File{}, fmt.Errorf("cannot be read: %w", errors.Unwrap(err))
@@ -53,14 +80,12 @@ func Verify(ctx context.Context, path string, progress Progress) (File, error) {
 	}
 	file := File{Path: path, Size: info.Size(), info: info}
 	const sector = 512
-	hasSum := info.Size()%sector == sha256.Size
+	file.Bare = info.Size()%sector != sha256.Size
 	summing, stop := context.WithCancel(ctx)
 	defer stop()
 	summed := make(chan error, 1)
-	if hasSum {
-		go func() { summed <- file.checkSum(summing, f, progress) }()
-	}
-	if file.Database, err = etcddir.CheckDatabase(ctx, f); hasSum && err != nil {
+	go func() { summed <- file.checkSum(summing, f, progress) }()
+	if file.Database, err = etcddir.CheckDatabase(ctx, f); err != nil {
 		stop()
 		<-summed
 	}
@@ -69,8 +94,6 @@ func Verify(ctx context.Context, path string, progress Progress) (File, error) {
 		return File{}, errors.New("is no snapshot of etcd: it does not begin as a database does. If it is compressed, unpack it")
 	case err != nil:
 		return File{}, cmp.Or(ctx.Err(), fmt.Errorf("is corrupt: its database %w", err))
-	case !hasSum:
-		return File{}, errors.New("has no checksum at its end: it is cut short, or is a copied db file, which lacks what is only in the log")
 	}
 	err = <-summed
 	return file, err
@@ -79,6 +102,9 @@ func Verify(ctx context.Context, path string, progress Progress) (File, error) {
 func (file *File) checkSum(ctx context.Context, f *os.File, progress Progress) error {
 	const chunk = 8 << 20
 	size, sum, buffer := file.Size-sha256.Size, sha256.New(), make([]byte, 256<<10)
+	if file.Bare {
+		size = file.Size
+	}
 	for at := int64(0); at < size; at += chunk {
 		progress(at, size)
 		if _, err := io.CopyBuffer(sum, io.NewSectionReader(f, at, min(chunk, size-at)), buffer); err != nil || ctx.Err() != nil {
@@ -86,6 +112,10 @@ func (file *File) checkSum(ctx context.Context, f *os.File, progress Progress) e
 		}
 	}
 	progress(size, size)
+	if file.Bare {
+		file.Sum = fmt.Sprintf("%x", sum.Sum(nil))
+		return nil
+	}
 	want := buffer[:sha256.Size]
 	if _, err := f.ReadAt(want, size); err != nil {
 		return fmt.Errorf("cannot be read: %w", err)
