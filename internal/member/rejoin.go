@@ -46,7 +46,7 @@ func Rejoin(options RejoinOptions) Procedure {
 	var q queue
 	return func(ctx context.Context, s Situation) (*Plan, error) {
 		if id, err := strconv.ParseUint(options.Replace, 16, 64); options.Replace != "" && (err != nil || id == 0) {
-			return nil, fmt.Errorf("invalid --replace %.80q: give the member's id, as mountgate status --cluster shows it", options.Replace)
+			return nil, fmt.Errorf("invalid --replace %.80q: give the member's id, in hexadecimal", options.Replace)
 		}
 		if q.deadline.IsZero() {
 			q.deadline = time.Now().Add(options.Timeout)

@@ -131,7 +131,7 @@ func (f rejoinFacts) checkNewcomer() error {
 	wasMember, roomForOneMore := f.known.MemberID != "", serving > (voters+1)/2
 	switch {
 	case f.replaces != "" && f.replaces != f.underway.Removed:
-		return &obstacle{"the cluster has no member " + f.replaces, "To see its members, run this without --replace, or run on another node: mountgate status --cluster"}
+		return &obstacle{"the cluster has no member " + f.replaces, "Without --replace, this names each member that does not serve"}
 	case len(down) == 0, f.underway.Removed != "" && !isListed(f.underway.Removed), wasMember && roomForOneMore:
 		return nil
 	}
@@ -173,9 +173,13 @@ func (f rejoinFacts) peersLackData(entry cluster.Member) error {
 	if len(behind) < len(f.view.Serving(entry.ID)) {
 		return &obstacle{found, "Rejoin the members that are behind first, or this one might be given their data"}
 	}
+	discard := "add --discard-newer-data"
+	if f.unasked {
+		discard = "move its directory away"
+	}
 	return &obstacle{
 		found + ", so it may be the only one that has the cluster's data",
-		"Save that with mountgate backup, or copy its member/snap/db, and restore the file on every node. Only if it is this member's data that is wrong, add --discard-newer-data",
+		"Save that with mountgate backup, or copy its member/snap/db, and restore the file on every node. Only if it is this member's data that is wrong, " + discard,
 	}
 }
 

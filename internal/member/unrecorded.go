@@ -204,7 +204,7 @@ func (u *Unrecorded) join(entry listing, record *runRecord) (Ruling, error) {
 func (u *Unrecorded) rejoiner(found etcddir.Contents, record *runRecord) *rejoiner {
 	return &rejoiner{
 		rejoinFacts: rejoinFacts{
-			known: marked{ClusterID: record.Rejoin.ClusterID}, localID: found.MemberID, underway: record.Rejoin, unasked: true,
+			known: marked{ClusterID: record.Rejoin.ClusterID}, localID: found.MemberID, database: found.Database, underway: record.Rejoin, unasked: true,
 			restore: "restore a snapshot on every member before any starts", readmit: "add it with etcdctl member add --learner, and give it an empty directory",
 		},
 		settings: u.Settings, peerURLs: u.peerURLs(found), say: u.Say,
