@@ -14,6 +14,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
@@ -22,6 +23,9 @@ import (
 
 // shutdownGrace is how long etcd has to exit after each signal. The unit's timeout is longer than both.
 const shutdownGrace = 20 * time.Second
+
+// releaseWithin bounds the wait for the last mount in another namespace to go.
+const releaseWithin = 5 * time.Second
 
 // SystemIsStopping reports whether systemd is shutting the machine down.
 func SystemIsStopping(ctx context.Context) bool {
@@ -81,6 +85,11 @@ func unmountDisk(ctx context.Context, staging kmount.Point) error {
 		if err := kmount.Unmount(ctx, path); !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
 			errs = errors.Join(errs, err)
 		}
+	}
+	// etcd drops its locks before it exits, and its container's mount goes only then.
+	released := func(context.Context) (bool, error) { return !blockdev.HasLiveFilesystem(staging.Device), nil }
+	if wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, releaseWithin, true, released) != nil {
+		klog.InfoS("Another container still has the filesystem mounted", "path", staging.Path)
 	}
 	return errs
 }
