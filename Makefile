@@ -15,7 +15,7 @@ GO_TEST := go test -count=1 -exec '$(AS_ROOT)'
 
 export CGO_ENABLED := 0
 
-.PHONY: help build demo test e2e e2e-ha e2e-power playground vmtest race proof soak fuzz bench lint manifests image dist clean packages node-parts
+.PHONY: help build demo test fixture e2e e2e-ha e2e-power playground vmtest race proof soak fuzz bench lint manifests image dist clean packages node-parts
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -30,6 +30,13 @@ TEST_TOOLS := $(addprefix $(TOOLS)/,etcd etcd-3.5 etcd-3.5.19 etcd-3.7 etcd-debs
 
 test: packages build $(TEST_TOOLS) ## Run the tests, on loop devices in private namespaces
 	$(GO_TEST) -timeout 30m ./...
+
+# An archive that exists is never made again.
+FIXTURE := tests/fixture/testdata/$(RELEASE).tar.xz
+fixture: $(FIXTURE) ## Have the release's binary make the archive of all that it stores
+
+$(FIXTURE): | packages $(addprefix $(TOOLS)/,etcd etcdctl etcdutl) $(RELEASED)/bin/mountgate
+	go run -exec '$(AS_ROOT)' ./tests/fixture/generate $(CURDIR)/$@
 
 race: packages $(TEST_TOOLS) ## Run the tests with the race detector, in the binary too
 	@tests/tools/packages.sh gcc libc6-dev
@@ -97,7 +104,7 @@ clean: ## Remove what was built
 	rm -rf bin dist
 
 packages:
-	@tests/tools/packages.sh e2fsprogs xfsprogs util-linux mount fdisk cryptsetup-bin iproute2 strace
+	@tests/tools/packages.sh e2fsprogs xfsprogs util-linux mount fdisk cryptsetup-bin iproute2 strace xz-utils
 
 # Each tool is pinned in a module of its own, out of the product's go.mod.
 # $(call tool,NAME,MODULE,PACKAGE)
