@@ -28,7 +28,7 @@ func cannotAsk(m *Member, letters string) status.Cluster {
 func refusesRejoin(m, other *Member) (out string) {
 	m.T.Helper()
 	before := fmt.Sprint(other.List(m.T).Members)
-	out, done := m.Try("rejoin", "etcd-main", "--yes")
+	out, done := m.Try("rejoin", "etcd-main", "--yes", "--timeout=30s")
 	Equal(m.T, "the rejoin is done", done, false)
 	Contains(m.T, out, "CannotRejoin")
 	Lacks(m.T, out, "mountgate restore")
