@@ -33,6 +33,10 @@ func untilStatusSays(c *lab.Cluster, m *lab.Machine, words string) {
 	})
 }
 
+func wipe(m *lab.Machine) {
+	m.Run(`rm -rf "$DATA/member" || true; pkill -KILL -x etcd || true`) // the freeze may be quicker than rm's last step
+}
+
 // The first node's manifest would found a new cluster.
 func TestWipedAndRolledBack(t *testing.T) {
 	onCluster(t, func(c *lab.Cluster, first, second, third *lab.Machine) {
@@ -41,7 +45,7 @@ func TestWipedAndRolledBack(t *testing.T) {
 		second.Boot()
 		verify(c)
 
-		first.Run(`rm -rf "$DATA/member" || true; pkill -KILL -x etcd || true`) // the freeze may be quicker than rm's last step
+		wipe(first)
 		Contains(c, first.UntilRefused(member.Missing), "holds no member")
 		staysDown(c, first)
 		c.Serves(second, third)

@@ -35,14 +35,14 @@ func TestReplaceADisk(t *testing.T) {
 		c.Downtime("a rejoin of a running member", c.Etcd(second), func() { rejoin(second) })
 		verify(c)
 
-		first.Run("sed -i 's/onLoss: hold/onLoss: rejoin/' /etc/mountgate/host.yaml && systemctl restart mountgate")
+		first.Run("cp /etc/mountgate/host.yaml /root && sed -i -e /onLoss/d -e '/dataDir:/a\\    onLoss: rejoin' /etc/mountgate/host.yaml && systemctl restart mountgate")
 		replaceDisk(first)
 		first.UntilRefused(mounter.DiskBlank)
 		c.Serves(second, third)
 		first.Run("mountgate forget etcd-main --yes")
 		first.UntilRefused(member.Missing)
 		verify(c)
-		first.Run("sed -i 's/onLoss: rejoin/onLoss: hold/' /etc/mountgate/host.yaml && sync -f /etc && systemctl restart mountgate")
+		first.Run("mv /root/host.yaml /etc/mountgate && sync -f /etc && systemctl restart mountgate")
 	})
 }
 

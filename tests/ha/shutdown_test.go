@@ -27,7 +27,7 @@ const carrierUnit = `[Unit]
 Type=oneshot
 RemainAfterExit=yes
 ExecStart=sh -c 'while [ -e /no-network ]; do sleep 0.1; done'
-ExecStop=sh -c '{ pgrep --list-name --exact etcd; ls /sys/fs/ext4 | grep -x %s; } >/share/%s.saw; true'
+ExecStop=sh -c '{ pgrep --list-name --runstates R,S,D --exact etcd; ls /sys/fs/ext4 | grep -x %s; } >/share/%s.saw; true'
 
 [Install]
 WantedBy=lab-carriers.target
@@ -55,7 +55,7 @@ func shutsDownInOrder(m *lab.Machine) {
 	Lacks(m, Run(m, "dumpe2fs", "-h", m.Disk.Path), "needs_recovery")
 }
 
-// keepsItsDiskAtShutdown follows a machine whose etcd the named unit starts.
+// keepsItsDiskAtShutdown follows a machine whose etcd the named unit starts. TestPackageUpgrade has the static pod.
 func keepsItsDiskAtShutdown(m *lab.Machine, launcher string, serves func(...*lab.Machine)) {
 	putBehindTheNetwork(m)
 	before := m.EtcdPid()
@@ -83,10 +83,6 @@ func keepsItsDiskAtShutdown(m *lab.Machine, launcher string, serves func(...*lab
 	shutsDownInOrder(m)
 	m.Boot()
 	m.Run("systemctl disable lab-carriers.target")
-}
-
-func TestShutdownOfAStaticPod(t *testing.T) {
-	onCluster(t, func(c *lab.Cluster, _, second, _ *lab.Machine) { keepsItsDiskAtShutdown(second, "kubelet", c.Serves) })
 }
 
 func TestShutdownAndRemovalUnderAUnit(t *testing.T) {

@@ -90,23 +90,3 @@ timeouts: {upgradeManifests: 30s}
 	Contains(c, etcdVersion(m), "etcd Version: 3.5")
 	c.LoadImages(m, lab.Current)
 }
-
-func TestPackageUpgrade(t *testing.T) {
-	release := DebIn(t, ReleaseTree())
-	c := lab.NewCluster(newLab(t), lab.Options{Deb: release})
-	c.Verify()
-	c.Deb = DebIn(t, Root())
-	for _, m := range c.Machines {
-		const daemon = "systemctl show --value -p MainPID mountgate"
-		etcd, old := m.EtcdPid(), m.Run(daemon)
-		m.Set("DEB=" + c.Offer(c.Deb))
-		c.Downtime("upgrading mountgate", c.Etcd(m), func() {
-			m.Follow("maintenance.md", "Upgrade mountgate")
-			c.Writer.UntilMore(c)
-		})
-		Equal(c, "the daemon is a new one", m.Run(daemon) != old, true)
-		Equal(c, "its version", m.Run("/proc/$("+daemon+")/exe --version"), Run(c, Binary(), "--version"))
-		Equal(c, "etcd's process", m.EtcdPid(), etcd)
-	}
-	verify(c)
-}

@@ -55,10 +55,9 @@ func NewCluster(l *Lab, o Options) *Cluster {
 		case i < o.OnRootDisk:
 		case o.Ungated:
 			m.MountByFstab()
-		case o.Deb != "": // an earlier one, which has neither setup nor onLoss
-			m.Follow("by-hand.md", "Install")
-			m.Run("sed -i /onLoss/d /etc/mountgate/host.yaml")
-			m.Follow("by-hand.md", "A new kubeadm node")
+		case o.Deb != "": // an earlier one, whose setup writes an onLoss
+			m.Follow("kubeadm.md", "A new node")
+			m.Run("sed -i /onLoss/d /etc/mountgate/host.yaml && sync -f /etc && systemctl restart mountgate")
 		default:
 			m.Follow("kubeadm.md", "A new node")
 		}
