@@ -14,8 +14,8 @@ import (
 
 // Announced reports whether run has started an etcd in this data directory.
 func Announced(dataDir *kmount.Dir) bool {
-	note, _ := dataDir.Xattr(runXattr)
-	return note != nil
+	_, err := unix.Fgetxattr(dataDir.Fd(), runXattr, nil)
+	return err == nil
 }
 
 // IsOpen reports whether Open has nothing to do.

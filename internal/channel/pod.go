@@ -19,7 +19,7 @@ func Announce(dataDir string, note []byte) error {
 
 // Note returns what the last run has left, or nil.
 func Note(dataDir string) []byte {
-	note := make([]byte, 1024)
+	note := make([]byte, 4096)
 	size, err := unix.Getxattr(dataDir, runXattr, note)
 	if err != nil {
 		return nil

@@ -3,7 +3,6 @@ package member
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -27,9 +26,9 @@ type Unrecorded struct {
 	RejoinAfter time.Duration
 	Say         func(string)
 
-	// finding also lasts where it cannot be saved.
-	finding finding
-	starts  starts
+	// unsaved is a finding that the disk has not taken.
+	unsaved finding
+	note    *runNote
 	driver  driverWord
 	lostAt  time.Time
 	last    etcddir.Contents
@@ -86,27 +85,18 @@ func (u *Unrecorded) read(ctx context.Context) (_ etcddir.Contents, err error) {
 			u.last = etcddir.Contents{}
 		}
 	}
-	if u.starts == (starts{}) {
-		_ = json.Unmarshal(channel.Note(u.Settings.DataDir.Host), &u.starts) // there may be none
-	}
 	found := u.last
 	found.Touched = outline.Touched
-	found.Damage = u.starts.damageIn(ctx, found)
+	found.Damage = u.lastNote().Starts.damageIn(ctx, found)
 	return found, err
-}
-
-// Starting is called just before etcd is. It is only a note, which some filesystems cannot keep.
-func (u *Unrecorded) Starting() {
-	note, _ := json.Marshal(u.starts)
-	if os.MkdirAll(u.Settings.DataDir.Host, 0o700) == nil {
-		_ = channel.Announce(u.Settings.DataDir.Host, note)
-	}
 }
 
 func (u *Unrecorded) peerURLs(found etcddir.Contents) []string {
 	urls := slices.Concat(u.Settings.Peers(), u.driver.PeerURLs)
 	if name, _, listed := rosterOf(found); name == u.Settings.Name {
 		urls = append(urls, listed...)
+	} else if found.Empty() {
+		urls = append(urls, u.lastNote().PeerURLs...)
 	}
 	return slices.Compact(slices.Sorted(slices.Values(urls)))
 }
@@ -119,7 +109,8 @@ func (u *Unrecorded) gather(ctx context.Context, record *runRecord) (f unrecorde
 	} else if err != nil {
 		return f, nil, fmt.Errorf("read etcd's member: %w", err)
 	}
-	f = unrecordedFacts{settings: u.Settings, found: found, lacks: record.Lacks, earlier: cmp.Or(u.finding, record.Finding)}
+	f = unrecordedFacts{settings: u.Settings, found: found, lacks: record.Lacks, earlier: cmp.Or(u.unsaved, record.Finding)}
+	f.earlier.HadCluster = f.earlier.HadCluster || found.Empty() && u.lastNote().HadMember
 	f.driver = u.askDriver(ctx, channel.Request{Replacing: record.Rejoin.underway(), Invited: record.Rejoin.Added}, found)
 	f.hadCluster = f.earlier.HadCluster || record.Rejoin.underway() || !record.Unasked.IsZero()
 	f.answers, silences = u.Settings.Ask(ctx, u.peerURLs(found))
@@ -143,10 +134,7 @@ func (u *Unrecorded) Rule(ctx context.Context) (Ruling, error) {
 		return Ruling{}, err
 	}
 	j := judgeUnrecorded(f)
-	if u.finding = f.findingAfter(j); u.finding != record.Finding || j.lacks != (lack{}) {
-		record.Finding, record.Lacks = u.finding, cmp.Or(j.lacks, record.Lacks)
-		_ = u.store().Save(record) // on a full disk, it holds while this process or the peers remember
-	}
+	u.keep(record, f.findingAfter(j), j.lacks)
 	switch {
 	case j.waits:
 		if j.why += ", so no new one is founded"; silences != nil {
@@ -175,6 +163,8 @@ func (u *Unrecorded) onLoss(ctx context.Context, f unrecordedFacts, j judgement,
 	switch {
 	case !slices.Contains(Verdicts, j.verdict):
 		return Ruling{Held: held + "If a newer etcd or mountgate wrote it, run that again, or upgrade mountgate"}
+	case j.verdict == Missing && len(f.evidence().answers) == 0 && f.driver.Verdict == "":
+		return Ruling{Held: held + "No peer with data answers. Start the others, or put the right data back. Only to found a new, EMPTY cluster, delete " + u.OwnDir()}
 	case u.OnLoss != Replace:
 		return Ruling{Held: held + "Put the right data back or, if the other members have a quorum, use --on-loss rejoin"}
 	case record.isRepeated(u.lostAt):
@@ -245,7 +235,7 @@ func (u *Unrecorded) rejoin(ctx context.Context, f unrecordedFacts, j judgement,
 	for _, path := range setAsideOf(u.Settings) {
 		u.Say("Old data, with every Secret, lies in " + path + ".")
 	}
-	record.Lacks, record.Finding, u.finding = lack{}, finding{HadCluster: true}, finding{}
+	record.Lacks, record.Finding, u.unsaved = lack{}, finding{HadCluster: true}, finding{}
 	limited, stop := context.WithTimeout(ctx, settleWithin)
 	defer stop()
 	_, roster, err := r.add(limited)

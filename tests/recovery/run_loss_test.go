@@ -198,3 +198,15 @@ func TestRunFoundsNoClusterOnAClaimThatHadOne(t *testing.T) {
 	share("afresh", p)
 	c.untilNoVerdict()
 }
+
+func TestRunAloneHoldsADirectoryThatWasEmptied(t *testing.T) {
+	p := lonePod(t)
+	share("first", p.start())
+	p.Stop()
+	share("second", p.start())
+	p.Stop()
+	Run(t, "find", p.dir, "-mindepth", "1", "-delete")
+	p.start().isHeld("MemberMissing")
+	Must(t, os.RemoveAll(p.dir+"/mountgate"))
+	share("afresh", p)
+}
