@@ -3,8 +3,10 @@ package etcddir
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"os"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/encoding/protowire"
 )
@@ -64,4 +66,12 @@ func isMessage(value []byte) bool {
 		value = value[size:]
 	}
 	return true
+}
+
+// LacksSnapshotFile reports whether the log has a snapshot, and no file for any is left. Up to 3.6, etcd then
+// reads the log from its very start, and exits if that is gone. It renames a file that is broken.
+func (c Contents) LacksSnapshotFile() bool {
+	entries, err := list(c.snapDir)
+	isSnapshot := func(e fs.DirEntry) bool { return strings.HasSuffix(e.Name(), ".snap") }
+	return err == nil && c.HasDB && c.snapshot > 0 && !c.Version.After(Version{3, 6}) && !slices.ContainsFunc(entries, isSnapshot)
 }

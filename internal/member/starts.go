@@ -40,6 +40,8 @@ func (s *starts) damageIn(ctx context.Context, found etcddir.Contents) string {
 	due := s.Signature == "" && s.Failed >= readThroughAfter || s.Damage != "" && s.Signature != found.Signature
 	if found.Running || !found.HasDB || found.Damage != "" || found.Unknown != "" {
 		return found.Damage
+	} else if s.Failed >= readThroughAfter && found.LacksSnapshotFile() {
+		return "etcd keeps exiting, and the .snap file of its last snapshot is gone or broken"
 	} else if due {
 		damage, err := found.ReadThrough(ctx)
 		if err != nil {

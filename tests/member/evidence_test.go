@@ -19,10 +19,10 @@ import (
 
 // No guess lifts a hold.
 
-func one(t *testing.T, flags ...string) *rig {
+func one(t *testing.T) *rig {
 	t.Helper()
 	t.Parallel()
-	return newRig(t, 1, "etcd", flags...)
+	return newRig(t, 1, "etcd")
 }
 
 func newCA(t T) string { return Read(t, NewPKI(t).Dir+"/ca.crt") }
@@ -287,4 +287,25 @@ func TestAReimagedNodeDoesNotBootstrapAmongRestoredPeers(t *testing.T) {
 	r.us.flags = []string{"--initial-cluster=" + r.initialCluster()}
 	r.declare()
 	r.holds(member.Missing)
+}
+
+func TestAnEtcdThatKeepsExitingForLackOfItsSnapshotFile(t *testing.T) {
+	r := one(t)
+	snapshot, restored := r.Dir+"/snapshot.db", Dir(t)
+	r.us.Etcdctl(t, "snapshot", "save", snapshot)
+	r.us.Stop()
+	Run(t, "etcdutl", "snapshot", "restore", snapshot, "--data-dir", restored, "--name=a", "--initial-cluster=a="+r.us.peerURL, "--initial-advertise-peer-urls="+r.us.peerURL)
+	r.putBack(restored + "/member")
+	r.Do("accept", "etcd-main", "--yes")
+	r.comesBack()
+	r.us.Stop()
+	// A segment is named for its first entry, so this log no longer reaches back to the start.
+	r.byHand(`mv member/wal/0*.wal member/wal/0000000000000000-0000000000000001.wal; truncate -s 0 member/snap/*.snap`)
+	Eventually(t, "the verdict", func() error {
+		r.launch(r.us)
+		r.us.Wait()
+		_, open := r.Try("host", "--once")
+		return Expect(open, false)
+	})
+	r.holds(member.Damaged)
 }
