@@ -119,11 +119,13 @@ func (e evidence) describePeers(s subject) (heard, cure string) {
 		return "; its peers answer, and show no leader", "If not, bring the other members up, and then " + replace + "; only if most of them are lost too, " + restore
 	case len(e.answers) > 0:
 		return "; its peers answer as another cluster", "If not, " + restore + " as they have"
+	case e.unasked:
+		return "", "If not, and its peers have a quorum, " + replace
 	case e.barred:
 		return "; its peers are up, and cannot be asked with this node's certificates", "If not, fix those, and look again"
 	case s.hearing != nil && len(s.hearing.asked) > 0:
 		return "; no peer answers", "If not, wait for the peers, which may only be booting, and look again"
-	case e.Member != nil && len(e.Member.OwnURLs) > 0:
+	case e.Member != nil && len(e.Member.OwnURLs) > 0 && len(e.Member.PeerURLs) == 0:
 		return "; it was its cluster's only member", "If not, " + restore
 	}
 	return "; no peer of it is known", "If not, and it has peers with a quorum, " + replace + "; only if it has none, " + restore
