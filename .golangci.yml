@@ -70,6 +70,7 @@ linters:
       exclude-functions:
         - (*os.File).Close
         - (*os.Root).Close
+        - (*go.etcd.io/bbolt.DB).Close
         - (io.Closer).Close
         - (net.Conn).Close
         - golang.org/x/sys/unix.Close

@@ -45,7 +45,7 @@ func Ask(ctx context.Context, dataDir string, request Request, within time.Durat
 	err := wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, within, true, func(context.Context) (bool, error) {
 		dir, err := os.OpenRoot(path)
 		if unsent = err; err != nil {
-			return false, nil //nolint:nilerr // the driver makes it again
+			return false, nil // the driver makes it again
 		}
 		defer dir.Close()
 		if reply, _ = read[Reply](dir, replyFile); reply.ID == request.ID {

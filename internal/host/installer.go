@@ -41,7 +41,7 @@ func (in *installer) check() error {
 	case in.Unit != "" && !in.Packaged:
 		return errors.New("a unit's drop-in goes by the usual --config and --state-dir, so leave those out")
 	case in.Manages() && !hasService, in.Unit != "" && !isThere(packagedDropIn):
-		return errors.New("mountgate's own units are not installed; install the .deb, or copy deploy/host to /usr/share/mountgate and its service to /etc/systemd/system")
+		return errors.New("mountgate's own units are not installed; install the .deb, or copy deploy/host to /usr/share/mountgate and its two services to /etc/systemd/system")
 	}
 	return nil
 }

@@ -53,7 +53,7 @@ func (h *Host) AddClusterWarnings(ctx context.Context, reports []mounter.Report)
 		}
 		asking.Go(func() {
 			o, _ := h.member(v).Overview(ctx) // the report says that etcd's settings are not known
-			reports[i].Warnings = append(r.Warnings, o.Warnings(v.Name)...)
+			reports[i].Warnings = slices.Concat(r.Warnings, o.Warnings(v.Name))
 		})
 	}
 	asking.Wait()

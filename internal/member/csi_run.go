@@ -17,7 +17,7 @@ func (s site) inDataDir(work func(*kmount.Dir) error) error {
 	return s.along(func(root *kmount.Dir, _ []*kmount.Dir) error {
 		dir, err := root.Sub(filepath.Join(s.Subdir, s.Data))
 		if err != nil {
-			return nil //nolint:nilerr // there is none
+			return nil // there is none
 		}
 		defer dir.Close()
 		return work(dir)

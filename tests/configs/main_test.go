@@ -3,6 +3,7 @@ package configs
 
 import (
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"os/exec"
@@ -57,7 +58,7 @@ func untilCluster(m *Member, wanted func(status.Cluster) bool, flags ...string) 
 	Eventually(m.T, "status --cluster on "+m.Name, func() error {
 		out, err := CLI(m.StateDir, append([]string{"status", "--cluster", "-o", "json"}, flags...)...)
 		if clusters = nil; err != nil || json.Unmarshal([]byte(out), &clusters) != nil || !wanted(clusters[0]) {
-			return fmt.Errorf("it says (%v): %s", err, out)
+			return errors.Join(err, fmt.Errorf("it says: %s", out))
 		}
 		return nil
 	})

@@ -63,7 +63,7 @@ func (u *upgraded) until(what string, is func(mounter.Report) bool) {
 	for _, status := range []func() mounter.Report{u.host.Status, u.volume.Status} {
 		Eventually(u, what, func() error {
 			if r := status(); !is(r) {
-				return fmt.Errorf("%s is %s, with the refusal %v and the warnings %v", r.ID, r.State, r.Refusal, r.Warnings)
+				return fmt.Errorf("%+v", r)
 			}
 			return nil
 		})

@@ -68,7 +68,8 @@ func Explain(err error) error {
 }
 
 func explainTLS(message string) error {
-	cause := strings.TrimRight(message[strings.Index(message, "tls: "):], `"`)
+	_, cause, _ := strings.Cut(message, "tls: ")
+	cause = "tls: " + strings.TrimRight(cause, `"`)
 	switch {
 	case strings.Contains(message, "remote error"):
 		return refusedCertificate(cause)
