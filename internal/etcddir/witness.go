@@ -23,22 +23,23 @@ func (c Contents) Witness() Witness {
 	return Witness{c.newest().name, c.checksum}
 }
 
-// Has looks for the record, which may take a reading of one segment.
-func (o Outline) Has(w Witness) (found bool, _ error) {
+// Lacks looks for the record, which may take a reading of one segment. A segment that etcd has purged proves nothing.
+func (o Outline) Lacks(w Witness) (bool, error) {
 	i := slices.IndexFunc(o.segments, func(s segmentFile) bool { return s.name == w.Segment })
 	if i < 0 {
-		return false, nil
+		return w.Segment > o.segments[0].name, nil
 	}
 	f, err := os.Open(o.segments[i].path)
 	if err != nil {
 		return false, err
 	}
 	defer f.Close()
+	found := false
 	_, err = readRecords(f, spot{}, largeReads, func(record *walpb.Record) error {
 		if found = record.Crc == w.Checksum; found {
 			return io.EOF
 		}
 		return nil
 	})
-	return found, err
+	return !found, err
 }

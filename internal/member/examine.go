@@ -215,11 +215,9 @@ func (n *Node) readFiles(ctx context.Context, s subject, place etcddir.Place, e 
 	}
 	e.begunAgain = false
 	if known := e.Member; known != nil && known.Witness != (etcddir.Witness{}) && known.Birth != e.found.Birth && e.found.LogRead && decide(*e) == "" {
-		has, err := e.found.Has(known.Witness)
-		e.begunAgain = !has
-		return err
+		e.begunAgain, err = e.found.Lacks(known.Witness)
 	}
-	return nil
+	return err
 }
 
 // memberWithoutMark stands for a member that the node has seen, and has no mark of. The ids count only if there was one.

@@ -86,6 +86,7 @@ func TestDefragmentation(t *testing.T) {
 func TestSegmentsPurged(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 1, "etcd", "--snapshot-count=10", "--max-wals=1")
+	early := Read(t, r.mark())
 	r.Start()
 	for i := 0; len(r.segments()) < 2 || i%15 != 0; i++ {
 		Must(t, r.us.Put("bulk", strings.Repeat("x", 1<<20)))
@@ -98,6 +99,12 @@ func TestSegmentsPurged(t *testing.T) {
 	Eventually(t, "the purge", func() error { return Expect(r.segments()[0] != first, true) })
 	Lacks(t, r.Log(), "Member")
 	r.comesBack()
+
+	// The member has run on with no gate, and is then copied.
+	r.us.Kill()
+	r.putBack(r.copyOf(r.us))
+	Write(t, r.mark(), early)
+	r.opens()
 }
 
 func TestUpgradeOfEtcd(t *testing.T) {
