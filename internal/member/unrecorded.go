@@ -59,13 +59,13 @@ func (u *Unrecorded) store() state.Store[runRecord, *runRecord] {
 	return state.Store[runRecord, *runRecord]{Dir: u.OwnDir()}
 }
 
-// load takes a damaged record for one of a loss, because no other is written. No removal then counts as our own.
+// load takes a record that cannot be read for one of a loss, because no other is written. No removal then counts as our own.
 func (u *Unrecorded) load() (*runRecord, error) {
 	r, err := u.store().Load("run")
-	if errors.Is(err, state.ErrDamaged) {
+	if errors.Is(err, state.ErrNewer) {
+		return nil, fmt.Errorf("%w; run that release, or delete %s", err, u.OwnDir())
+	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		r.Finding.HadCluster = true
-	} else if !state.Replaceable(err) {
-		return nil, fmt.Errorf("%w; run the release that wrote it, or delete %s", err, u.OwnDir())
 	}
 	return r, nil
 }
