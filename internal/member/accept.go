@@ -82,7 +82,7 @@ func (f Finding) meaningOfAccept(r mounter.Report) ([]string, error) {
 
 func (n *Node) accept(ctx context.Context, r mounter.Report, f Finding) error {
 	e := f.evidence
-	if err := n.Gate.Acknowledge(r.ID, mounter.DataWiped, mounter.Rollback); err != nil {
+	if err := n.acknowledgeLoss(ctx, r.ID); err != nil {
 		return err
 	}
 	if err := n.remember(ctx, r.ID, func(m *memory) { m.Member, m.Lost = nil, "" }); err != nil {
@@ -102,4 +102,12 @@ func (n *Node) accept(ctx context.Context, r mounter.Report, f Finding) error {
 		return nil
 	})
 	return cmp.Or(err, unsaved)
+}
+
+// acknowledgeLoss waits for its turn: kubelet keeps trying to publish a volume that is held.
+func (n *Node) acknowledgeLoss(ctx context.Context, id string) error {
+	_, err := state.Patiently(ctx, func(id string) (func(), error) {
+		return nil, n.Gate.Acknowledge(id, mounter.DataWiped, mounter.Rollback)
+	}, id)
+	return err
 }

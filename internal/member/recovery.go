@@ -172,7 +172,7 @@ func (r *recoverer) forgetLoss(ctx context.Context) (err error) {
 		if p.volume != nil {
 			name := p.volume.Config.Name
 			err = errors.Join(err, p.volume.locked(ctx, func(*state.HostRecord) error {
-				return errors.Join(r.Gate.Acknowledge(name, mounter.DataWiped, mounter.Rollback), r.remember(ctx, name, func(m *memory) { m.Member, m.Lost = nil, "" }))
+				return errors.Join(r.acknowledgeLoss(ctx, name), r.remember(ctx, name, func(m *memory) { m.Member, m.Lost = nil, "" }))
 			}))
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -64,6 +65,9 @@ func TestAcceptDoesNotTakeWhatWasSetAside(t *testing.T) {
 	Must(t, v.Down().Stage())
 	Refused(t, v.Publish(), member.Missing, "keep this claim")
 
+	unlock, err := state.Patiently(t.Context(), state.RecordsIn(node.StateDir).Lock, v.ID) // as a publish that is being tried again
+	Must(t, err)
+	time.AfterFunc(time.Second, unlock)
 	node.MustCLI("accept", v.ID, "--yes")
 	Must(t, v.Publish())
 	Seed(t, v.Target+"/etcd", "new")
