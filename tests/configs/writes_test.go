@@ -35,6 +35,26 @@ func TestAnAlarmOfAnyIDIsAProblem(t *testing.T) {
 	}
 }
 
+// A follower whose disk hangs goes on naming the last leader that it has known.
+func TestAMemberWhoseDiskHangsDoesNotServe(t *testing.T) {
+	q := config{}.quorum(t, QuorumOptions{})
+	rows := untilCluster(q.Members[0], isHealthy).Members
+	at := slices.IndexFunc(rows, func(m status.Member) bool { return m.Role == "leader" })
+	leader, first, second := q.Members[at], q.Members[(at+1)%3], q.Members[(at+2)%3]
+	address := watch(leader)
+
+	Run(t, "fsfreeze", "--freeze", first.DataDir)
+	defer Run(t, "fsfreeze", "--unfreeze", first.DataDir)
+	Must(t, leader.EtcdClient.Put("key", "second"))
+	untilCluster(leader, func(c status.Cluster) bool { return c.Spare == 0 && !c.Members[(at+1)%3].Serves })
+	untilSeries(t, address, "mountgate_cluster_spare_members 0", "mountgate_etcd_serving 1")
+
+	Run(t, "fsfreeze", "--freeze", second.DataDir)
+	defer Run(t, "fsfreeze", "--unfreeze", second.DataDir)
+	Equal(t, "a write is refused", leader.EtcdClient.Put("key", "third") != nil, true)
+	untilCluster(leader, func(c status.Cluster) bool { return are("NNN")(c) && c.Spare < 0 })
+}
+
 func TestTwoEmptyMembersBesideTheOneWithTheData(t *testing.T) {
 	q := config{}.quorum(t, QuorumOptions{OnLoss: "warn"})
 	a, b, c := q.Three()

@@ -15,8 +15,8 @@ import (
 // The three waits of a glance.
 const listWithin, statusWithin, confirmWithin = 800 * time.Millisecond, 1200 * time.Millisecond, 400 * time.Millisecond
 
-// Glance is a Survey that takes 2.4 s at most, and reads through a quorum only to confirm that members differ.
-// A member's Err is nil if it follows the leader that most do. If no member gives the list, the URLs stand for it.
+// Glance is a Survey that takes 2.4 s at most. A member's Err is nil if it follows the leader that most do,
+// and a read does not hang there. If no member gives the list, the URLs stand for it.
 func Glance(ctx context.Context, s etcd.Settings, peerURLs []string, clusterID string, endpoints ...string) (v View) {
 	listing, stop := context.WithTimeout(ctx, listWithin)
 	defer stop()
@@ -42,7 +42,7 @@ func Glance(ctx context.Context, s etcd.Settings, peerURLs []string, clusterID s
 	defer stop()
 	peerPorts := askPeerPorts(asking, s, listed, answers)
 	urls := slices.Concat(endpoints, clientURLsOf(listed), s.OwnClientURLs()[:1])
-	statuses := askAll(nil, urls, func(url string) Status { return probe(asking, s, url, false) })
+	statuses := askAll(nil, urls, func(url string) Status { return glanceAt(asking, s, url) })
 	v.Source = ofTheMajority(statuses, v.ClusterID)
 	for _, p := range listed {
 		st := v.statusOf(p, listed, statuses, peerPorts)
@@ -56,11 +56,24 @@ func Glance(ctx context.Context, s etcd.Settings, peerURLs []string, clusterID s
 	return v
 }
 
+var errReadHangs = errors.New("a read hangs there: it has no quorum, or its disk is stuck")
+
+// glanceAt also makes a read, because a member whose disk hangs goes on naming the last leader that it has known.
+// The read counts only if most of the time was left for it.
+func glanceAt(ctx context.Context, s etcd.Settings, url string) Status {
+	began := time.Now()
+	st := probe(ctx, s, url, false)
+	if st.Err == nil && st.cannotServe() == nil && time.Since(began) < statusWithin/3 && errors.Is(Probe(ctx, s, url).Err, ErrSilent) {
+		st.Err = errReadHangs
+	}
+	return st
+}
+
 // ofTheMajority returns a status that names the leader which most members follow, or zero.
 func ofTheMajority(statuses []Status, clusterID string) (best Status) {
 	counted, followers := map[uint64]bool{}, map[uint64]int{}
 	for _, st := range statuses {
-		if st.Leader != 0 && st.ClusterID == clusterID && !counted[st.MemberID] { // several URLs may reach one member
+		if st.Leader != 0 && !errors.Is(st.Err, errReadHangs) && st.ClusterID == clusterID && !counted[st.MemberID] { // several URLs may reach one member
 			counted[st.MemberID] = true
 			if followers[st.Leader]++; followers[st.Leader] > followers[best.Leader] {
 				best = st
