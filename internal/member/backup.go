@@ -152,12 +152,12 @@ func (b *backupRun) check(ctx context.Context) error {
 // started with none answers only its peers, and may hold the cluster's last copy.
 func (b *backupRun) findSource(ctx context.Context, f Facts) error {
 	url := b.settings.OwnClientURLs()[0]
-	b.source, b.from = cluster.Ask(ctx, b.settings, url), snapshot.FromMember(b.settings, url)
+	b.source, b.from = cluster.AskForData(ctx, b.settings, url), snapshot.FromMember(b.settings, url)
 	if errors.Is(b.source.Err, cluster.ErrSilent) && f.Running {
 		answers, _ := b.settings.Ask(ctx, b.settings.OwnPeerURLs())
 		db := filepath.Join(b.settings.DataDir.Host, "member", "snap", "db")
 		// The second wait is also its time to replay its log.
-		if b.source = cluster.Ask(ctx, b.settings, url); errors.Is(b.source.Err, cluster.ErrSilent) && len(answers) > 0 {
+		if b.source = cluster.AskForData(ctx, b.settings, url); errors.Is(b.source.Err, cluster.ErrSilent) && len(answers) > 0 {
 			b.source, b.from = cluster.Status{ClusterID: answers[0].ClusterID, DBBytes: statOf(db).Size}, snapshot.FromFile(db)
 		}
 	}

@@ -54,8 +54,16 @@ func TestStatusNeedsNoPassword(t *testing.T) {
 	}
 }
 
+// etcd 3.4 tells its status to anyone, and asks for a login only later.
 func TestWhatNeedsAPassword(t *testing.T) {
-	q := config{password: true}.quorum(t, QuorumOptions{})
+	t.Parallel()
+	for _, version := range []string{"3.4", "3.6"} {
+		t.Run(version, func(t *testing.T) { whatNeedsAPassword(t, version) })
+	}
+}
+
+func whatNeedsAPassword(t *testing.T, version string) {
+	q := config{password: true}.quorum(t, QuorumOptions{Version: version})
 	a, b, c := q.Three()
 	a.Fails("backup etcd-main --to "+Dir(t), "passwordFile")
 	c.Wipe()

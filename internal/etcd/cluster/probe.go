@@ -64,6 +64,25 @@ func Ask(ctx context.Context, s etcd.Settings, url string) Status {
 	return probeAsUser(ctx, s, url, false)
 }
 
+// AskForData is Ask for a caller that goes on to read data. Older releases of etcd tell their status to anyone, and ask for a login only then.
+func AskForData(ctx context.Context, s etcd.Settings, url string) Status {
+	st := Ask(ctx, s, url)
+	if st.Err != nil {
+		return st
+	}
+	c, err := Dial(s, url)
+	if err == nil {
+		defer c.Close()
+		ctx, stop := context.WithTimeout(ctx, probeWithin)
+		defer stop()
+		_, err = c.Get(ctx, probeKey, clientv3.WithCountOnly(), clientv3.WithSerializable())
+	}
+	if _, noLogin := errors.AsType[loginError](err); noLogin || isDenial(err) {
+		st.Err = Explain(err)
+	}
+	return st
+}
+
 func probe(ctx context.Context, s etcd.Settings, url string, read bool) Status {
 	ctx, stop := context.WithTimeout(ctx, probeWithin)
 	defer stop()
