@@ -154,7 +154,7 @@ func (b *backupRun) findSource(ctx context.Context, f Facts) error {
 	url := b.settings.OwnClientURLs()[0]
 	b.source, b.from = cluster.AskForData(ctx, b.settings, url), snapshot.FromMember(b.settings, url)
 	if errors.Is(b.source.Err, cluster.ErrSilent) && f.Running {
-		answers, _ := b.settings.Ask(ctx, b.settings.OwnPeerURLs())
+		answers, _ := b.settings.Ask(ctx, b.ownPeerPort(f))
 		db := filepath.Join(b.settings.DataDir.Host, "member", "snap", "db")
 		// The second wait is also its time to replay its log.
 		if b.source = cluster.AskForData(ctx, b.settings, url); errors.Is(b.source.Err, cluster.ErrSilent) && len(answers) > 0 {
@@ -165,6 +165,11 @@ func (b *backupRun) findSource(ctx context.Context, f Facts) error {
 		return fmt.Errorf("etcd at %q gives no snapshot: %w", url, err)
 	}
 	return nil
+}
+
+// ownPeerPort returns where the member may answer its peers. Its flags need not say so after its first start.
+func (b *backupRun) ownPeerPort(f Facts) []string {
+	return slices.Concat(cmp.Or(f.evidence.Member, &marked{}).OwnURLs, b.settings.DeclaredPeerURLs(), []string{etcd.Dialable(b.settings.OwnListenPeerURLs()[0])})
 }
 
 // doubtOf returns what speaks against the backup before it is saved.

@@ -85,6 +85,18 @@ func whatNeedsAPassword(t *testing.T, version string) {
 	Equal(t, "the password is in no record", exec.Command("grep", "-r", password, a.StateDir).Run() != nil, true)
 }
 
+// A member that has started with no quorum answers only on its peer port, which no flag names here.
+func TestASurvivorWithNoInitialFlagsIsBackedUp(t *testing.T) {
+	q := config{noInitialFlags: true}.quorum(t, QuorumOptions{})
+	a, b, c := q.Three()
+	b.Kubelet.Off()
+	c.Kubelet.Off()
+	a.PowerOff()
+	a.Boot()
+	untilCluster(a, func(c status.Cluster) bool { return c.ClusterID != "" })
+	Contains(t, a.Backup(), "-doubtful-no-quorum-")
+}
+
 func TestAutoTLSGetsThePasswordOnlyIfItsCertificateIsKnown(t *testing.T) {
 	q := config{prepare: both(autoTLS, withLogin), password: true}.quorum(t, QuorumOptions{})
 	a, b, c := q.Three()
