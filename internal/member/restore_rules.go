@@ -107,7 +107,8 @@ func decideRestore(f restoreFacts) error {
 	case mute.clusterID != "":
 		return &obstacle{
 			fmt.Sprintf("the member at %q survives, and may have newer data: with no quorum it does not say", mute.url),
-			"Run mountgate backup on that node, and restore that file there first. To drop its data on purpose, stop its etcd",
+			"If it has just been restored, run here the very command that was printed there. " +
+				"If not, run mountgate backup on that node, and restore that file there first. To drop its data on purpose, stop its etcd",
 		}
 	case len(silent) > 0 && !f.peersLost:
 		return &obstacle{

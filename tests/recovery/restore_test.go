@@ -189,3 +189,21 @@ func TestTheLastCopyAfterAPowerCut(t *testing.T) {
 		})
 	}
 }
+
+func TestASecondNodeIsSentToThePrintedCommand(t *testing.T) {
+	q := quorum(t, QuorumOptions{})
+	a, b, _ := q.Three()
+	snapshot := a.Backup()
+	for _, m := range q.Members {
+		m.Wipe()
+	}
+	command := restore + " --peers-lost --snapshot " + snapshot
+	others := ForTheOthers(t, a.Do(strings.Fields(command)...))
+	Eventually(t, "the restored member answers", func() error {
+		out, _ := b.Try("restore", "etcd-main", "--dry-run", "--snapshot", snapshot)
+		return Expect(strings.Contains(out, "are silent"), false)
+	})
+	refuses(b, command, "CannotRestore", "the very command that was printed there")
+	b.Do(others...)
+	b.Has("key", "first")
+}
