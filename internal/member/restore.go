@@ -136,7 +136,9 @@ func (r *restore) chooseMembers(ctx context.Context, last restoring, found etcdd
 	own := r.settings.OwnPeerURLs()
 	f := memberFacts{snapshot: r.job.Database, known: r.known, self: etcddir.Peer{Name: r.settings.Name, PeerURLs: own}}
 	f.snapshot.Peers = r.settings.Recognize(ctx, f.snapshot.Peers, r.known.PeerURLs...)
-	if len(r.known.PeerURLs) == 0 && len(r.job.Peers) > 1 && r.known.Position.Index < r.job.Applied && r.revision < r.job.Revision {
+	// A cluster that was itself restored has a short log, which a new cluster's soon passes.
+	isBehind := r.revision < r.job.Revision && (r.known.Position.Index < r.job.Applied || uint64(r.job.Revision) > r.job.Applied+1)
+	if len(r.known.PeerURLs) == 0 && len(r.job.Peers) > 1 && isBehind {
 		f.known = marked{} // it is that of a rebuilt node's new, empty cluster, and says nothing of the snapshot's
 	} else if found.ClusterID == r.known.ClusterID {
 		f.local = found.Database
