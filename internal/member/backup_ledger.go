@@ -63,7 +63,9 @@ func (v *Volume) BackupDue() time.Duration {
 	return v.loadLedger().due(v.Backups, cluster, time.Now())
 }
 
-func (l *ledger) newestGood() Backup { return lastWhere(l.Backups, Backup.isGood) }
+func (l *ledger) newestGood() Backup {
+	return lastWhere(l.Backups, func(b Backup) bool { return b.isGood() && !b.Left })
+}
 
 func (l *ledger) last() Backup { return lastWhere(l.Backups, func(Backup) bool { return true }) }
 
@@ -107,6 +109,15 @@ func (l *ledger) trim() {
 func (l *ledger) keep(which func(Backup) bool) {
 	for i, b := range l.Backups {
 		l.Backups[i].Kept = b.Kept || which(b)
+	}
+}
+
+// leave keeps the backups of the member whose directory has this birth, and has them count no longer.
+func (l *ledger) leave(birth string) {
+	for i, b := range l.Backups {
+		if b.Birth == birth {
+			l.Backups[i].Left, l.Backups[i].Kept = true, true
+		}
 	}
 }
 

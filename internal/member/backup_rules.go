@@ -32,6 +32,8 @@ type Backup struct {
 	Doubt   Doubt  `json:"doubt,omitempty"`
 	// Kept means that later backups do not hold its history, so only the operator deletes it.
 	Kept bool `json:"kept,omitempty"`
+	// Left means that it is of a cluster of one, which the node has left to join another. No later backup need continue it.
+	Left bool `json:"left,omitempty"`
 	// Member is the id of the member that it was saved from, and Birth tells that member's directory from any other.
 	Member string `json:"member,omitempty"`
 	Birth  string `json:"birth,omitempty"`
@@ -138,7 +140,7 @@ func untilNext(last Backup, every time.Duration, now time.Time) time.Duration {
 // due returns how long it is until the next scheduled backup of a cluster. A doubt that may pass at any moment delays none.
 func (l *ledger) due(p BackupPolicy, cluster string, now time.Time) time.Duration {
 	return untilNext(lastWhere(l.Backups, func(b Backup) bool {
-		return b.dir() == p.Dir && !differ(b.Cluster, cluster) && (b.isGood() || b.Doubt == doubtNewHistory)
+		return b.dir() == p.Dir && !b.Left && !differ(b.Cluster, cluster) && (b.isGood() || b.Doubt == doubtNewHistory)
 	}), p.Every, now)
 }
 

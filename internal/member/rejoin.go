@@ -156,6 +156,10 @@ func (r *rejoin) remove(ctx context.Context) error {
 
 func (r *rejoin) setAside(ctx context.Context) error {
 	r.removeScratch()
+	// A reinstalled node may have founded a cluster of its own, whose backups would make all later ones doubtful.
+	if found, _ := r.local(); found.Birth != "" && len(found.Peers) == 1 && len(r.known.PeerURLs) == 0 {
+		_, _ = r.changeLedger(ctx, func(l *ledger) { l.leave(found.Birth) }) // status names them if this fails
+	}
 	for _, p := range r.parts() {
 		if err := r.replace(ctx, p, nil); err != nil {
 			return err

@@ -1,6 +1,8 @@
 package recovery
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 
 	. "github.com/mountgate/mountgate/tests/testbed"
@@ -16,6 +18,20 @@ func rebuildAlone(m *Member, writes int) {
 		Must(m.T, m.EtcdClient.Put("key", "of the new cluster"))
 	}
 	m.Do("host", "--once")
+}
+
+func TestARebuiltNodesBackupsCountOnceItHasRejoined(t *testing.T) {
+	q := quorum(t, QuorumOptions{})
+	a, b, _ := q.Three()
+	rebuildAlone(b, 3)
+	dir := schedule(b, "1h", 1)
+	ofItsOwn := backUp(b, dir)
+
+	b.Do("rejoin", "etcd-main", "--yes", "--endpoints", a.URL, "--cluster-id", fmt.Sprintf("%x", a.Standing(t).Header.ClusterID))
+	Contains(t, b.Says(), "there is none yet")
+	backUp(b, dir)
+	picks(b, backUp(b, dir), "BackupsKept")
+	Equal(t, "the backup of its own cluster is kept", slices.Contains(backupsIn(dir), ofItsOwn), true)
 }
 
 // The log of a restored cluster begins again, so the new cluster's may be longer than the snapshot's.
