@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -261,7 +263,30 @@ func untilOperator(words []string) []string {
 	return words
 }
 
-// FromCommand reads the command line of an etcd that this process is about to become.
+// FromCommand reads the command line of an etcd that this process is about to become. It refuses a
+// script that may set what decides where etcd's data lies.
 func FromCommand(argv, env []string, dir string) (Settings, error) {
-	return launch{source: "etcd's command line", args: argv[1:], env: env, dir: dir, read: ReadFile, onHost: sameOnHost}.settings()
+	l := launch{source: "etcd's command line", args: argv[1:], env: env, dir: dir, read: ReadFile, onHost: sameOnHost}
+	const cure = "call mountgate run from inside the script, as in: exec mountgate run -- etcd FLAGS"
+	for i, word := range argv {
+		path, notFound := exec.LookPath(word)
+		switch {
+		case strings.HasPrefix(word, "--") || notFound != nil:
+		case isShell(word) && slices.ContainsFunc(argv[i+1:], shellCommandFlag.MatchString):
+			return Settings{}, errors.New("etcd's flags cannot be seen inside a shell's -c, so nothing would be guarded; " + cure)
+		case isShell(word), scriptOf(path) != nil:
+			l.opaque = "the script"
+		}
+	}
+	s, err := l.settings()
+	if err != nil && l.opaque != "" {
+		err = fmt.Errorf("%w; give --data-dir after the script's name, or %s", err, cure)
+	}
+	return s, err
+}
+
+var shellCommandFlag = regexp.MustCompile(`^-[a-zA-Z]*c[a-zA-Z]*$`)
+
+func isShell(program string) bool {
+	return slices.Contains([]string{"sh", "bash", "dash", "ash", "zsh", "ksh"}, filepath.Base(program))
 }

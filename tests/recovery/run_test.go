@@ -174,13 +174,18 @@ func TestRunBecomesEtcd(t *testing.T) {
 	Run(t, Binary(), "copy-to", tools)
 	etcd, url := EtcdCommand(Dir(t))
 	running := ServeEtcd(t, exec.Command(tools+"/mountgate", append([]string{"run", "--"}, etcd.Args...)...), url)
-	Equal(t, "the program", Run(t, "readlink", fmt.Sprint("/proc/", running.Pid, "/exe")), etcd.Path)
+	Equal(t, "the program", Run(t, "readlink", fmt.Sprint("/proc/", running.Pid, "/exe")), Run(t, "realpath", etcd.Path))
 	Equal(t, "its children", Run(t, "sh", "-c", `cat /proc/$0/task/*/children`, fmt.Sprint(running.Pid)), "")
 	Equal(t, "the exit code, as a signal leaves it", running.Stop(), -1)
 
+	script := tools + "/start"
+	Must(t, os.WriteFile(script, []byte("#!/bin/sh\nexec etcd \"$@\"\n"), 0o755))
 	for args, want := range map[string]string{
 		"-- etcd --data-dir=" + Dir(t) + " --no-such-flag": "exit status 2",
-		"":                       "give etcd's command",
+		"":                 "give etcd's command",
+		"-- sh -ec etcd":   "cannot be seen",
+		"-- env " + script: "names no data directory",
+		"-- " + script + " --data-dir=" + Dir(t) + " --no-such-flag": "exit status 2",
 		"-- no-such-etcd":        "not found",
 		"--on-loss=warn -- etcd": "use hold or rejoin",
 	} {
