@@ -57,6 +57,8 @@ type Contents struct {
 	Unreadable bool
 	// LogRead means that Log can be relied on, whatever is unknown of the database.
 	LogRead bool
+	// lastOffset is where the last record begins in the newest segment.
+	lastOffset int64
 }
 
 // Empty reports whether there is no member. A database that has applied nothing
@@ -253,7 +255,7 @@ func (o Outline) Follow(cursor *Cursor) (c Contents, err error) {
 		return c, nil
 	}
 	c.Log, err = cursor.advance(o.newest().path)
-	if errors.Is(cursor.end.why, errUnknownRecord) {
+	if c.lastOffset = cursor.end.beforeLast.offset; errors.Is(cursor.end.why, errUnknownRecord) {
 		c.Unknown = errUnknownRecord.Error()
 	} else {
 		c.LogRead = err == nil && c.MemberID != ""

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"math"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -17,6 +18,8 @@ import (
 	"go.etcd.io/raft/v3/raftpb"
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/mountgate/mountgate/internal/linux/durable"
 )
 
 // Position is how far a member's log has come: its term and commit index. The zero value is unknown.
@@ -168,7 +171,7 @@ func (c *Contents) readLog(ctx context.Context, segments []segmentFile) error {
 			return err
 		}
 		end, err := c.readWhole(&s, segment.path, crc, i == len(segments)-1)
-		switch crc = end.crc; {
+		switch crc, c.lastOffset = end.crc, end.beforeLast.offset; {
 		case err != nil:
 			return err
 		case end.why == nil:
@@ -208,7 +211,7 @@ func (c *Contents) readWhole(s *skimmer, path string, crc uint32, last bool) (en
 	if end.why = nil; hole {
 		end.why = errors.New("etcd would drop all that was flushed after it")
 	}
-	return end, errors.Join(err, flush(f))
+	return end, errors.Join(err, durable.SyncDir(filepath.Dir(path)), flush(f))
 }
 
 // flush puts what has been read on stable storage. A filesystem that is shut down
@@ -252,7 +255,8 @@ func (c *Cursor) advance(path string) (Log, error) {
 	again, err := readRecords(f, c.end.beforeLast, smallReads, only(1))
 	next := *c
 	if c.segment == nil || !os.SameFile(c.segment, info) || again.spot != c.end.spot {
-		next = Cursor{segment: info}
+		// A power cut must not take the segment's name away, once a mark has it.
+		next, err = Cursor{segment: info}, errors.Join(err, durable.SyncDir(filepath.Dir(path)))
 	}
 	from := next.end
 	if err == nil {

@@ -31,7 +31,11 @@ const longestSkimmed = 2 << 20
 // read applies a segment's records to log, as readRecords would from its start.
 func (s *skimmer) read(f *os.File, crc uint32, log *Log) (ending, error) {
 	before := *log
-	end, err := readRecords(f, s.skim(f, spot{crc: crc}, log), largeReads, log.apply)
+	skimmed := s.skim(f, spot{crc: crc}, log)
+	end, err := readRecords(f, skimmed.spot, largeReads, log.apply)
+	if end.spot == skimmed.spot {
+		end.beforeLast = skimmed.beforeLast
+	}
 	if err != nil || errors.Is(end.why, io.EOF) {
 		return end, err
 	}
@@ -41,12 +45,12 @@ func (s *skimmer) read(f *os.File, crc uint32, log *Log) (ending, error) {
 }
 
 // skim applies a segment's first records to log, and returns where it has stopped.
-func (s *skimmer) skim(f *os.File, at spot, log *Log) spot {
+func (s *skimmer) skim(f *os.File, at spot, log *Log) ending {
 	if s.reader == nil {
 		s.reader = bufio.NewReaderSize(nil, longestSkimmed)
 	}
 	s.reader.Reset(io.NewSectionReader(f, at.offset, math.MaxInt64-at.offset))
-	for {
+	for beforeLast := at; ; {
 		size, whole := s.next()
 		crc := crc32.Update(at.crc, castagnoli, s.record.Data)
 		if s.record.Type == wal.CrcType && at == (spot{}) {
@@ -54,9 +58,9 @@ func (s *skimmer) skim(f *os.File, at spot, log *Log) spot {
 		}
 		after := *log
 		if !whole || crc != s.record.Crc || after.apply(&s.record) != nil {
-			return at
+			return ending{spot: at, beforeLast: beforeLast}
 		}
-		*log, at = after, spot{at.offset + int64(size), crc}
+		*log, beforeLast, at = after, at, spot{at.offset + int64(size), crc}
 	}
 }
 

@@ -214,7 +214,7 @@ func (n *Node) readFiles(ctx context.Context, s subject, place etcddir.Place, e 
 		e.inUse = e.found.Running || locked && !e.found.HasDB || e.OnLoss == "" && e.Spared != ""
 	}
 	e.begunAgain = false
-	if known := e.Member; known != nil && known.Witness != (etcddir.Witness{}) && known.Birth != e.found.Birth && e.found.LogRead && decide(*e) == "" {
+	if known := e.Member; known != nil && known.Witness != (etcddir.Witness{}) && e.found.LogRead && decide(*e) == "" {
 		e.begunAgain, err = e.found.Lacks(known.Witness)
 	}
 	return err

@@ -90,7 +90,7 @@ func (e evidence) describeFound(reason mounter.Reason, s subject) string {
 	case e.behindRevision():
 		return fmt.Sprintf("the member in %s is at revision %d, behind the %d that it has had", where, found.Revision, e.Member.Revision)
 	case e.begunAgain:
-		return fmt.Sprintf("the log in %s lacks the last record that the member is known to have written, so it has begun again", where)
+		return fmt.Sprintf("the log in %s lacks the last record that the member is known to have written, so it has begun again or was rolled back", where)
 	case e.acknowledged() > found.Last:
 		return fmt.Sprintf("the log in %s ends at index %d, but the member has acknowledged %d to its leader", where, found.Last, e.acknowledged())
 	}

@@ -162,17 +162,23 @@ func TestALogThatEndsBeforeItsDatabase(t *testing.T) {
 func TestAnEmptyStartDoesNotOutgrowItsVerdict(t *testing.T) {
 	r := one(t)
 	r.us.Stop()
+	older := r.copyOf(r.us)
+	r.start(r.us)
+	r.write(1)
+	r.us.Stop()
 	r.opens()
 	whole := r.copyOf(r.us)
-	r.wipe()
-	for range 3 { // past the mark's term, index and revision
-		r.start(r.us)
-		r.write(10)
-		r.us.Stop()
+	for _, loss := range []string{`rm -r member`, `find . -type f -delete`, `cp -a ` + older + `/. member/`} {
+		Run(t, "sh", "-ec", `cd "$0"; `+loss, r.DataDir)
+		for range 3 { // past the mark's term, index and revision
+			r.start(r.us)
+			r.write(10)
+			r.us.Stop()
+		}
+		r.holds(member.Stale)
+		r.putBack(whole)
+		r.opens()
 	}
-	r.holds(member.Stale)
-	r.putBack(whole)
-	r.opens()
 }
 
 func TestTheRecordedRevisionIsEvidence(t *testing.T) {
