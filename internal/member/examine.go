@@ -172,6 +172,7 @@ func (n *Node) gatherEvidence(ctx context.Context, s subject, m *mark, place etc
 	}
 	known := cmp.Or(e.Member, &marked{})
 	e.ownURLs, e.foundsAlone = slices.Concat(s.settings.PeerURLs, known.OwnURLs), s.settings.FoundsAlone()
+	e.joins = s.settings.InitialClusterState == "existing"
 	e.newCA, e.newManifest = trustsNoneOf(known.CA, fingerprint(s.settings)), s.newManifest
 	if err := n.readFiles(ctx, s, place, &e, &m.Starts); err != nil {
 		return e, asked, err
@@ -196,7 +197,7 @@ func (n *Node) gatherEvidence(ctx context.Context, s subject, m *mark, place etc
 	}
 	e.answers, e.barred = s.hearing.answers, s.hearing.barred
 	if e.Member == nil {
-		e.peersRestored, _ = peersWereRestored(ctx, s.settings, e)
+		e.peersRestored, e.peersUnsure = peersWereRestored(ctx, s.settings, e)
 	}
 	// etcd may have started meanwhile. If not, this reads nothing again.
 	err = n.readFiles(ctx, s, place, &e, &m.Starts)

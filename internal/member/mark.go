@@ -200,7 +200,7 @@ func (m *mark) noteLoss(reason mounter.Reason, e evidence, process, ca string) {
 	case reason == Damaged && e.found.Damage != "" && !e.found.Unreadable:
 		m.Damaged = &damage{e.found.Birth, e.found.Damage}
 	}
-	if len(e.answers) > 0 && (reason == Missing || reason == Stale) {
+	if len(e.answers) > 0 && !e.peersUnsure && (reason == Missing || reason == Stale) {
 		m.noteTestimony(e, ca)
 	}
 }

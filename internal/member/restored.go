@@ -19,26 +19,44 @@ func peersWereRestored(ctx context.Context, s etcd.Settings, e evidence) (restor
 		if l.added() {
 			continue
 		}
-		for _, p := range l.by.Members {
-			if p.Started() {
-				st := cluster.Ask(ctx, s, etcd.ClientURLsOf(p)[0])
-				if st.ClusterID == l.by.ClusterID && st.Revision > int64(st.Position.Index) {
-					return true, false
-				}
-			}
+		revision, index := progressOf(ctx, s, l.by)
+		// No member takes a write before it is listed as started, so the list must be newer than the revision.
+		again, _ := s.Ask(ctx, []string{l.by.URL})
+		switch {
+		case revision == 1:
+			return false, false
+		case revision == 0 || len(again) == 0:
+		case !anyStarted(again[0]):
+			return true, false
+		case index > 0:
+			return revision-1 > int64(index)-entriesWithoutWrites(l.by), false
 		}
-		if anyStarted(l.by) {
-			continue
-		}
-		revision := s.RevisionOf(ctx, l.by.URL)
-		if unsure = unsure || revision == 0; revision > 1 {
-			// No member takes a write before it is listed as started, which it may be by now.
-			again, _ := s.Ask(ctx, []string{l.by.URL})
-			restored = len(again) > 0 && !anyStarted(again[0])
-			return restored, !restored
-		}
+		unsure = true
 	}
 	return false, unsure
+}
+
+// progressOf returns a cluster's revision, and an index that was read after that. Each is 0 if it cannot be had.
+func progressOf(ctx context.Context, s etcd.Settings, a etcd.Answer) (revision int64, index uint64) {
+	for _, p := range a.Members {
+		if p.Started() && p.At([]string{a.URL}) {
+			if st := cluster.Ask(ctx, s, etcd.ClientURLsOf(p)[0]); st.MemberID == p.ID {
+				return st.Revision, st.Position.Index
+			}
+		}
+	}
+	return s.RevisionOf(ctx, a.URL), 0
+}
+
+// entriesWithoutWrites counts those that any log has: one that adds each member, one for each that has started, and the first leader's.
+func entriesWithoutWrites(a etcd.Answer) int64 {
+	entries := int64(len(a.Members) + 1)
+	for _, p := range a.Members {
+		if p.Started() {
+			entries++
+		}
+	}
+	return entries
 }
 
 func anyStarted(a etcd.Answer) bool { return slices.ContainsFunc(a.Members, etcddir.Peer.Started) }

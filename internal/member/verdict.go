@@ -37,13 +37,16 @@ type evidence struct {
 	// unasked means that there are peers, and that this look has not asked them.
 	unasked bool
 	// peersRestored means that the peers have data which their log does not, so an etcd that bootstraps beside them would never get it.
-	peersRestored bool
+	// peersUnsure means that they may have.
+	peersRestored, peersUnsure bool
 	// begunAgain means that the log is not the known member's, nor a copy of it.
 	begunAgain bool
 	// inUse means that a process has files on the volume locked as etcd does, even ones that we cannot find.
 	inUse bool
 	// newCA means that etcd trusts none of the known member's CAs any more, and newManifest that kubeadm has just written one.
 	newCA, newManifest bool
+	// joins means that etcd is set to join a cluster that exists, whose leader then sends what the log lacks.
+	joins bool
 	// foundsAlone means that an empty etcd would not join anyone, whoever expects it.
 	foundsAlone bool
 }
@@ -56,7 +59,7 @@ func decide(e evidence) mounter.Reason {
 		return ""
 	case found.Empty() && (e.invitation() != "" || e.startsOver() || e.awaitsSnapshot()):
 		return ""
-	case found.Empty() && (known != nil || e.listedAsStarted() || e.peersRestored):
+	case found.Empty() && (known != nil || e.listedAsStarted() || e.peersRestored || e.peersUnsure && !e.joins):
 		return Missing
 	case found.Unknown != "" && !e.mayRunUnjudged():
 		return MemberUnknown

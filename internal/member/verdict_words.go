@@ -111,6 +111,8 @@ func (e evidence) describePeers(s subject) (heard, cure string) {
 		return "", "If not, see the pod's log: with --on-loss rejoin, mountgate run replaces the member once the others have a quorum"
 	case s.dataDir == "":
 		return "", "If not, and the other members have a quorum, remove this one and add it again on a new claim; if they have none, keep this claim, which may hold the last copy"
+	case e.peersUnsure:
+		return "; its peers may have been restored, and cannot be asked", "If not, give etcd --initial-cluster-state=existing, with which it takes their data"
 	case e.found.Empty() && e.foundsAlone && e.listed(listing.added):
 		return "; its peers have added it, but etcd is set to found a cluster of its own", "If not, " + replace + ", or give etcd their --initial-cluster, and --initial-cluster-state=existing"
 	case slices.ContainsFunc(ours, func(a etcd.Answer) bool { return a.Leader != nil }):

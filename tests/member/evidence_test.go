@@ -284,7 +284,7 @@ func TestAReimagedNodeDoesNotBootstrapAmongRestoredPeers(t *testing.T) {
 	for _, p := range r.others {
 		p.dir = Dir(t)
 		Run(t, "etcdutl", "snapshot", "restore", snapshot, "--data-dir", p.dir, "--name", p.name, "--initial-cluster", r.initialCluster(),
-			"--initial-advertise-peer-urls", p.peerURL, "--bump-revision=1000000000", "--mark-compacted")
+			"--initial-advertise-peer-urls", p.peerURL)
 	}
 	r.start(r.others...)
 	r.Reboot()

@@ -256,3 +256,18 @@ func TestAnEtcdThatHasMovedOffTheVolumeIsNotHeld(t *testing.T) {
 	r.Do("host", "--once")
 	Equal(t, "it warns", Warns(r.Status(), "Ungated") && Warns(r.Status(), member.Missing), true)
 }
+
+func TestTheLastOfThreeToBootstrapIsNotHeld(t *testing.T) {
+	t.Parallel()
+	r := &rig{t: t, program: "etcd", Host: NewHost(t, NewDiskOfSize(t, 1<<30))}
+	r.us, r.others = newPeer("a", r.DataDir, nil), []*peer{newPeer("b", Dir(t), nil), newPeer("c", Dir(t), nil)}
+	for _, p := range r.all() {
+		p.flags = []string{"--initial-cluster=" + r.initialCluster()}
+	}
+	r.start(r.others...)
+	r.write(20)
+	r.declare()
+	r.opens()
+	r.start(r.us)
+	r.haveAll(r.us)
+}
