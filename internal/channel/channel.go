@@ -1,9 +1,10 @@
 // Package channel is how mountgate run, in a pod, speaks to the CSI driver on its node. run has etcd's
 // settings and reaches the peers; the driver has the node's record of the member, and can freeze its directory.
 //
-// The channel is two files in a directory inside etcd's data directory. So a pod needs no further
+// The channel is two files in a directory at the top of the volume or, for a pod that sees only a part of
+// that, in etcd's data directory. So a pod needs no further
 // mount, and can speak only of a volume that it has. Files keep no filesystem busy, as a socket would.
-// An extended attribute of the data directory says that each side is there, because a wipe leaves it.
+// An extended attribute says that each side is there, because a wipe leaves it.
 package channel
 
 import (
@@ -17,7 +18,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcddir"
 )
 
-// The names in etcd's data directory. run keeps its own record in Dir too.
+// The names on the volume. run keeps its own record in a Dir too.
 const (
 	Dir         = "mountgate"
 	RequestFile = "request.json"
@@ -30,6 +31,8 @@ const (
 // Request asks for the driver's verdict on what the volume holds now.
 type Request struct {
 	ID string `json:"id"`
+	// Place is where etcd keeps its member, below the directory that has the channel.
+	Place etcddir.Place `json:"place"`
 	// Replacing means that run is giving the volume a new member, and needs the directory thawed for it.
 	Replacing bool `json:"replacing,omitempty"`
 	// Invited is that member's id, once the cluster has added it.

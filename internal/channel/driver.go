@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -18,23 +19,31 @@ func Announced(dataDir *kmount.Dir) bool {
 	return err == nil
 }
 
+// Listen has run ask before each start of an etcd at or below the directory.
+func Listen(top *kmount.Dir) error {
+	if mark, err := top.Xattr(driverXattr); mark != nil || err != nil {
+		return err
+	}
+	return top.SetXattr(driverXattr, []byte("1"))
+}
+
 // IsOpen reports whether Open has nothing to do.
-func IsOpen(dataDir *kmount.Dir) bool {
-	dir, err := dataDir.Sub(Dir)
+func IsOpen(top *kmount.Dir) bool {
+	dir, err := top.Sub(Dir)
 	if err != nil {
 		return false
 	}
 	dir.Close()
-	mark, _ := dataDir.Xattr(driverXattr)
+	mark, _ := top.Xattr(driverXattr)
 	return mark != nil
 }
 
-// Open has run ask before each start from now on. The data directory must not be frozen.
-func Open(dataDir *kmount.Dir) error {
-	if err := dataDir.SetXattr(driverXattr, []byte("1")); err != nil {
+// Open is Listen, and makes the channel's directory, which run cannot once top is frozen.
+func Open(top *kmount.Dir) error {
+	if err := Listen(top); err != nil {
 		return err
 	}
-	dir, err := MakeBelow(dataDir, Dir)
+	dir, err := MakeBelow(top, Dir)
 	if err == nil {
 		dir.Close()
 	}
@@ -61,8 +70,8 @@ func MakeBelow(parent *kmount.Dir, name string) (*kmount.Dir, error) {
 }
 
 // Serve has answer reply to a request, if one is waiting.
-func Serve(dataDir *kmount.Dir, answer func(Request) (Reply, error)) error {
-	pinned, err := dataDir.Sub(Dir)
+func Serve(top *kmount.Dir, answer func(Request) (Reply, error)) error {
+	pinned, err := top.Sub(Dir)
 	if err != nil {
 		return err
 	}
@@ -73,7 +82,7 @@ func Serve(dataDir *kmount.Dir, answer func(Request) (Reply, error)) error {
 	}
 	defer dir.Close()
 	request, _ := read[Request](dir, RequestFile) // whatever else lies there is no request
-	if last, _ := read[Reply](dir, replyFile); request.ID == "" || request.ID == last.ID || len(request.ID)+len(request.Invited) > 100 {
+	if last, _ := read[Reply](dir, replyFile); request.ID == "" || request.ID == last.ID || !request.isSound() {
 		return nil
 	}
 	reply, err := answer(request)
@@ -82,4 +91,11 @@ func Serve(dataDir *kmount.Dir, answer func(Request) (Reply, error)) error {
 	}
 	reply.ID = request.ID
 	return write(dir, replyFile, reply)
+}
+
+func (r Request) isSound() bool {
+	inside := func(path string) bool {
+		return filepath.IsLocal(path) && path == filepath.Clean(path) && len(path) < 1024
+	}
+	return len(r.ID)+len(r.Invited) < 100 && inside(r.Place.Data) && (r.Place.WAL == "" || inside(r.Place.WAL))
 }

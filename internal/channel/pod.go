@@ -10,6 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
 // Announce tells a driver, if there is one, that run starts this etcd. It also keeps a note for the next run.
@@ -27,25 +29,32 @@ func Note(dataDir string) []byte {
 	return note[:size]
 }
 
-// HasDriver reports whether a driver has a record of a member in this directory.
-func HasDriver(dataDir string) bool {
-	_, err := unix.Getxattr(dataDir, driverXattr, nil)
-	return err == nil
+// Find returns the highest directory of dataDir's mount at which a driver listens, or "". dataDir need not exist.
+func Find(dataDir string) (top string) {
+	for dir := dataDir; ; dir = filepath.Dir(dir) {
+		if _, err := unix.Getxattr(dir, driverXattr, nil); err == nil {
+			top = dir
+		}
+		if at, _ := kmount.Look(dir); at.Mounted || dir == "/" {
+			return top
+		}
+	}
 }
 
 // ErrSilent means that the driver is stopped or busy.
 var ErrSilent = errors.New("the node's mountgate driver does not answer")
 
 // Ask waits for the driver's reply. It asks again if a wipe takes the question away.
-func Ask(ctx context.Context, dataDir string, request Request, within time.Duration) (reply Reply, _ error) {
+func Ask(ctx context.Context, top string, request Request, within time.Duration) (reply Reply, _ error) {
 	request.ID = rand.Text()
-	path := filepath.Join(dataDir, Dir)
+	path := filepath.Join(top, Dir)
 	defer func() { _ = os.Remove(filepath.Join(path, RequestFile)) }()
 	var unsent error
 	err := wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, within, true, func(context.Context) (bool, error) {
+		_ = os.Mkdir(path, 0o700) // in a directory that is frozen, the driver does
 		dir, err := os.OpenRoot(path)
 		if unsent = err; err != nil {
-			return false, nil // the driver makes it again
+			return false, nil
 		}
 		defer dir.Close()
 		if reply, _ = read[Reply](dir, replyFile); reply.ID == request.ID {

@@ -95,7 +95,7 @@ func (n *Node) accept(ctx context.Context, r mounter.Report, f Finding) error {
 	}
 	unsaved, err := n.withMark(ctx, r.ID, func(m *mark) error {
 		// The place is kept, or a copy that was set aside would be taken for the member.
-		*m = mark{Header: m.Header, Run: m.Run, Revision: m.Revision, Member: &marked{Place: e.found.Place}, Accepted: acceptanceOf(e.found)}
+		*m = mark{Header: m.Header, Run: podRun{Channel: m.Run.Channel}, Revision: m.Revision, Member: &marked{Place: e.found.Place}, Accepted: acceptanceOf(e.found)}
 		if e.found.Unknown != "" {
 			m.Unjudged = &e.found.Birth
 		}

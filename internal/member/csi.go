@@ -50,7 +50,7 @@ func (n *Node) Enforce(ctx context.Context, id string) (mounter.Report, error) {
 	report, f, err := n.inspectMember(ctx, id)
 	s := subject{Report: report}
 	if err == nil {
-		err = n.enforceForPod(s, &f)
+		err = n.enforceForPod(id, &f)
 	}
 	if err == nil {
 		err = n.answerRun(ctx, s, f)
@@ -95,7 +95,7 @@ func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, 
 		s := subject{Report: report, policy: cmp.Or(policy, n.defaultOnLoss()), lossKnown: memory.Lost != ""}
 		f, err := n.examine(ctx, s)
 		if err == nil {
-			err = n.enforceForPod(s, &f)
+			err = n.enforceForPod(v.ID, &f)
 		}
 		if rolledForward.Store(f.rolledForward); len(report.Members) > 0 && !published {
 			n.guard.tell(v.ID) // for the memory of the member, and the metrics
@@ -105,7 +105,7 @@ func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, 
 				klog.ErrorS(err, "Cannot check the member", "volume", v.ID)
 			}
 			return nil
-		} else if f.Holds && (!f.asksFirst || err != nil) {
+		} else if f.Holds && (!f.evidence.Run.inPod() || err != nil) {
 			return f.Verdict
 		}
 		return err

@@ -12,7 +12,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/mountgate/mountgate/internal/channel"
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/hang"
@@ -31,8 +30,8 @@ type subject struct {
 	paused bool
 	// lossKnown means that an earlier look has seen the member go.
 	lossKnown bool
-	// request is what the pod's mountgate run has just asked, or nil.
-	request *channel.Request
+	// question is what the pod's mountgate run has just asked, or nil.
+	question *question
 	// The rest is known only of a host volume.
 	settings    etcd.Settings
 	dataDir     string
@@ -80,8 +79,6 @@ type Finding struct {
 	guarded bool
 	// rolledForward ends the warning Rollback.
 	rolledForward bool
-	// asksFirst means that mountgate run starts this etcd, and is to ask the driver before it does.
-	asksFirst bool
 }
 
 // readWithin bounds the reading of a log on a disk that is very slow, or has begun to hang.
@@ -109,12 +106,15 @@ func (n *Node) examine(ctx context.Context, s subject) (Finding, error) {
 
 func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, err error) {
 	policy := n.policyOf(s.policy, m)
-	f.site = site{Staging: s.Staging, Subdir: s.Subdir, Device: s.Device, Place: s.place(m.Member)}
+	if s.question != nil {
+		m.hearRun(*s.question)
+	}
+	f.site = site{Staging: s.Staging, Subdir: s.Subdir, Device: s.Device, Place: cmp.Or(m.Run.Place, s.place(m.Member))}
 	if s.dataDir == "" {
-		m.hearRun(s, f.site)
+		m.noticeRun(f.site)
 	}
 	enforced := policy.holds() && !s.etcdIsElsewhere()
-	hold := enforced && !m.Replacing
+	hold := enforced && !m.Run.Replacing
 	n.guard.watch(s.ID, f.site, hold && !s.paused)
 	e, asked, err := n.gatherEvidence(ctx, s, m, f.site.Place)
 	if err != nil {
@@ -148,8 +148,10 @@ func (n *Node) judgeMember(ctx context.Context, s subject, m *mark) (f Finding, 
 	} else if process != "" {
 		m.Spared = process
 	}
-	f.asksFirst = m.Run && m.Member != nil
-	if f.guarded = enforced && !m.Replacing && !s.paused; f.guarded != hold {
+	if e.found.Running && e.found.HasLog && e.found.Position.Term == 0 { // no event tells of its first entries
+		time.AfterFunc(time.Second, func() { n.guard.tell(s.ID) })
+	}
+	if f.guarded = enforced && !m.Run.Replacing && !s.paused; f.guarded != hold {
 		n.guard.watch(s.ID, f.site, f.guarded)
 	}
 	if m.Member != nil || m.Spared != "" || policy != n.defaultOnLoss() && s.dataDir == "" {
@@ -248,10 +250,18 @@ func (s subject) place(known *marked) etcddir.Place {
 		return etcddir.Place{Data: data, WAL: wal}
 	case known == nil, known.Birth == "" && s.Members.Running() != nil:
 		return likeliest
+	case s.hasMoved(known):
+		return likeliest
 	case known.WAL == "" && known.Data == likeliest.Data, known.Data == "" && likeliest.Data != "" && len(s.Members) > 0:
 		return likeliest
 	}
 	return known.Place
+}
+
+// hasMoved reports whether an etcd with the known ids runs in another directory.
+func (s subject) hasMoved(known *marked) bool {
+	running := s.Members.Main().Running()
+	return running != nil && !running.WALOnly && running.Path != known.Data && known.MemberID != "" && running.MemberID == known.MemberID
 }
 
 // reading is what the last look read of a volume's member, to save reading it again.

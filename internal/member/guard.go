@@ -54,7 +54,7 @@ func (n *Node) Guard(ctx context.Context, changed func(id string)) (err error) {
 				klog.ErrorS(err, "Cannot freeze etcd's directory", "volume", w.volume)
 			}
 		}
-		if known && (vital || strings.HasSuffix(e.Name, ".wal") || e.Name == channel.RequestFile && !e.Gone || e.Name == channel.Dir && e.Gone) {
+		if known && (vital || strings.HasSuffix(e.Name, ".wal") || e.Name == channel.RequestFile && !e.Gone || e.Name == channel.Dir) {
 			changed(w.volume)
 		}
 		for i := 0; e.Watch == dirwatch.Overflow && i < len(all); i++ {
@@ -121,7 +121,7 @@ func (s site) vitalEntries() map[string][]string {
 	}
 	if s.Data != "" {
 		ends = append(ends, filepath.Join(s.Data, "member", "snap", "db"))
-		entries[filepath.Join(s.Data, channel.Dir)] = nil
+		entries[channel.Dir], entries[filepath.Join(s.Data, channel.Dir)] = nil, nil
 	}
 	for _, path := range ends {
 		for ; path != "."; path = filepath.Dir(path) {

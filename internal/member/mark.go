@@ -42,9 +42,8 @@ type mark struct {
 	Starts starts `json:"starts,omitzero"`
 	// Rebuilt means that an earlier mark could not be read.
 	Rebuilt bool `json:"rebuilt,omitempty"`
-	// Run means that mountgate run starts a CSI volume's etcd, and Replacing that it is giving it a new member.
-	Run       bool `json:"run,omitempty"`
-	Replacing bool `json:"replacing,omitempty"`
+	// Run is zero unless mountgate run starts a CSI volume's etcd.
+	Run podRun `json:"run,omitzero"`
 }
 
 // marked is a member, and how far its log is known to have come on stable storage.
@@ -133,7 +132,7 @@ func (m *mark) advance(e evidence, ca string) {
 	if m.Tolerated != nil && (e.isSuccessor() || slices.Contains(found.Removed, m.Tolerated.MemberID)) {
 		m.Tolerated = nil
 	}
-	m.Replacing = m.Replacing && !found.Running
+	m.Run.Replacing = m.Run.Replacing && !found.Running
 	m.follow(e, ca)
 }
 

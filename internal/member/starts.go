@@ -38,11 +38,12 @@ func (s *starts) count(found etcddir.Contents) {
 func (s *starts) damageIn(ctx context.Context, found etcddir.Contents) string {
 	s.count(found)
 	due := s.Signature == "" && s.Failed >= readThroughAfter || s.Damage != "" && s.Signature != found.Signature
-	if found.Running || !found.HasDB || found.Damage != "" || found.Unknown != "" {
+	switch {
+	case found.Running || !found.HasDB || found.Damage != "" || found.Unknown != "":
 		return found.Damage
-	} else if s.Failed >= readThroughAfter && found.LacksSnapshotFile() {
+	case s.Failed >= readThroughAfter && found.LacksSnapshotFile():
 		return "etcd keeps exiting, and the .snap file of its last snapshot is gone or broken"
-	} else if due {
+	case due:
 		damage, err := found.ReadThrough(ctx)
 		if err != nil {
 			klog.V(1).ErrorS(err, "Cannot read etcd's database through")

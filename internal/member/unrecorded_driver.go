@@ -9,6 +9,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/channel"
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
 // mountgate run's side of the channel to the CSI driver.
@@ -33,9 +34,13 @@ type driverWord struct {
 
 // askDriver also tells it whether a new member is on its way.
 func (u *Unrecorded) askDriver(ctx context.Context, request channel.Request, found etcddir.Contents) driverWord {
-	last, dataDir := u.driver, u.Settings.DataDir.Host
+	_, wal := u.dirs()
+	last, dataDir := u.driver, kmount.Resolve(u.Settings.DataDir.Host)
+	top := channel.Find(dataDir)
+	request.Place.Data, _ = kmount.Below(top, dataDir)
+	request.Place.WAL, _ = kmount.Below(top, kmount.Resolve(wal))
 	switch {
-	case !channel.HasDriver(dataDir):
+	case top == "":
 		return driverWord{}
 	case last.Verdict != "" && last.request == request && last.files == found.Signature && time.Since(last.at) < verdictStands:
 		return last
@@ -44,7 +49,7 @@ func (u *Unrecorded) askDriver(ctx context.Context, request channel.Request, fou
 	if last.silence != nil {
 		within = silentDriverWithin
 	}
-	reply, silence := channel.Ask(ctx, dataDir, request, within)
+	reply, silence := channel.Ask(ctx, top, request, within)
 	if silence != nil && last.silence == nil && ctx.Err() == nil {
 		u.Say(oneLine(silence) + ", so its record of the member does not count.")
 	}
@@ -54,7 +59,7 @@ func (u *Unrecorded) askDriver(ctx context.Context, request channel.Request, fou
 
 // isFrozen reports whether a gate on the node keeps etcd off its data directory.
 func (u *Unrecorded) isFrozen() bool {
-	return errors.Is(unix.Access(u.Settings.DataDir.Host, unix.W_OK), unix.EPERM)
+	return errors.Is(unix.Access(nearest(u.Settings.DataDir.Host), unix.W_OK), unix.EPERM)
 }
 
 const frozenByTheNode = "the node's gate has frozen the directory, so etcd could not start there. See that the node's mountgate runs, and what it says: mountgate status"

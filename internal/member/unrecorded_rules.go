@@ -101,7 +101,7 @@ func judgeUnrecorded(f unrecordedFacts) judgement {
 	case found.Damage != "":
 		return judgement{verdict: Damaged, why: "its member is damaged: " + found.Damage}
 	case found.Position.Term == 0: // etcd would run on it, and never serve
-		return judgement{verdict: Damaged, why: "its first start was cut short, and has left a log with no state"}
+		return judgement{verdict: Damaged, why: "its first start was cut short, and has left a log with no state. That holds nothing: remove member/, and start it again"}
 	case name != "" && name != f.settings.Name && !(etcddir.Peer{PeerURLs: own}).At(e.ownURLs):
 		return judgement{verdict: Foreign, why: fmt.Sprintf("it holds %s, which is %.80q", who, name)}
 	case leads >= 0 && !slices.ContainsFunc(e.answers, ours):
@@ -132,7 +132,7 @@ func (f unrecordedFacts) judgeEmpty(e evidence) judgement {
 	case f.peersRestored:
 		return judgement{verdict: Missing, why: "it holds no member, and its peers have been restored from a snapshot"}
 	case f.driver.silence != nil:
-		return judgement{waits: true, why: "it holds no member, and the node's driver, which has seen one here, does not answer"}
+		return judgement{waits: true, why: "it holds no member, and the node's driver, which may have seen one here, does not answer"}
 	case len(listings) > 0 && (listings[newest].by.Leader != nil || anyStarted(listings[newest].by)):
 		return judgement{joins: listings[newest]} // it gets the leader's database if the log does not reach back to the start
 	case f.peersUnsure:

@@ -107,7 +107,7 @@ func (e evidence) describePeers(s subject) (heard, cure string) {
 		return e.Member != nil && e.Member.ClusterID != "" && a.ClusterID != e.Member.ClusterID
 	})
 	switch {
-	case s.dataDir == "" && e.Run:
+	case s.dataDir == "" && e.Run.inPod():
 		return "", "If not, see the pod's log: with --on-loss rejoin, mountgate run replaces the member once the others have a quorum"
 	case s.dataDir == "":
 		return "", "If not, and the other members have a quorum, remove this one and add it again on a new claim; if they have none, keep this claim, which may hold the last copy"

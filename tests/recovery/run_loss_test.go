@@ -3,6 +3,7 @@ package recovery
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -114,7 +115,7 @@ func onClaims(t *testing.T, pods ...*pod) map[*pod]claim {
 func (c claim) untilNoVerdict() {
 	Eventually(c.Node.T, "the driver to know the member, and have no verdict", func() error {
 		r := c.Status()
-		if _, err := os.Stat(c.Target + "/mountgate"); err != nil || r.State != mounter.StateOpen || r.Member == nil || r.Member.Mark.Term == 0 {
+		if r.State != mounter.StateOpen || r.Member == nil || r.Member.Mark.Term == 0 {
 			return fmt.Errorf("%+v", r)
 		}
 		for _, reason := range append(member.Verdicts, mounter.DataWiped, mounter.Rollback) {
@@ -209,4 +210,48 @@ func TestRunAloneHoldsADirectoryThatWasEmptied(t *testing.T) {
 	p.start().isHeld("MemberMissing")
 	Must(t, os.RemoveAll(p.dir+"/mountgate"))
 	share("afresh", p)
+}
+
+func TestTheDriverKnowsANestedMemberFromItsFirstStart(t *testing.T) {
+	p, v := lonePod(t), StartNode(t).Volume("a", "ext4", NewDiskOfSize(t, 1<<30))
+	v.Group = fmt.Sprint(user)
+	p.dir = v.Up().Target + "/first"
+	share("first", p.start())
+	Eventually(t, "the mark", func() error { // status would make one itself
+		marks, _ := filepath.Glob(v.Node.StateDir + "/marks/*.json")
+		return Expect(len(marks) == 1 && strings.Contains(Read(t, marks[0]), `"witness"`), true)
+	})
+
+	// Its --data-dir changes, first with the data and then without.
+	p.Stop()
+	Run(t, "cp", "-a", p.dir, v.Target+"/second")
+	p.dir = v.Target + "/second"
+	share("second", p.start())
+	p.Stop()
+	for dir, verdict := range map[string]string{"first": "MemberStale", "third": "MemberMissing"} {
+		p.dir = v.Target + "/" + dir
+		p.start().isHeld(verdict)
+		p.Kill()
+	}
+	p.dir = v.Target + "/second"
+	share("again", p.start())
+
+	// The directory itself goes, while the driver is away.
+	p.Stop()
+	v.Node.Kill()
+	Run(t, "sh", "-c", `chattr -R -i "$0"; rm -rf "$0"/*`, v.Target)
+	p.start().isHeld("no new one is founded")
+}
+
+func TestRunFindsTheDriverThroughASubPath(t *testing.T) {
+	p, v := lonePod(t), StartNode(t, "--check-interval", "200ms").Volume("a", "ext4", NewDiskOfSize(t, 1<<30))
+	sub := v.Up().Target + "/sub"
+	Run(t, "install", "-d", "-o", fmt.Sprint(user), sub)
+	Run(t, "mount", "--bind", sub, p.dir)
+	share("first", p.start())
+	Eventually(t, "the channel", func() error { return Expect(strings.Contains(Names(t, p.dir), "mountgate"), true) })
+	claim{Volume: v}.untilNoVerdict()
+	p.Stop()
+	Run(t, "sh", "-c", `rm -rf "$0"/* || true`, p.dir)
+	p.start().isHeld("MemberMissing")
 }
