@@ -224,7 +224,7 @@ func (r *restore) describe(found etcddir.Contents) []string {
 // describeDropped says what the new cluster does not take over. The plan and the last words both have it.
 func (r *restore) describeDropped(tense string) (text []string) {
 	if len(r.leftOut) > 0 {
-		text = append(text, fmt.Sprintf("Each former member at %.500q %s LEFT OUT. Keep its etcd stopped. To bring it back, run mountgate rejoin there once this cluster serves.", r.leftOut, tense))
+		text = append(text, fmt.Sprintf("Each former member at %.500q %s LEFT OUT. Keep its etcd stopped. Once this cluster serves, bring it back there with: %s", r.leftOut, tense, words.Command(rejoinCommand, r.Name, "--cluster-id", r.clusterID)))
 	}
 	for _, kind := range r.job.Alarms {
 		advice := map[string]string{
