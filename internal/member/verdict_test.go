@@ -131,6 +131,7 @@ var verdictCases = map[mounter.Reason]map[string][]change{
 		"a new CA, and the old cluster answers": {wiped, withNewCA, rewritten, leader("c", 5, 0)},
 		"a new CA, which the peers refuse":      {wiped, withNewCA, rewritten, func(e *evidence) { e.barred = true }},
 		"reimaged among restored peers":         {unmarked, wiped, func(e *evidence) { e.peersRestored = true }},
+		"reimaged among peers that may be":      {unmarked, wiped, func(e *evidence) { e.peersUnsure = true }},
 		"only a new CA":                         {wiped, withNewCA},
 		"only a new manifest":                   {wiped, rewritten},
 		"other files were accepted":             {accepted, wiped},
