@@ -29,7 +29,7 @@ for arch; do
 	name=mountgate_${number}_$arch
 	mkdir "$work/$name"
 	GOARCH=$arch make --no-print-directory build VERSION="$version" BINARY="$work/$name/mountgate"
-	cp -r LICENSE README.md docs deploy "$work/$name"
+	cp -r LICENSE README.md CHANGELOG.md docs deploy "$work/$name"
 	tar -C "$work" --owner=0 --group=0 -czf "dist/$name.tar.gz" "$name"
 
 	deb=$work/deb-$arch
@@ -40,7 +40,7 @@ for arch; do
 	ln -s ../lib/mountgate/mountgate "$deb/usr/bin/mountgate"
 	cp -r deploy/host "$deb/usr/share/mountgate"
 	mv "$deb/usr/share/mountgate/"*.service "$deb/usr/lib/systemd/system"
-	install -D -m 644 -t "$deb/usr/share/doc/mountgate" README.md docs/*.md
+	install -D -m 644 -t "$deb/usr/share/doc/mountgate" README.md CHANGELOG.md docs/*.md
 	install -m 644 LICENSE "$deb/usr/share/doc/mountgate/copyright"
 	mkdir "$deb/DEBIAN"
 	for script in postinst prerm; do
