@@ -100,15 +100,18 @@ func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, 
 		if rolledForward.Store(f.rolledForward); len(report.Members) > 0 && !published {
 			n.guard.tell(v.ID) // for the memory of the member, and the metrics
 		}
-		if running, _ := etcddir.LockedOn(report.Device); published || running || s.policy == Warn && !f.Holds {
-			if err != nil {
-				klog.ErrorS(err, "Cannot check the member", "volume", v.ID)
-			}
-			return nil
-		} else if f.Holds && (!f.evidence.Run.inPod() || err != nil) {
-			return f.Verdict
+		refusal := err
+		if f.Holds && (!f.evidence.Run.inPod() || err != nil) {
+			refusal = f.Verdict
 		}
-		return err
+		if refusal == nil {
+			return nil // before the kernel's list of locks, which takes longer to read than all the rest
+		} else if running, _ := etcddir.LockedOn(report.Device); !published && !running && (s.policy != Warn || f.Holds) {
+			return refusal
+		} else if err != nil {
+			klog.ErrorS(err, "Cannot check the member", "volume", v.ID)
+		}
+		return nil
 	})
 	if rolledForward.Load() {
 		_ = n.Gate.Acknowledge(v.ID, mounter.Rollback) // accept does it too
