@@ -30,12 +30,14 @@ linters:
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on a higher floor}]
           allow:
             - github.com/mountgate/mountgate/internal/linux/
+            - github.com/mountgate/mountgate/internal/retry
         gate-and-etcd:
           files: ["**/pkg/mounter/**", "**/internal/etcd/*.go", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:
             - github.com/mountgate/mountgate/internal/linux/
+            - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/etcddir
             - github.com/mountgate/mountgate/internal/state
             - github.com/mountgate/mountgate/internal/words
@@ -46,6 +48,7 @@ linters:
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:
             - github.com/mountgate/mountgate/internal/linux/
+            - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/etcd
             - github.com/mountgate/mountgate/internal/words
         member:
@@ -54,6 +57,7 @@ linters:
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:
             - github.com/mountgate/mountgate/internal/linux/
+            - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/etcd
             - github.com/mountgate/mountgate/internal/state
             - github.com/mountgate/mountgate/internal/words
