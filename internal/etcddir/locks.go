@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -58,7 +59,7 @@ func deviceField(device uint64) string {
 	return fmt.Sprintf(" %02x:%02x:", unix.Major(device), unix.Minor(device))
 }
 
-// locksOn finds exclusive locks in lines such as "7: FLOCK ADVISORY WRITE 812 07:03:15 0 EOF".
+// locksOn finds exclusive locks in lines such as "7: FLOCK ADVISORY WRITE 812 07:03:15 0 EOF". procfs has no reader for them.
 func locksOn(file string) (pids []int, _ error) {
 	locks, err := os.ReadFile("/proc/locks")
 	for line := range strings.Lines(string(locks)) {
@@ -74,8 +75,9 @@ func locksOn(file string) (pids []int, _ error) {
 // HeldBy says, for people, what runs a member that lies below top.
 func (m *Member) HeldBy(top string) string {
 	text := "etcd holds its WAL or database in " + filepath.Join(top, m.Path)
-	if name, err := os.ReadFile(fmt.Sprintf("/proc/%d/comm", m.Holder)); err == nil {
-		text += fmt.Sprintf(", as process %d (%s)", m.Holder, strings.TrimSpace(string(name)))
+	if holder, err := procfs.NewProc(m.Holder); err == nil {
+		name, _ := holder.Comm() // it may just have ended
+		text += fmt.Sprintf(", as process %d (%s)", m.Holder, name)
 	}
 	return text
 }

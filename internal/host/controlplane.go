@@ -2,14 +2,14 @@ package host
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/yamlsize"
@@ -42,22 +42,13 @@ func controlPlaneBeside(manifest string) controlPlane {
 func (p controlPlane) exists() bool { return p[apiServer] != nil }
 
 // processes finds those with a pod's very command line. The node may also host other clusters' API servers.
-func (p controlPlane) processes(program string) []int {
-	want := strings.Join(p[program], "\x00") + "\x00"
-	return slices.DeleteFunc(pids(), func(pid int) bool {
-		cmdline, _ := os.ReadFile(fmt.Sprint("/proc/", pid, "/cmdline"))
-		return string(cmdline) != want
+func (p controlPlane) processes(program string) procfs.Procs {
+	want := strings.TrimRight(strings.Join(p[program], "\x00"), "\x00") // procfs drops empty arguments at the end
+	all, _ := procfs.AllProcs()
+	return slices.DeleteFunc(all, func(proc procfs.Proc) bool {
+		argv, _ := proc.CmdLine()
+		return len(argv) == 0 || strings.Join(argv, "\x00") != want
 	})
-}
-
-func pids() (all []int) {
-	entries, _ := os.ReadDir("/proc")
-	for _, e := range entries {
-		if pid, err := strconv.Atoi(e.Name()); err == nil {
-			all = append(all, pid)
-		}
-	}
-	return all
 }
 
 func (p controlPlane) runs() bool {
@@ -77,9 +68,9 @@ func (p controlPlane) halt(ctx context.Context, restored bool) {
 		if !restored && (program != apiServer || servesOn) {
 			continue
 		}
-		for _, pid := range p.processes(program) {
+		for _, proc := range p.processes(program) {
 			// They hold no data, and with no etcd they take minutes to leave by themselves.
-			if process, err := os.FindProcess(pid); err == nil {
+			if process, err := os.FindProcess(proc.PID); err == nil {
 				_, _ = process.Kill(), process.Release()
 			}
 		}

@@ -4,11 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/prometheus/procfs"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
@@ -96,11 +97,16 @@ func fromUnit(name string) (f Found, err error) {
 
 // checkNoEtcdRuns keeps a node from seeming protected while its etcd is not. A pod's own network does not count.
 func checkNoEtcdRuns() error {
-	ours, _ := os.Readlink("/proc/self/ns/net")
-	for _, pid := range pids() {
-		if theirs, _ := os.Readlink(fmt.Sprint("/proc/", pid, "/ns/net")); theirs == ours {
-			if running, err := etcd.FromProcess(pid); err == nil {
-				return fmt.Errorf("an etcd runs on %s, as process %d, and what starts it is not known; name that with --manifest or --unit", running.DataDir, pid)
+	self, err := procfs.Self()
+	if err != nil {
+		return fmt.Errorf("look for a running etcd: %w", err)
+	}
+	ours, _ := self.Namespaces()
+	all, _ := procfs.AllProcs()
+	for _, proc := range all {
+		if theirs, _ := proc.Namespaces(); theirs["net"] == ours["net"] {
+			if running, err := etcd.FromProcess(proc.PID); err == nil {
+				return fmt.Errorf("an etcd runs on %s, as process %d, and what starts it is not known; name that with --manifest or --unit", running.DataDir, proc.PID)
 			}
 		}
 	}

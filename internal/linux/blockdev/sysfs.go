@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -79,9 +80,15 @@ func (d *Device) Fingerprint() string {
 		}
 	}
 	if name == "" {
-		name = attribute("/proc/sys/kernel/random/boot_id") + " " + FormatNumber(d.Number) + " " + attribute(dir+"/diskseq")
+		name = bootID() + " " + FormatNumber(d.Number) + " " + attribute(dir+"/diskseq")
 	}
 	return fmt.Sprintf("%s start=%s size=%d", name, attribute(sysfsDir(d.Number)+"/start"), d.Size)
+}
+
+func bootID() string {
+	proc, _ := procfs.NewDefaultFS()
+	id, _ := proc.SysctlStrings("kernel.random.boot_id") // without it, the fingerprint only fails to match
+	return strings.Join(id, "")
 }
 
 // Glance returns a text that changes when path comes to lead to another disk. It opens no device.

@@ -36,7 +36,7 @@ func CheckKernel() error {
 }
 
 var hasSELinux = sync.OnceValue(func() bool {
-	known, _ := os.ReadFile("/proc/filesystems")
+	known, _ := os.ReadFile("/proc/filesystems") // procfs has no reader for it
 	return strings.Contains(string(known), "selinuxfs")
 })
 

@@ -76,6 +76,7 @@ type Place struct {
 type Table []*mountinfo.Info
 
 // TableOf reads the mount table of a process, or of this one if pid is 0.
+// procfs does not serve: it leaves the escapes in a path, such as \040 for a space.
 func TableOf(pid int) (Table, error) {
 	process := "self"
 	if pid != 0 {
