@@ -87,14 +87,13 @@ func (g *Gate) run(ctx context.Context, id string, work func(*operation) error) 
 	} else if err != nil {
 		return err
 	}
-	_, err = hang.Await(ctx, func() (struct{}, error) {
+	return hang.Run(ctx, func() error {
 		defer unlock()
 		op := g.load(ctx, id)
 		err := g.report(id, work(op))
 		op.note()
-		return struct{}{}, err
+		return err
 	})
-	return err
 }
 
 // name puts the volume's id into a refusal, and returns it. For any other error it returns nil.

@@ -12,11 +12,11 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/state"
 )
 
@@ -230,11 +230,13 @@ func (op *operation) stillHeld() bool {
 }
 
 // waitFree allows for the kernel's own delay in dropping a superblock.
-func (op *operation) waitFree(device *blockdev.Device) bool {
-	return nil == wait.PollUntilContextTimeout(op.ctx, 5*time.Millisecond, op.patience(time.Second), true, func(context.Context) (bool, error) {
+func (op *operation) waitFree(device *blockdev.Device) (free bool) {
+	retry.Until(op.ctx, 5*time.Millisecond, op.patience(time.Second), func() bool {
 		use, err := device.Use()
-		return use == blockdev.Free, err
+		free = use == blockdev.Free && err == nil
+		return free || err != nil
 	})
+	return free
 }
 
 // unmount removes every mount of the volume at path, and returns what is left there.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 // Voters are the members through which the list is changed. Each change is tried until
@@ -43,20 +44,20 @@ const retryEvery, callWithin = 200 * time.Millisecond, 5 * time.Second
 var ErrGone = errors.New("the cluster no longer lists it")
 
 func (v Voters) change(ctx context.Context, call func(context.Context, *Client) error) (last error) {
-	for turn := 0; ; turn++ {
-		err := Explain(v.try(ctx, v.URLs[turn%len(v.URLs)], call))
+	tries := 0
+	retry.Until(ctx, retryEvery, retry.Forever, func() bool {
+		err := Explain(v.try(ctx, v.URLs[tries%len(v.URLs)], call))
+		tries++
 		if err == nil || errors.Is(err, ErrAuth) || errors.Is(err, ErrGone) || errors.Is(err, ErrMembersChanged) {
-			return err
+			last = err
+			return true
 		} else if ctx.Err() == nil || last == nil {
 			last = inOurWords(err)
 			v.Waiting(last)
 		}
-		select {
-		case <-ctx.Done():
-			return last
-		case <-time.After(retryEvery):
-		}
-	}
+		return false
+	})
+	return last
 }
 
 func (v Voters) try(ctx context.Context, url string, call func(context.Context, *Client) error) error {

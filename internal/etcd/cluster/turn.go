@@ -12,7 +12,8 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
-	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 // Turn is one node's right to replace its member while no other node does. It is a lease with no key, so it
@@ -113,7 +114,7 @@ func (t Turn) IsAnothers(ctx context.Context) bool {
 
 // Keep renews the turn until ctx ends. It does not bring back one that has been released.
 func (t Turn) Keep(ctx context.Context) {
-	wait.UntilWithContext(ctx, func(ctx context.Context) { _ = t.once(ctx, t.renew) }, renewTurnEvery)
+	retry.Every(ctx, renewTurnEvery, func() { _ = t.once(ctx, t.renew) })
 }
 
 // Release ends the turn, even if ctx has ended. If that fails, the lease expires.

@@ -3,7 +3,6 @@ package snapshot
 import (
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -38,7 +37,7 @@ func alarmsIn(path string) (kinds []string, _ error) {
 
 // DropAlarms takes every alarm out of the member that Build has made in dataDir. It can be repeated.
 func DropAlarms(dataDir string) error {
-	path := filepath.Join(dataDir, "member", "snap", "db")
+	path := databaseIn(dataDir)
 	if kinds, err := alarmsIn(path); err != nil || len(kinds) == 0 {
 		return err
 	}

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,8 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/linux/hang"
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 // Restore is all that a restored cluster depends on.
@@ -48,36 +51,35 @@ func (r Restore) Cluster() (id string, members []etcddir.Peer, _ error) {
 
 // Build makes one member's data directory. If ctx ends, the work goes on until the process does.
 func (r Restore) Build(ctx context.Context, member etcddir.Peer, dataDir string, progress Progress) error {
-	built := make(chan error, 1)
-	go func() {
-		defer func() {
-			if cause := recover(); cause != nil {
-				built <- fmt.Errorf("etcd's restore has failed: %v", cause)
-			}
-		}()
-		// With the usual hook, a full disk would end this process in silence.
-		built <- etcdutl.NewV3(zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))).Restore(etcdutl.RestoreConfig{
-			SnapshotPath: r.Path, SkipHashCheck: true, OutputDataDir: dataDir,
-			Name: member.Name, PeerURLs: member.PeerURLs, InitialCluster: r.InitialCluster, InitialClusterToken: r.token(),
-			RevisionBump: r.Bump, MarkCompacted: true,
-		})
-	}()
-	for tick := time.Tick(200 * time.Millisecond); ; {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-tick:
-			if copied, err := os.Stat(filepath.Join(dataDir, "member", "snap", "db")); err == nil {
-				progress(min(copied.Size(), r.Size-1), r.Size)
-			}
-		case err := <-built:
-			if err == nil && !r.Unchanged() {
-				err = errors.New(r.Path + " has changed since it was verified")
-			} else if err == nil {
-				err = DropAlarms(dataDir)
-				progress(r.Size, r.Size)
-			}
-			return err
+	report := func() {
+		if copied, err := os.Stat(databaseIn(dataDir)); err == nil {
+			progress(min(copied.Size(), r.Size-1), r.Size)
 		}
 	}
+	err := retry.During(200*time.Millisecond, report, func() error {
+		return hang.Run(ctx, func() error { return r.build(member, dataDir) })
+	})
+	if err != nil {
+		return cmp.Or(ctx.Err(), err)
+	} else if !r.Unchanged() {
+		return errors.New(r.Path + " has changed since it was verified")
+	}
+	defer progress(r.Size, r.Size)
+	return DropAlarms(dataDir)
 }
+
+func (r Restore) build(member etcddir.Peer, dataDir string) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("etcd's restore has failed: %v", cause)
+		}
+	}()
+	// With the usual hook, a full disk would end this process in silence.
+	return etcdutl.NewV3(zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))).Restore(etcdutl.RestoreConfig{
+		SnapshotPath: r.Path, SkipHashCheck: true, OutputDataDir: dataDir,
+		Name: member.Name, PeerURLs: member.PeerURLs, InitialCluster: r.InitialCluster, InitialClusterToken: r.token(),
+		RevisionBump: r.Bump, MarkCompacted: true,
+	})
+}
+
+func databaseIn(dataDir string) string { return filepath.Join(dataDir, "member", "snap", "db") }

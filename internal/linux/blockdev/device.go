@@ -13,7 +13,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
-	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 var (
@@ -110,12 +111,9 @@ func (d *Device) Close() {
 
 // Lock takes the advisory lock that udev and the partitioning tools honour.
 func (d *Device) Lock(ctx context.Context) error {
-	return wait.PollUntilContextCancel(ctx, 2*time.Millisecond, true, func(context.Context) (bool, error) {
-		err := unix.Flock(int(d.file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-		if errors.Is(err, unix.EWOULDBLOCK) {
-			return false, nil
-		}
-		return true, err
+	held := func(err error) bool { return errors.Is(err, unix.EWOULDBLOCK) }
+	return retry.While(ctx, 2*time.Millisecond, retry.Forever, held, func() error {
+		return unix.Flock(int(d.file.Fd()), unix.LOCK_EX|unix.LOCK_NB)
 	})
 }
 

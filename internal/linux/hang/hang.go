@@ -29,6 +29,12 @@ func Await[T any](ctx context.Context, work func() (T, error)) (T, error) {
 	}
 }
 
+// Run is Await for work that has only an error to give.
+func Run(ctx context.Context, work func() error) error {
+	_, err := Await(ctx, func() (struct{}, error) { return struct{}{}, work() })
+	return err
+}
+
 func unanswered(cause error) error {
 	return fmt.Errorf("the disk has not answered, or is still being formatted, checked or erased: %w", cause)
 }

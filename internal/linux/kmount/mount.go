@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 // CheckKernel names the first system call that we need and cannot use.
@@ -146,11 +147,7 @@ func (d *Dir) Apply(o Options) error {
 // Unmount removes the top mount at path, never lazily. It outwaits a probe or a
 // stat that holds the mount for a moment.
 func Unmount(ctx context.Context, path string) error {
-	err := ctx.Err()
-	_ = wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, time.Second, true, func(context.Context) (bool, error) {
-		err = unix.Unmount(path, unix.UMOUNT_NOFOLLOW)
-		return !errors.Is(err, unix.EBUSY), nil
-	})
+	err := whileBusy(ctx, func() error { return unix.Unmount(path, unix.UMOUNT_NOFOLLOW) })
 	if err != nil {
 		return &os.PathError{Op: "unmount", Path: path, Err: err}
 	}
@@ -160,10 +157,16 @@ func Unmount(ctx context.Context, path string) error {
 // Busy reports whether Unmount would fail because the mount is in use. It asks
 // the kernel to mark the mount as expired, which the next look at it undoes.
 func Busy(ctx context.Context, path string) bool {
-	return nil != wait.PollUntilContextTimeout(ctx, 5*time.Millisecond, time.Second, true, func(context.Context) (bool, error) {
+	return isBusy(whileBusy(ctx, func() error {
 		_, _ = Look(path) // a mount that was marked already would go
-		return !errors.Is(unix.Unmount(path, unix.MNT_EXPIRE|unix.UMOUNT_NOFOLLOW), unix.EBUSY), nil
-	})
+		return unix.Unmount(path, unix.MNT_EXPIRE|unix.UMOUNT_NOFOLLOW)
+	}))
+}
+
+func isBusy(err error) bool { return errors.Is(err, unix.EBUSY) }
+
+func whileBusy(ctx context.Context, try func() error) error {
+	return retry.While(ctx, 5*time.Millisecond, time.Second, isBusy, try)
 }
 
 // Journal says what Peek does about a filesystem's journal.

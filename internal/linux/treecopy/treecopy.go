@@ -13,10 +13,10 @@ import (
 
 	continuity "github.com/containerd/continuity/fs"
 	"golang.org/x/sys/unix"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/hang"
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 // Progress is told how far a long step has come.
@@ -69,27 +69,22 @@ func build(ctx context.Context, from, to string, progress Progress) error {
 	if err != nil {
 		return err
 	}
-	watching, stop := context.WithCancel(ctx)
-	var watcher wait.Group
-	watcher.StartWithContext(watching, func(ctx context.Context) {
-		wait.UntilWithContext(ctx, func(ctx context.Context) {
-			usage, _ := continuity.DiskUsage(ctx, to)
-			progress("copying", min(usage.Size, total-1), total)
-		}, 250*time.Millisecond)
-	})
+	report := func() {
+		usage, _ := continuity.DiskUsage(ctx, to)
+		progress("copying", min(usage.Size, total-1), total)
+	}
 	// A filesystem that is mounted with context= gives every file that one label.
 	var fixedLabel atomic.Bool
-	_, err = hang.Await(ctx, func() (struct{}, error) {
-		return struct{}{}, continuity.CopyDir(to, from, continuity.WithXAttrErrorHandler(func(_, _, name string, err error) error {
-			if name == Label && errors.Is(err, unix.EOPNOTSUPP) {
-				fixedLabel.Store(true)
-				return nil
-			}
-			return err
-		}))
+	allowFixedLabel := continuity.WithXAttrErrorHandler(func(_, _, name string, err error) error {
+		if name == Label && errors.Is(err, unix.EOPNOTSUPP) {
+			fixedLabel.Store(true)
+			return nil
+		}
+		return err
 	})
-	stop()
-	watcher.Wait()
+	err = retry.During(250*time.Millisecond, report, func() error {
+		return hang.Run(ctx, func() error { return continuity.CopyDir(to, from, allowFixedLabel) })
+	})
 	if err := errors.Join(err, syncFilesystem(to)); err != nil {
 		return fmt.Errorf("copy the data: %w", err)
 	}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/transport"
 
 	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/linux/hang"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
@@ -37,15 +38,10 @@ func Usual() Probe {
 // Check returns nil if each directory is on a live disk of its own and etcd is ready.
 func (p Probe) Check(ctx context.Context) error {
 	for _, dir := range p.DataDirs {
-		done := make(chan error, 1)
-		go func() { done <- checkDisk(dir) }()
-		select {
-		case err := <-done:
-			if err != nil {
-				return err
-			}
-		case <-ctx.Done():
+		if err := hang.Run(ctx, func() error { return checkDisk(dir) }); err != nil && ctx.Err() != nil {
 			return fmt.Errorf("the disk of %s does not answer", dir)
+		} else if err != nil {
+			return err
 		}
 	}
 	for _, endpoint := range p.Endpoints {
