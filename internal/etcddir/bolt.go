@@ -22,7 +22,7 @@ const (
 	// A bucket has its root page, which is 0 if that follows inline, and a sequence.
 	bucketHeader = 16
 	// Far more than those buckets ever take.
-	maxPages, maxPageBytes = 256, 1 << 20
+	maxPages, maxPageBytes, maxKeyBytes = 256, 1 << 20, 1 << 10
 )
 
 var order = binary.NativeEndian
@@ -37,7 +37,11 @@ var errUnknownBolt = errors.New("its database has another version of bbolt's for
 type boltFile struct {
 	*os.File
 	pageSize, root, pages, tx uint64
-	read                      int
+	buckets                   map[string][]byte
+	// collected counts the pages that have been read into memory.
+	collected int
+	// buffers hold a page for each level of the tree that is being read.
+	buffers [maxTreeDepth][]byte
 }
 
 // openBolt finds the newer of the two meta pages that are valid, as bbolt does.
@@ -88,66 +92,43 @@ func ExtentOf(f *os.File) (Extent, error) {
 
 // bucket returns all that a top-level bucket holds. A missing one is empty.
 func (b *boltFile) bucket(name string) (map[string][]byte, error) {
-	buckets, pairs := map[string][]byte{}, map[string][]byte{}
-	if err := b.collect(b.root, buckets); err != nil {
+	if _, found := b.buckets[name]; !found {
+		return nil, nil
+	}
+	top, err := b.top(name)
+	if err != nil {
 		return nil, err
 	}
-	switch value, found := buckets[name]; {
-	case !found:
-		return pairs, nil
-	case len(value) < bucketHeader:
-		return nil, flaw("has a damaged bucket")
-	case order.Uint64(value) == 0:
-		return pairs, b.collectPage(value[bucketHeader:], pairs)
-	default:
-		return pairs, b.collect(order.Uint64(value), pairs)
-	}
+	return b.collect(top)
 }
 
-func (b *boltFile) collect(id uint64, into map[string][]byte) error {
-	bad := flaw(fmt.Sprint("has a damaged page, number ", id))
-	if b.read++; b.read > maxPages || id >= b.pages {
-		return bad
+// openBuckets is openBolt for a caller that reads buckets.
+func openBuckets(f *os.File) (*boltFile, error) {
+	b, err := openBolt(f)
+	if err != nil {
+		return nil, err
 	}
-	page := make([]byte, pageHeader)
-	if _, err := b.ReadAt(page, int64(id*b.pageSize)); err != nil {
-		return err
+	root, err := b.node(b.root, 0)
+	if err == nil {
+		b.buckets, err = b.collect(root)
 	}
-	length := 1 + uint64(order.Uint32(page[12:]))
-	if order.Uint64(page) != id || id+length > b.pages || length*b.pageSize > maxPageBytes {
-		return bad
-	}
-	page = make([]byte, length*b.pageSize)
-	if _, err := b.ReadAt(page, int64(id*b.pageSize)); err != nil {
-		return err
-	}
-	return b.collectPage(page, into)
+	return b, err
 }
 
-func (b *boltFile) collectPage(page []byte, into map[string][]byte) error {
-	const bad = flaw("has a damaged page")
-	if len(page) < pageHeader {
-		return bad
-	}
-	kind, count := order.Uint16(page[8:]), int(order.Uint16(page[10:]))
-	if kind != branchPage && kind != leafPage || pageHeader+count*elementSize > len(page) {
-		return bad
-	}
-	for i := range count {
-		element := page[pageHeader+i*elementSize:]
-		if kind == branchPage {
-			if err := b.collect(order.Uint64(element[8:]), into); err != nil {
-				return err
-			}
-			continue
+// collect reads a small tree into memory.
+func (b *boltFile) collect(top node) (map[string][]byte, error) {
+	pairs := map[string][]byte{}
+	withinBounds := func(n node) error {
+		if b.collected++; b.collected > maxPages || n.size > maxPageBytes {
+			return n.bad()
 		}
-		key := uint64(order.Uint32(element[4:]))
-		value := key + uint64(order.Uint32(element[8:]))
-		end := value + uint64(order.Uint32(element[12:]))
-		if end > uint64(len(element)) || value-key > 1<<10 {
-			return bad
-		}
-		into[string(element[key:value])] = element[value:end]
+		return nil
 	}
-	return nil
+	return pairs, b.walk(top, withinBounds, func(n node, e element) (err error) {
+		if len(e.key) > maxKeyBytes {
+			return n.bad()
+		}
+		pairs[string(e.key)], err = e.readValue(nil)
+		return err
+	})
 }

@@ -80,7 +80,7 @@ func (c *Contents) readDatabase(path string) error {
 		return err
 	}
 	defer f.Close()
-	db, err := openBolt(f)
+	db, err := openBuckets(f)
 	if err == nil {
 		c.Database, err = db.describe()
 		// A running etcd reuses a page only after its next commit.
@@ -120,9 +120,9 @@ func (b *boltFile) describe() (d Database, _ error) {
 	slices.SortFunc(d.Peers, func(a, b Peer) int { return cmp.Compare(a.ID, b.ID) })
 	// A flaw in the rest leaves that unknown.
 	cluster, _ := b.bucket("cluster")
-	last, lastErr := b.lastKey("key")
+	last, lastErr := b.writeAt([]byte{0xff}) // which is after every revision
 	// A compaction may have taken the last key away, if that was a deletion.
-	d.Revision, d.RevisionRead = max(revisionOf(last), revisionOf(meta["scheduledCompactRev"]), revisionOf(meta["finishedCompactRev"])), lastErr == nil
+	d.Revision, d.RevisionRead = max(revisionOf(last.key), revisionOf(meta["scheduledCompactRev"]), revisionOf(meta["finishedCompactRev"])), lastErr == nil
 	removed, _ := b.bucket("members_removed")
 	d.Removed = slices.Sorted(maps.Keys(removed))
 	d.format = ParseVersion(string(meta["storageVersion"]))

@@ -20,13 +20,7 @@ func (o Outline) ReadThrough(ctx context.Context) (damage string, _ error) {
 	}
 	defer f.Close()
 	before, _ := ExtentOf(f) // the walk reports that
-	var value []byte
-	_, err = checkDatabase(ctx, f, func(n node, i int) (err error) {
-		if value, err = n.value(i, value); err == nil && !isMessage(value) {
-			return n.bad()
-		}
-		return err
-	})
+	_, err = checkDatabase(ctx, f, true)
 	found, damaged := errors.AsType[flaw](err)
 	switch after, _ := ExtentOf(f); {
 	case after != before:
@@ -37,23 +31,6 @@ func (o Outline) ReadThrough(ctx context.Context) (damage string, _ error) {
 		return "the disk fails to read its database; see dmesg", nil
 	}
 	return "", err
-}
-
-// value reads that of a leaf's element, which has been checked to lie inside it, into buffer.
-func (n node) value(i int, buffer []byte) ([]byte, error) {
-	const longest = 256 << 20 // etcd advises against requests of over 10 MiB
-	at := uint64(pageHeader + i*elementSize)
-	e, err := n.bytes(at, elementSize)
-	if err != nil {
-		return buffer, err
-	}
-	start, size := at+uint64(order.Uint32(e[4:]))+uint64(order.Uint32(e[8:])), int(order.Uint32(e[12:]))
-	if size > longest {
-		return buffer, n.bad()
-	}
-	buffer = slices.Grow(buffer[:0], size)[:size]
-	_, err = n.data.ReadAt(buffer, int64(start))
-	return buffer, err
 }
 
 // isMessage reports whether a value can be decoded. etcd ends at one that cannot.

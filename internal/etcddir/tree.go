@@ -2,21 +2,25 @@ package etcddir
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"sort"
 )
 
-// The walk through bbolt's trees, for the bucket that is too large to collect.
+// The walk through bbolt's trees.
 
 // maxTreeDepth is far above that of the largest database.
 const maxTreeDepth = 32
 
 // node is a page of a tree, whose values are not read.
 type node struct {
-	id     uint64
+	id     uint64 // 0 for an inline bucket
+	depth  int
 	leaf   bool
 	count  int
 	data   io.ReaderAt // all of it
@@ -26,9 +30,12 @@ type node struct {
 
 func (n node) bad() error { return flaw(fmt.Sprint("has a damaged page, number ", n.id)) }
 
-// load checks the head, and reads the elements into buffer if they fit.
-func (n node) load(buffer []byte) (node, error) {
-	n.loaded = buffer[:min(uint64(len(buffer)), n.size)]
+// load checks the head, and reads the elements if they fit in a page. They last until the next load at that depth.
+func (b *boltFile) load(n node) (node, error) {
+	if b.buffers[n.depth] == nil {
+		b.buffers[n.depth] = make([]byte, b.pageSize)
+	}
+	n.loaded = b.buffers[n.depth][:min(b.pageSize, n.size)]
 	if len(n.loaded) < pageHeader {
 		return n, n.bad()
 	} else if _, err := n.data.ReadAt(n.loaded, 0); err != nil {
@@ -42,13 +49,13 @@ func (n node) load(buffer []byte) (node, error) {
 	return n, nil
 }
 
-func (b *boltFile) node(id uint64, buffer []byte) (node, error) {
-	n := node{id: id, size: b.pageSize}
-	if id < 2 || id >= b.pages {
+func (b *boltFile) node(id uint64, depth int) (node, error) {
+	n := node{id: id, depth: depth, size: b.pageSize}
+	if id < 2 || id >= b.pages || depth == maxTreeDepth {
 		return n, n.bad()
 	}
 	n.data = io.NewSectionReader(b, int64(id*b.pageSize), int64((b.pages-id)*b.pageSize))
-	n, err := n.load(buffer)
+	n, err := b.load(n)
 	if err != nil {
 		return n, err
 	}
@@ -73,100 +80,96 @@ func (n node) bytes(offset, length uint64) ([]byte, error) {
 	return part, err
 }
 
-// element returns a leaf's key, or a branch's child.
-func (n node) element(i int) (key []byte, child uint64, _ error) {
-	at := uint64(pageHeader + i*elementSize)
-	e, err := n.bytes(at, elementSize)
-	if err != nil {
-		return nil, 0, err
-	} else if !n.leaf {
-		return nil, order.Uint64(e[8:]), nil
-	}
-	start, keySize, valueSize := at+uint64(order.Uint32(e[4:])), uint64(order.Uint32(e[8:])), uint64(order.Uint32(e[12:]))
-	if start+keySize+valueSize > n.size {
-		return nil, 0, n.bad()
-	}
-	key, err = n.bytes(start, keySize)
-	return key, 0, err
+// element is a key, and either a branch's child or a leaf's value.
+type element struct {
+	key   []byte
+	child uint64
+	value io.SectionReader
 }
 
-// top returns the root of the bucket that value describes.
-func (b *boltFile) top(value, buffer []byte) (node, error) {
+func (n node) element(i int) (e element, _ error) {
+	at := uint64(pageHeader + i*elementSize)
+	head, err := n.bytes(at, elementSize)
+	if err != nil {
+		return e, err
+	}
+	var valueSize uint64
+	if n.leaf {
+		head = head[4:] // its flags
+		valueSize = uint64(order.Uint32(head[8:]))
+	} else {
+		e.child = order.Uint64(head[8:])
+	}
+	start, keySize := at+uint64(order.Uint32(head)), uint64(order.Uint32(head[4:]))
+	if start+keySize+valueSize > n.size {
+		return e, n.bad()
+	}
+	e.value = *io.NewSectionReader(n.data, int64(start+keySize), int64(valueSize))
+	e.key, err = n.bytes(start, keySize)
+	return e, err
+}
+
+// readValue uses buffer if that has the room.
+func (e element) readValue(buffer []byte) ([]byte, error) {
+	size := int(e.value.Size())
+	if buffer = slices.Grow(buffer[:0], size)[:size]; size == 0 {
+		return buffer, nil // ReadAt would take that for the end
+	}
+	_, err := e.value.ReadAt(buffer, 0)
+	return buffer, err
+}
+
+// top returns the root of a bucket.
+func (b *boltFile) top(bucket string) (node, error) {
+	value := b.buckets[bucket]
 	if len(value) < bucketHeader {
 		return node{}, flaw("has a damaged bucket")
 	} else if id := order.Uint64(value); id != 0 {
-		return b.node(id, buffer)
+		return b.node(id, 0)
 	}
-	return node{data: bytes.NewReader(value[bucketHeader:]), size: uint64(len(value) - bucketHeader)}.load(buffer)
+	return b.load(node{data: bytes.NewReader(value[bucketHeader:]), size: uint64(len(value) - bucketHeader)})
 }
 
-// lastKey returns the greatest key of a bucket, or nil.
-func (b *boltFile) lastKey(name string) ([]byte, error) {
-	buckets, buffer := map[string][]byte{}, make([]byte, b.pageSize)
-	if err := b.collect(b.root, buckets); err != nil {
-		return nil, err
-	}
-	n, err := b.top(buckets[name], buffer)
-	for depth := 0; err == nil && n.count > 0 && depth < maxTreeDepth; depth++ {
-		key, child, elementErr := n.element(n.count - 1)
-		if n.leaf || elementErr != nil {
-			return key, elementErr
+// walk calls onPage with each page of a tree, and onPair with each element of a leaf, from left to right.
+func (b *boltFile) walk(n node, onPage func(node) error, onPair func(node, element) error) error {
+	visit := func(e element) error {
+		if n.leaf {
+			return onPair(n, e)
 		}
-		n, err = b.node(child, buffer)
-	}
-	return nil, err
-}
-
-// walk is a visit to every page in use.
-type walk struct {
-	*boltFile
-	used    []uint8 // a bit for each page
-	buffers [maxTreeDepth][]byte
-	last    []byte
-	// checkValue, if set, is given each element of a leaf.
-	checkValue func(n node, i int) error
-}
-
-func (w *walk) buffer(depth int) []byte {
-	if w.buffers[depth] == nil {
-		w.buffers[depth] = make([]byte, w.pageSize)
-	}
-	return w.buffers[depth]
-}
-
-// visit checks that no page is used twice, and that the keys are in order.
-func (w *walk) visit(ctx context.Context, n node, depth int) error {
-	for page := n.id; n.id != 0 && page < n.id+n.size/w.pageSize; page++ {
-		if w.used[page/8]&(1<<(page%8)) != 0 {
-			return n.bad()
-		}
-		w.used[page/8] |= 1 << (page % 8)
-	}
-	for i := range n.count {
-		key, id, err := n.element(i)
-		switch {
-		case err != nil:
-			return err
-		case n.leaf && bytes.Compare(key, w.last) > 0:
-			w.last = append(w.last[:0], key...)
-			if w.checkValue != nil {
-				if err := w.checkValue(n, i); err != nil {
-					return err
-				}
-			}
-			continue
-		case n.leaf || depth+1 == maxTreeDepth:
-			return n.bad()
-		}
-		child, err := w.node(id, w.buffer(depth+1))
-		if err == nil {
-			err = w.visit(ctx, child, depth+1)
-		}
+		child, err := b.node(e.child, n.depth+1)
 		if err != nil {
 			return err
 		}
+		return b.walk(child, onPage, onPair)
 	}
-	return ctx.Err()
+	err := onPage(n)
+	for i := 0; i < n.count && err == nil; i++ {
+		var e element
+		if e, err = n.element(i); err == nil {
+			err = visit(e)
+		}
+	}
+	return err
+}
+
+// writeAt returns the last of etcd's writes whose key is not after limit, or else the first. Its key is nil if there is none.
+func (b *boltFile) writeAt(limit []byte) (element, error) {
+	n, err := b.top("key")
+	for err == nil && n.count > 0 {
+		after := sort.Search(n.count, func(i int) bool {
+			e, elementErr := n.element(i)
+			err = cmp.Or(err, elementErr)
+			return bytes.Compare(e.key, limit) > 0
+		})
+		e, elementErr := n.element(max(after-1, 0))
+		if err = cmp.Or(err, elementErr); err != nil {
+			break
+		} else if n.leaf {
+			return e, nil
+		}
+		n, err = b.node(e.child, n.depth+1)
+	}
+	return element{}, err
 }
 
 // ErrNoDatabase means that a file does not begin as etcd's database does.
@@ -175,34 +178,55 @@ var ErrNoDatabase error = flaw("has no valid meta page")
 // CheckDatabase follows every tree of a database that nothing writes to, with a bit
 // of memory for each page. An error about its content reads on from "the database".
 func CheckDatabase(ctx context.Context, f *os.File) (Database, error) {
-	return checkDatabase(ctx, f, nil)
+	return checkDatabase(ctx, f, false)
 }
 
-// checkDatabase also has checkKeyValue, if that is set, look at each of etcd's keys and values.
-func checkDatabase(ctx context.Context, f *os.File, checkKeyValue func(n node, i int) error) (Database, error) {
-	b, err := openBolt(f)
+// checkDatabase checks that no page is used twice, and that the keys are in order. With readValues, it decodes each write too.
+func checkDatabase(ctx context.Context, f *os.File, readValues bool) (Database, error) {
+	b, err := openBuckets(f)
 	if errors.Is(err, errUnknownBolt) {
 		return Database{}, flaw("has another version of bbolt's format")
 	} else if err != nil {
 		return Database{}, err
-	}
-	buckets, w := map[string][]byte{}, walk{boltFile: b, used: make([]uint8, b.pages/8+1)}
-	if err := b.collect(b.root, buckets); err != nil {
-		return Database{}, err
-	} else if buckets["key"] == nil || buckets["meta"] == nil {
+	} else if b.buckets["key"] == nil || b.buckets["meta"] == nil {
 		return Database{}, flaw("is not etcd's")
 	}
-	for name, value := range buckets {
-		if w.checkValue = nil; name == "key" {
-			w.checkValue = checkKeyValue
+	used := make([]uint8, b.pages/8+1)
+	usedOnce := func(n node) error {
+		for page := n.id; n.id != 0 && page < n.id+n.size/b.pageSize; page++ {
+			if used[page/8]&(1<<(page%8)) != 0 {
+				return n.bad()
+			}
+			used[page/8] |= 1 << (page % 8)
 		}
-		top, err := b.top(value, w.buffer(0))
-		if w.last = nil; err == nil {
-			err = w.visit(ctx, top, 0)
+		return ctx.Err()
+	}
+	for name := range b.buckets {
+		top, err := b.top(name)
+		if err == nil {
+			err = b.walk(top, usedOnce, pairChecker(readValues && name == "key"))
 		}
 		if err != nil {
 			return Database{}, err
 		}
 	}
 	return b.describe()
+}
+
+// pairChecker serves one tree.
+func pairChecker(readValues bool) func(node, element) error {
+	const longest = 256 << 20 // etcd advises against requests of over 10 MiB
+	var last, value []byte
+	return func(n node, e element) (err error) {
+		if bytes.Compare(e.key, last) <= 0 || readValues && e.value.Size() > longest {
+			return n.bad()
+		}
+		if last = append(last[:0], e.key...); !readValues {
+			return nil
+		}
+		if value, err = e.readValue(value); err == nil && !isMessage(value) {
+			return n.bad()
+		}
+		return err
+	}
 }
