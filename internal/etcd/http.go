@@ -67,7 +67,7 @@ func (u Unhealthy) Error() string { return fmt.Sprintf("its health check fails: 
 // With throughQuorum, the member makes a linearizable read.
 func (s Settings) Health(ctx context.Context, base string, throughQuorum bool) (alarms []string, _ error) {
 	for {
-		// It names one alarm at a time, and reads only once all are excluded.
+		// It names one alarm at a time, only as text, and reads only once all are excluded.
 		query := url.Values{"exclude": alarms, "serializable": {fmt.Sprint(!throughQuorum)}}
 		health, _, err := get[struct{ Health, Reason string }](ctx, s.AsClient, base+"/health?"+query.Encode())
 		switch alarm := strings.TrimPrefix(health.Reason, "ALARM "); {

@@ -76,7 +76,7 @@ func (s Settings) verifySelfSigned(connection tls.ConnectionState) error {
 			return nil
 		}
 	}
-	return errors.New("tls: its self-signed certificate is not known here, so it is sent no password; " +
+	return errors.New("its self-signed certificate is not known here, so it is sent no password; " +
 		"gather each member's fixtures/client/cert.pem in one file, and give that as the client's cacert")
 }
 

@@ -17,12 +17,7 @@ import (
 func probeAnonymously(ctx context.Context, s etcd.Settings, url string, read bool, denied error) Status {
 	s.Client.User = ""
 	st := Status{URL: url, Denied: denied}
-	c, err := Dial(s, url)
-	if err == nil {
-		defer c.Close()
-		err = st.fillAnonymously(ctx, s, c, read)
-	}
-	st.Err = Explain(err)
+	st.Err = withClient(s, url, func(c *Client) error { return st.fillAnonymously(ctx, s, c, read) })
 	return st
 }
 

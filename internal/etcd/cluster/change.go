@@ -46,7 +46,7 @@ var ErrGone = errors.New("the cluster no longer lists it")
 func (v Voters) change(ctx context.Context, call func(context.Context, *Client) error) (last error) {
 	tries := 0
 	retry.Until(ctx, retryEvery, retry.Forever, func() bool {
-		err := Explain(v.try(ctx, v.URLs[tries%len(v.URLs)], call))
+		err := v.try(ctx, v.URLs[tries%len(v.URLs)], call)
 		tries++
 		if err == nil || errors.Is(err, ErrAuth) || errors.Is(err, ErrGone) || errors.Is(err, ErrMembersChanged) {
 			last = err
@@ -63,18 +63,15 @@ func (v Voters) change(ctx context.Context, call func(context.Context, *Client) 
 func (v Voters) try(ctx context.Context, url string, call func(context.Context, *Client) error) error {
 	ctx, stop := context.WithTimeout(ctx, callWithin)
 	defer stop()
-	c, err := Dial(v.Settings, url)
-	if err != nil {
-		return err
-	}
-	defer c.Close()
-	// A long wait leaves time for a restore.
-	if r, err := c.Status(ctx, url); err != nil {
-		return err
-	} else if hex(r.Header.ClusterId) != v.ClusterID {
-		return fmt.Errorf("%q now answers as another cluster", url)
-	}
-	return call(ctx, c)
+	return withClient(v.Settings, url, func(c *Client) error {
+		// A long wait leaves time for a restore.
+		if r, err := c.Status(ctx, url); err != nil {
+			return err
+		} else if hex(r.Header.ClusterId) != v.ClusterID {
+			return fmt.Errorf("%q now answers as another cluster", url)
+		}
+		return call(ctx, c)
+	})
 }
 
 func inOurWords(err error) error {

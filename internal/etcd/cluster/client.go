@@ -6,9 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
-	"sync/atomic"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
@@ -27,8 +25,7 @@ type Client struct {
 	clientv3.KV
 	clientv3.Maintenance
 	conn *grpc.ClientConn
-	// connected means that something has accepted a TCP connection.
-	connected *atomic.Bool
+	link *link
 }
 
 // Dial uses no proxy. It connects at the first call.
@@ -49,13 +46,8 @@ func Dial(s etcd.Settings, endpoint string) (*Client, error) {
 		}
 		security = credentials.NewTLS(config)
 	}
-	var connected atomic.Bool
-	dial := func(ctx context.Context, address string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-		connected.Store(err == nil)
-		return conn, err
-	}
-	options := append(loginOptions(s, endpoint), grpc.WithTransportCredentials(security), grpc.WithNoProxy(), grpc.WithContextDialer(dial))
+	l := &link{TransportCredentials: security}
+	options := append(loginOptions(s, endpoint), grpc.WithTransportCredentials(l), grpc.WithNoProxy(), grpc.WithContextDialer(l.dial))
 	conn, err := grpc.NewClient("passthrough:///"+u.Host, options...)
 	if err != nil {
 		return nil, err
@@ -65,8 +57,18 @@ func Dial(s etcd.Settings, endpoint string) (*Client, error) {
 		KV:          clientv3.NewKVFromKVClient(etcdserverpb.NewKVClient(conn), nil),
 		Maintenance: clientv3.NewMaintenanceFromMaintenanceClient(etcdserverpb.NewMaintenanceClient(conn), nil),
 		conn:        conn,
-		connected:   &connected,
+		link:        l,
 	}, nil
+}
+
+// withClient makes calls on a connection of their own, and explains their error.
+func withClient(s etcd.Settings, endpoint string, calls func(*Client) error) error {
+	c, err := Dial(s, endpoint)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	return c.Explain(calls(c))
 }
 
 // Close ends the connection.

@@ -3,10 +3,7 @@ package cluster
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strings"
-	"syscall"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
@@ -45,10 +42,9 @@ func isDenial(err error) bool {
 	return slices.ContainsFunc(denials, func(denial error) bool { return errors.Is(rpctypes.Error(err), denial) })
 }
 
-// Explain puts the error of a call into plain words.
-func Explain(err error) error {
+// explain puts the error of a call into plain words.
+func explain(err error) error {
 	known := rpctypes.Error(err)
-	// Of a connection's error, gRPC keeps only the text.
 	switch s, ofGRPC := status.FromError(known); {
 	case err == nil, CannotAsk(err):
 		return err
@@ -58,27 +54,15 @@ func Explain(err error) error {
 		return ErrSilent
 	case !ofGRPC:
 		return known
-	case strings.Contains(s.Message(), syscall.ECONNREFUSED.Error()):
-		return errors.New("nothing listens there")
-	case strings.Contains(s.Message(), "tls: "):
-		return etcd.Barred{Cause: explainTLS(s.Message())}
 	default:
 		return errors.New(s.Message())
 	}
 }
 
-func explainTLS(message string) error {
-	_, cause, _ := strings.Cut(message, "tls: ")
-	cause = "tls: " + strings.TrimRight(cause, `"`)
-	switch {
-	case strings.Contains(message, "remote error"):
-		return refusedCertificate(cause)
-	case strings.Contains(message, "unknown authority"):
-		return errors.New("its certificate is signed by a CA that is not known here; set cacert under client in the config (for mountgate run: --cacert)")
+// Explain puts the error of one of this client's calls into plain words.
+func (c *Client) Explain(err error) error {
+	if cause := c.link.failure.Load(); cause != nil && status.Code(err) == codes.Unavailable {
+		return *cause
 	}
-	return errors.New(cause)
-}
-
-func refusedCertificate(sign string) error {
-	return fmt.Errorf("it refuses this node's certificate (%s); set cert and key under client in the config (for mountgate run: --cert and --key)", sign)
+	return explain(err)
 }

@@ -47,7 +47,7 @@ func (l login) call(ctx context.Context, method string, request, reply any, conn
 			err = invoke(l.withToken(ctx), method, request, reply, conn, options...)
 		}
 	}
-	if ctx.Err() != nil || errors.Is(Explain(err), ErrSilent) { // a restored cluster answers no call that has a token from before
+	if ctx.Err() != nil || errors.Is(explain(err), ErrSilent) { // a restored cluster answers no call that has a token from before
 		tokens.Delete(l)
 	}
 	return err

@@ -70,26 +70,29 @@ func AskForData(ctx context.Context, s etcd.Settings, url string) Status {
 	if st.Err != nil {
 		return st
 	}
-	c, err := Dial(s, url)
-	if err == nil {
-		defer c.Close()
-		ctx, stop := context.WithTimeout(ctx, probeWithin)
-		defer stop()
-		_, err = c.Get(ctx, probeKey, clientv3.WithCountOnly(), clientv3.WithSerializable())
-	}
-	if _, noLogin := errors.AsType[loginError](err); noLogin || isDenial(err) {
-		st.Err = Explain(err)
+	ctx, stop := context.WithTimeout(ctx, probeWithin)
+	defer stop()
+	err := withClient(s, url, func(c *Client) error {
+		_, err := c.Get(ctx, probeKey, clientv3.WithCountOnly(), clientv3.WithSerializable())
+		return err
+	})
+	if needsLogin(err) {
+		st.Err = err
 	}
 	return st
+}
+
+func needsLogin(err error) bool {
+	_, failed := errors.AsType[loginError](err)
+	return failed || errors.Is(err, ErrAuth)
 }
 
 func probe(ctx context.Context, s etcd.Settings, url string, read bool) Status {
 	ctx, stop := context.WithTimeout(ctx, probeWithin)
 	defer stop()
 	st := probeAsUser(ctx, s, url, read)
-	_, noLogin := errors.AsType[loginError](st.Err)
 	// A member with auto-TLS that is not known enough for a password may still be asked without one.
-	if noLogin || errors.Is(st.Err, ErrAuth) || CannotAsk(st.Err) && s.Client.User != "" {
+	if needsLogin(st.Err) || CannotAsk(st.Err) && s.Client.User != "" {
 		return probeAnonymously(ctx, s, url, read, st.Err)
 	}
 	return st
@@ -97,21 +100,19 @@ func probe(ctx context.Context, s etcd.Settings, url string, read bool) Status {
 
 func probeAsUser(ctx context.Context, s etcd.Settings, url string, read bool) Status {
 	st := Status{URL: url}
-	c, err := Dial(s, url)
-	if err == nil {
-		defer c.Close()
-		err = st.fill(ctx, c, read)
+	st.Err = withClient(s, url, func(c *Client) error {
+		err := st.fill(ctx, c, read)
 		dropped := st.MemberID == 0 && status.Code(err) == codes.Unavailable
-		st.unreached = err != nil && (dropped || !c.connected.Load())
+		st.unreached = err != nil && (dropped || !c.link.connected.Load())
 		// A server judges our certificate after the handshake, and its reset may overtake its alert.
-		if dropped && c.connected.Load() && strings.HasPrefix(url, "https:") && !strings.Contains(err.Error(), "handshake") && !CannotAsk(Explain(err)) {
-			err = etcd.Barred{Cause: refusedCertificate("it has closed the connection")}
+		if dropped && c.link.secured.Load() && c.link.failure.Load() == nil {
+			return etcd.Barred{Cause: refusedCertificate("it has closed the connection")}
 		}
-	}
-	if errors.Is(err, rpctypes.ErrLeaderChanged) { // an election has just ended
+		return err
+	})
+	if errors.Is(st.Err, rpctypes.ErrLeaderChanged) { // an election has just ended
 		return probeAsUser(ctx, s, url, read)
 	}
-	st.Err = Explain(err)
 	return st
 }
 
@@ -146,7 +147,7 @@ func (st *Status) fill(ctx context.Context, c *Client, read bool) error {
 	return err
 }
 
-// alarmsIn reads lines such as "memberID:123 alarm:NOSPACE". The id is left out if it is 0.
+// alarmsIn reads lines such as "memberID:123 alarm:NOSPACE": a status has its alarms only as text. The id is left out if it is 0.
 func alarmsIn(lines []string) (alarms []Alarm) {
 	for _, line := range lines {
 		if owner, kind, found := strings.Cut(line, "alarm:"); found {

@@ -130,7 +130,7 @@ func (t Turn) once(ctx context.Context, call func(context.Context, etcdserverpb.
 	for _, url := range t.voters.URLs {
 		limited, stop := context.WithTimeout(ctx, renewTurnEvery)
 		err = t.voters.try(limited, url, func(ctx context.Context, c *Client) error { return call(ctx, etcdserverpb.NewLeaseClient(c.conn)) })
-		if stop(); err == nil || errors.Is(err, ErrTurnTaken) || errors.Is(rpctypes.Error(err), rpctypes.ErrLeaseNotFound) {
+		if stop(); err == nil || errors.Is(err, ErrTurnTaken) || errors.Is(err, rpctypes.ErrLeaseNotFound) {
 			break
 		}
 	}

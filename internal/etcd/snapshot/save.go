@@ -80,7 +80,7 @@ func FromMember(s etcd.Settings, url string) Source {
 		defer stalled.Stop()
 		stream, err := c.Stream(ctx)
 		if err != nil {
-			return cluster.Explain(err)
+			return c.Explain(err)
 		}
 		// The last message is the checksum of all before it.
 		for sum, last := sha256.New(), []byte(nil); ; {
@@ -93,7 +93,7 @@ func FromMember(s etcd.Settings, url string) Source {
 			case errors.Is(err, io.EOF):
 				return errors.New("the snapshot that etcd has sent does not match its checksum")
 			case err != nil:
-				return cmp.Or(context.Cause(ctx), cluster.Explain(err))
+				return cmp.Or(context.Cause(ctx), c.Explain(err))
 			}
 			_, _ = sum.Write(last)
 			last = message.Blob
