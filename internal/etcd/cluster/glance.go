@@ -9,58 +9,15 @@ import (
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd"
-	"github.com/mountgate/mountgate/internal/etcddir"
 )
 
-// The three waits of a glance.
-const listWithin, statusWithin, confirmWithin = 800 * time.Millisecond, 1200 * time.Millisecond, 400 * time.Millisecond
-
-// Glance is a Survey that takes 2.4 s at most. A member's Err is nil if it follows the leader that most do,
-// and a read does not hang there. If no member gives the list, the URLs stand for it.
-func Glance(ctx context.Context, s etcd.Settings, peerURLs []string, clusterID string, endpoints ...string) (v View) {
-	listing, stop := context.WithTimeout(ctx, listWithin)
-	defer stop()
-	answers, silences := s.AskAll(listing, peerURLs)
-	var listed []etcddir.Peer
-	for _, a := range answers {
-		// An etcd that has started empty has the old id, and lists only itself.
-		ours, wasOurs := a.ClusterID == clusterID, v.ClusterID == clusterID
-		if !a.Empty && (v.ClusterID == "" || ours && !wasOurs || ours == wasOurs && len(a.Members) > len(listed)) {
-			v.ClusterID, listed = a.ClusterID, a.Members
-		}
-	}
-	if listed == nil {
-		if barred, is := errors.AsType[etcd.Barred](silences); is {
-			v.CannotAsk = barred
-		}
-		for _, url := range peerURLs {
-			v.Members = append(v.Members, Member{Peer: etcddir.Peer{PeerURLs: []string{url}}, Status: Status{Err: cmp.Or(v.CannotAsk, errors.New("it does not answer"))}})
-		}
-		return v
-	}
-	asking, stop := context.WithTimeout(ctx, statusWithin)
-	defer stop()
-	peerPorts := askPeerPorts(asking, s, listed, answers)
-	urls := slices.Concat(endpoints, clientURLsOf(listed), s.OwnClientURLs()[:1])
-	statuses := askAll(nil, urls, func(url string) Status { return glanceAt(asking, s, url) })
-	v.Source = ofTheMajority(statuses, v.ClusterID)
-	for _, p := range listed {
-		st := v.statusOf(p, listed, statuses, peerPorts)
-		if st.Err = cmp.Or(st.Err, st.cannotServe()); CannotAsk(st.Err) {
-			v.CannotAsk = cmp.Or(v.CannotAsk, st.barrier(cmp.Or(p.Name, p.MemberID())))
-		}
-		v.Members = append(v.Members, Member{Peer: p, Status: st})
-	}
-	v.Alarms = alarmsOf(v.Members)
-	v.confirm(ctx, s, peerPorts())
-	return v
-}
+// What only a quick survey does.
 
 var errReadHangs = errors.New("a read hangs there: it has no quorum, or its disk is stuck")
 
-// glanceAt also makes a read, because a member whose disk hangs goes on naming the last leader that it has known.
+// probeQuickly also makes a read, because a member whose disk hangs goes on naming the last leader that it has known.
 // The read counts only if most of the time was left for it.
-func glanceAt(ctx context.Context, s etcd.Settings, url string) Status {
+func probeQuickly(ctx context.Context, s etcd.Settings, url string) Status {
 	began := time.Now()
 	st := probe(ctx, s, url, false)
 	if st.Err == nil && st.cannotServe() == nil && time.Since(began) < statusWithin/3 && errors.Is(Probe(ctx, s, url).Err, ErrSilent) {
@@ -84,23 +41,24 @@ func ofTheMajority(statuses []Status, clusterID string) (best Status) {
 }
 
 // confirm asks again about what a first answer may show by chance: a revision that lags, or a missing view of raft.
-func (v *View) confirm(ctx context.Context, s etcd.Settings, answers []etcd.Answer) {
+func (u *survey) confirm(ctx context.Context) {
+	answers := u.answers()
 	ctx, stop := context.WithTimeout(ctx, confirmWithin)
 	defer stop()
-	highest := v.Highest().Status.Revision
+	highest := u.Highest().Status.Revision
 	var asking sync.WaitGroup
-	for i := range v.Members {
-		m := &v.Members[i]
+	for i := range u.Members {
+		m := &u.Members[i]
 		// A linearizable read sees all that any member has applied before. So this is no lag.
 		if m.Status.MemberID != 0 && m.Status.Revision < highest {
 			asking.Go(func() {
-				read := Probe(ctx, s, m.Status.URL)
+				read := Probe(ctx, u.settings, m.Status.URL)
 				m.LacksData = read.Err == nil && read.MemberID == m.ID && read.Revision < highest
 			})
 		}
 		up := m.Status.Err == nil || CannotAsk(m.Status.Err)
 		if up && slices.ContainsFunc(answers, func(a etcd.Answer) bool { return a.NoRaft != nil && m.At([]string{a.URL}) }) {
-			asking.Go(func() { _, m.NoRaft = s.RaftOf(ctx, m.MemberID(), etcd.ClientURLsOf(m.Peer)) })
+			asking.Go(func() { _, m.NoRaft = u.settings.RaftOf(ctx, m.MemberID(), etcd.ClientURLsOf(m.Peer)) })
 		}
 	}
 	asking.Wait()

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
@@ -17,7 +18,7 @@ type Member struct {
 	etcddir.Peer
 	Status Status
 
-	// Only a Glance sets these. LacksData means that it serves reads without revisions that another member has.
+	// Only a quick survey sets these. LacksData means that it serves reads without revisions that another member has.
 	LacksData bool
 	// NoRaft says why this node could not read the followers' progress from it, if it led.
 	NoRaft error
@@ -35,7 +36,7 @@ type View struct {
 	// CannotAsk is set if a member may be up, and this node lacks a certificate, a login or a route for it.
 	// The view may then show no quorum where there is one, so it is no reason to restore.
 	CannotAsk error
-	// Alarms are all that any member knows of. Only a Glance sets them.
+	// Alarms are all that any member knows of.
 	Alarms []Alarm
 }
 
@@ -47,54 +48,165 @@ func (v View) Peers() (peers []etcddir.Peer) {
 	return peers
 }
 
-// Survey finds this node's cluster through peer URLs or client URLs, and probes every member.
-// It does not go by this node's own list, which may be that of an etcd that has started empty.
-// If several clusters answer, it prefers the one with this id.
-func Survey(ctx context.Context, s etcd.Settings, peerURLs, endpoints []string, clusterID string) (v View) {
-	answers, silences := s.Ask(ctx, slices.Concat(peerURLs, endpoints))
-	var listed []etcddir.Peer
+// Query says where a survey looks for the cluster.
+type Query struct {
+	// Endpoints are client URLs.
+	PeerURLs, Endpoints []string
+	// ClusterID is the one to prefer, if several clusters answer.
+	ClusterID string
+	// Quick is for a report, and takes 2.4 s at most. A member's Err is then nil if it follows the leader that most do,
+	// and a read does not hang there. Without Quick, which is for a change, each member must read through a quorum.
+	Quick bool
+}
+
+// The three waits of a quick survey.
+const listWithin, statusWithin, confirmWithin = 800 * time.Millisecond, 1200 * time.Millisecond, 400 * time.Millisecond
+
+// survey is a View that is being gathered.
+type survey struct {
+	View
+	query    Query
+	settings etcd.Settings
+	listed   []etcddir.Peer
+	statuses []Status
+	// answers are those of the peer ports. It waits for the last of them.
+	answers func() []etcd.Answer
+}
+
+// Survey is a survey for a change.
+func Survey(ctx context.Context, s etcd.Settings, peerURLs, endpoints []string, clusterID string) View {
+	return take(ctx, s, Query{PeerURLs: peerURLs, Endpoints: endpoints, ClusterID: clusterID})
+}
+
+// Glance is a quick survey.
+func Glance(ctx context.Context, s etcd.Settings, peerURLs []string, clusterID string, endpoints ...string) View {
+	return take(ctx, s, Query{PeerURLs: peerURLs, Endpoints: endpoints, ClusterID: clusterID, Quick: true})
+}
+
+// take finds this node's cluster, and probes every member.
+func take(ctx context.Context, s etcd.Settings, q Query) View {
+	u := &survey{query: q, settings: s}
+	answers, silences := u.findList(ctx)
+	if q.Quick && u.listed == nil {
+		return unanswered(q.PeerURLs, silences)
+	}
+	asking, stop := ctx, func() {}
+	if q.Quick {
+		asking, stop = context.WithTimeout(ctx, statusWithin)
+	}
+	defer stop()
+	u.answers = askPeerPorts(asking, s, u.listed, answers)
+	if q.Quick {
+		u.probe(asking, q.Endpoints, clientURLsOf(u.listed), s.OwnClientURLs()[:1])
+		u.Source = ofTheMajority(u.statuses, u.ClusterID)
+	} else {
+		u.probe(asking, q.Endpoints, clientURLsOf(u.listed))
+		u.takeServingList(asking)
+		u.probe(asking, clientURLsOf(u.listed))
+	}
+	for _, p := range u.listed {
+		u.add(p)
+	}
+	u.Alarms = alarmsOf(u.Members)
+	u.noteTrouble(silences)
+	if q.Quick {
+		u.confirm(ctx)
+	}
+	return u.View
+}
+
+// findList takes the longest list that a peer port has: an etcd that has started empty has the old id, and lists only itself.
+func (u *survey) findList(ctx context.Context) (answers []etcd.Answer, silences error) {
+	if u.query.Quick {
+		ctx, stop := context.WithTimeout(ctx, listWithin)
+		defer stop()
+		answers, silences = u.settings.AskAll(ctx, u.query.PeerURLs)
+	} else {
+		answers, silences = u.settings.Ask(ctx, slices.Concat(u.query.PeerURLs, u.query.Endpoints))
+	}
 	for _, a := range answers {
-		if !a.Empty && (v.ClusterID == "" || a.ClusterID == clusterID) {
-			v.ClusterID, listed = a.ClusterID, a.Members
+		ours, wasOurs := a.ClusterID == u.query.ClusterID, u.ClusterID == u.query.ClusterID
+		if !a.Empty && (u.ClusterID == "" || ours && !wasOurs || ours == wasOurs && len(a.Members) > len(u.listed)) {
+			u.ClusterID, u.listed = a.ClusterID, a.Members
 		}
 	}
-	probe := func(url string) Status { return Probe(ctx, s, url) }
-	running := askPeerPorts(ctx, s, listed, answers)
-	statuses := askAll(nil, slices.Concat(endpoints, clientURLsOf(listed)), probe)
-	for _, st := range statuses {
-		better := st.Position.Term > v.Source.Position.Term
-		if ours := st.ClusterID == clusterID; ours != (v.Source.ClusterID == clusterID) {
-			better = ours
+	return answers, silences
+}
+
+// unanswered lets the URLs stand for a list that no member has given.
+func unanswered(peerURLs []string, silences error) (v View) {
+	if barred, is := errors.AsType[etcd.Barred](silences); is {
+		v.CannotAsk = barred
+	}
+	silent := Status{Err: cmp.Or(v.CannotAsk, errors.New("it does not answer"))}
+	for _, url := range peerURLs {
+		v.Members = append(v.Members, Member{Peer: etcddir.Peer{PeerURLs: []string{url}}, Status: silent})
+	}
+	return v
+}
+
+// probe asks, at once, the URLs that have not been asked yet.
+func (u *survey) probe(ctx context.Context, urls ...[]string) {
+	ask, asked := Probe, len(u.statuses)
+	if u.query.Quick {
+		ask = probeQuickly
+	}
+	for _, url := range slices.Concat(urls...) {
+		if !slices.ContainsFunc(u.statuses, func(st Status) bool { return st.URL == url }) {
+			u.statuses = append(u.statuses, Status{URL: url})
 		}
+	}
+	var probes sync.WaitGroup
+	for i := asked; i < len(u.statuses); i++ {
+		probes.Go(func() { u.statuses[i] = ask(ctx, u.settings, u.statuses[i].URL) })
+	}
+	probes.Wait()
+}
+
+// takeServingList goes by the member that serves in the newest term, but never by
+// this node's own, whose list may be that of an etcd that has started empty.
+func (u *survey) takeServingList(ctx context.Context) {
+	for _, st := range u.statuses {
 		if st.Err != nil || st.Denied != nil {
 			continue
-		} else if st.members = s.Recognize(ctx, st.members, peerURLs...); !st.isAt(s.OwnPeerURLs()) && (v.Source.URL == "" || better) {
-			v.Source, v.ClusterID, listed = st, st.ClusterID, st.members
+		}
+		better := st.Position.Term > u.Source.Position.Term
+		if ours := st.ClusterID == u.query.ClusterID; ours != (u.Source.ClusterID == u.query.ClusterID) {
+			better = ours
+		}
+		st.members = u.settings.Recognize(ctx, st.members, u.query.PeerURLs...)
+		if !st.isAt(u.settings.OwnPeerURLs()) && (u.Source.URL == "" || better) {
+			u.Source, u.ClusterID, u.listed = st, st.ClusterID, st.members
 		}
 	}
-	statuses = askAll(statuses, clientURLsOf(listed), probe)
-	for _, p := range listed {
-		m := Member{Peer: p, Status: v.statusOf(p, listed, statuses, running)}
-		if v.Members = append(v.Members, m); !p.At(s.OwnPeerURLs()) {
-			v.CannotAsk = cmp.Or(v.CannotAsk, m.Status.barrier(cmp.Or(p.Name, p.MemberID())))
-		}
+}
+
+// add notes a member. A report needs no login, and covers this node's member too. A change needs a login at the others.
+func (u *survey) add(p etcddir.Peer) {
+	st := u.statusOf(p)
+	st.Err = cmp.Or(st.Err, st.cannotServe())
+	u.Members = append(u.Members, Member{Peer: p, Status: st})
+	if u.query.Quick && CannotAsk(st.Err) || !u.query.Quick && !p.At(u.settings.OwnPeerURLs()) {
+		u.CannotAsk = cmp.Or(u.CannotAsk, st.barrier(cmp.Or(p.Name, p.MemberID())))
 	}
-	if len(peerURLs) > 0 {
-		v.Trouble = silences
+}
+
+func (u *survey) noteTrouble(silences error) {
+	if len(u.query.PeerURLs) > 0 {
+		u.Trouble = silences
 	}
-	for _, st := range statuses {
-		if err := cmp.Or(st.Err, st.Denied); err != nil && !slices.Contains(s.OwnClientURLs(), st.URL) {
-			v.Trouble = errors.Join(v.Trouble, fmt.Errorf("%q: %w", st.URL, err))
+	for _, st := range u.statuses {
+		if err := cmp.Or(st.Err, st.Denied); err != nil && !slices.Contains(u.settings.OwnClientURLs(), st.URL) {
+			u.Trouble = errors.Join(u.Trouble, fmt.Errorf("%q: %w", st.URL, err))
 		}
-		if listed == nil {
-			v.CannotAsk = cmp.Or(v.CannotAsk, st.barrier(st.URL))
+		if u.listed == nil {
+			u.CannotAsk = cmp.Or(u.CannotAsk, st.barrier(st.URL))
 		}
 	}
 	// A client URL too refuses the question of a peer, which says nothing.
-	if barred, is := errors.AsType[etcd.Barred](silences); is && listed == nil && len(endpoints) == 0 {
-		v.CannotAsk = barred
+	if barred, is := errors.AsType[etcd.Barred](silences); is && u.listed == nil && len(u.query.Endpoints) == 0 {
+		u.CannotAsk = barred
 	}
-	return v
 }
 
 // barrier returns why the member with this name cannot be asked as a user, or nil.
@@ -119,22 +231,6 @@ func clientURLsOf(peers []etcddir.Peer) (urls []string) {
 	return urls[:min(len(urls), enough)]
 }
 
-// askAll adds the URLs that have not been asked yet.
-func askAll(done []Status, urls []string, ask func(url string) Status) []Status {
-	all := slices.Clone(done)
-	for _, url := range urls {
-		if !slices.ContainsFunc(all, func(st Status) bool { return st.URL == url }) {
-			all = append(all, Status{URL: url})
-		}
-	}
-	var probes sync.WaitGroup
-	for i := len(done); i < len(all); i++ {
-		probes.Go(func() { all[i] = ask(all[i].URL) })
-	}
-	probes.Wait()
-	return all
-}
-
 // askPeerPorts asks the listed members that have not answered yet, in the background.
 // What it returns waits for that, and gives all answers.
 func askPeerPorts(ctx context.Context, s etcd.Settings, listed []etcddir.Peer, answers []etcd.Answer) func() []etcd.Answer {
@@ -153,12 +249,12 @@ func askPeerPorts(ctx context.Context, s etcd.Settings, listed []etcddir.Peer, a
 }
 
 // statusOf tells a member that is down from one that runs out of reach, by its peer port.
-func (v View) statusOf(p etcddir.Peer, listed []etcddir.Peer, statuses []Status, answers func() []etcd.Answer) Status {
-	st := v.findStatus(p, listed, statuses)
+func (u *survey) statusOf(p etcddir.Peer) Status {
+	st := u.findStatus(p)
 	if st.MemberID != 0 || !p.Started() || CannotAsk(st.Err) {
 		return st
 	}
-	runs := slices.ContainsFunc(answers(), func(a etcd.Answer) bool { return a.ClusterID == v.ClusterID && p.At([]string{a.URL}) })
+	runs := slices.ContainsFunc(u.answers(), func(a etcd.Answer) bool { return a.ClusterID == u.ClusterID && p.At([]string{a.URL}) })
 	switch {
 	case runs && st.unreached:
 		st.Err = etcd.Barred{Cause: fmt.Errorf("it runs, but is not reached at %q (%s); give a client URL of it with --endpoints", st.URL, st.Err.Error())}
@@ -169,11 +265,11 @@ func (v View) statusOf(p etcddir.Peer, listed []etcddir.Peer, statuses []Status,
 }
 
 // findStatus returns the member's own answer or, failing that, the failure that came closest to it.
-func (v View) findStatus(p etcddir.Peer, listed []etcddir.Peer, statuses []Status) Status {
+func (u *survey) findStatus(p etcddir.Peer) Status {
 	found := Status{Err: errors.New("it has not started")}
-	for _, st := range statuses {
-		switch itself := st.MemberID == p.ID && st.ClusterID == v.ClusterID; {
-		case itself && st.Err == nil && v.Source.URL != "" && st.Leader != v.Source.Leader:
+	for _, st := range u.statuses {
+		switch itself := st.MemberID == p.ID && st.ClusterID == u.ClusterID; {
+		case itself && st.Err == nil && u.Source.URL != "" && st.Leader != u.Source.Leader:
 			// An etcd that has started empty has its old ids, and leads itself.
 			st.Err = errors.New("it follows another leader than the rest")
 			return st
@@ -183,7 +279,7 @@ func (v View) findStatus(p etcddir.Peer, listed []etcddir.Peer, statuses []Statu
 			continue
 		case st.MemberID != 0:
 			st = Status{URL: st.URL, Err: errors.New("another member answers at its URL"), unreached: true}
-		case slices.ContainsFunc(listed, func(other etcddir.Peer) bool { return other.ID != p.ID && slices.Contains(other.ClientURLs, st.URL) }):
+		case slices.ContainsFunc(u.listed, func(other etcddir.Peer) bool { return other.ID != p.ID && slices.Contains(other.ClientURLs, st.URL) }):
 			st.unreached = true // what has taken the connection may be the other
 		}
 		if found.URL == "" || !CannotAsk(found.Err) && (found.unreached || CannotAsk(st.Err)) {
