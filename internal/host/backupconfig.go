@@ -2,6 +2,8 @@ package host
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"strconv"
 	"strings"
 	"time"
@@ -15,31 +17,28 @@ import (
 
 const usualEvery, usualKeep = "1h", 24
 
-// parseBackup reads the config's key backup.
-func parseBackup(keyNode, node *yaml.Node) (b state.BackupConfig, _ error) {
-	err := eachText(node, func(key string, keyNode *yaml.Node, text string) (err error) {
-		switch {
-		case key != "dir" && key != "every" && key != "keep":
-			return at(keyNode, "unknown key %q; backup has dir, every and keep", keyNode.Value)
-		case text == "":
-		case key == "dir":
-			b.Dir, err = absolutePath(keyNode, text)
-		case key == "every":
-			if every, err := words.ParseDuration(text); err != nil || every < time.Second {
-				return at(keyNode, "every %.40q must be a time of a second or more, such as 30m, 12h or 1d", text)
-			}
-			b.Every = strings.ToLower(text)
-		default:
-			if b.Keep, err = strconv.Atoi(text); err != nil || b.Keep < 1 || b.Keep > member.MaxKeep {
-				return at(keyNode, "keep %.40q must be a number from 1 to %d", text, member.MaxKeep)
-			}
+// backupKeys is the config's key backup.
+type backupKeys state.BackupConfig
+
+func (b *backupKeys) UnmarshalYAML(node *yaml.Node) error {
+	var k struct {
+		Dir         absolutePath
+		Every, Keep trimmed
+	}
+	err := decode(node, &k, "unknown key %q; backup has dir, every and keep", func() (err error) {
+		b.Dir, b.Every = string(k.Dir), strings.ToLower(string(k.Every))
+		if every, err := words.ParseDuration(b.Every); k.Every != "" && (err != nil || every < time.Second) {
+			return fmt.Errorf("every %.40q must be a time of a second or more, such as 30m, 12h or 1d", k.Every)
 		}
-		return err
+		if b.Keep, err = strconv.Atoi(string(k.Keep)); k.Keep != "" && (err != nil || b.Keep < 1 || b.Keep > member.MaxKeep) {
+			return fmt.Errorf("keep %.40q must be a number from 1 to %d", k.Keep, member.MaxKeep)
+		}
+		return nil
 	})
 	if err == nil && b.Dir == "" && len(node.Content) > 0 {
-		return b, at(keyNode, "backup needs a dir")
+		return errors.New("needs a dir")
 	}
-	return b, err
+	return err
 }
 
 // Backups is the volume's schedule, or zero.

@@ -1,30 +1,28 @@
 package host
 
 import (
+	"fmt"
+
 	"go.yaml.in/yaml/v3"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/state"
 )
 
-// parseClient reads the config's key client.
-func parseClient(keyNode, node *yaml.Node) (c state.ClientConfig, _ error) {
-	files := map[string]*string{"passwordfile": &c.PasswordFile, "cert": &c.Cert, "key": &c.Key, "cacert": &c.CACert}
-	err := eachText(node, func(key string, keyNode *yaml.Node, text string) (err error) {
-		switch {
-		case key == "user":
-			c.User = text
-		case files[key] == nil:
-			return at(keyNode, "unknown key %q; client has user, passwordFile, cert, key and cacert", keyNode.Value)
-		case text != "":
-			*files[key], err = absolutePath(keyNode, text)
-		}
-		return err
-	})
-	if err != nil {
-		return c, err
-	} else if err := etcd.Credentials(c).Check(); err != nil {
-		return c, at(keyNode, "client: %w", err)
+// clientKeys is the config's key client.
+type clientKeys state.ClientConfig
+
+func (c *clientKeys) UnmarshalYAML(node *yaml.Node) error {
+	var k struct {
+		User                            trimmed
+		PasswordFile, Cert, Key, CACert absolutePath
 	}
-	return c, nil
+	if err := decode(node, &k, "unknown key %q; client has user, passwordFile, cert, key and cacert", nil); err != nil {
+		return err
+	}
+	*c = clientKeys{User: string(k.User), PasswordFile: string(k.PasswordFile), Cert: string(k.Cert), Key: string(k.Key), CACert: string(k.CACert)}
+	if err := etcd.Credentials(*c).Check(); err != nil {
+		return fmt.Errorf("cannot be used: %w", err)
+	}
+	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -50,8 +51,11 @@ func LoadConfig(path, stateDir string) ([]Volume, error) {
 	return volumes, nil
 }
 
+// lineError names the line of the config that is wrong.
+type lineError struct{ error }
+
 func at(node *yaml.Node, format string, args ...any) error {
-	return fmt.Errorf("line %d: %w", node.Line, fmt.Errorf(format, args...))
+	return lineError{fmt.Errorf("line %d: %w", node.Line, fmt.Errorf(format, args...))}
 }
 
 func parseConfig(text []byte, stateDir string) ([]Volume, error) {
@@ -82,7 +86,7 @@ func volumeList(text []byte) ([]*yaml.Node, error) {
 	if len(text) > maxConfigSize {
 		return nil, errors.New("it is larger than the limit of 1 MiB")
 	}
-	var list *yaml.Node
+	var file struct{ Volumes yaml.Node }
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
@@ -93,109 +97,130 @@ func volumeList(text []byte) ([]*yaml.Node, error) {
 		if err := yamlsize.Check(&document); err != nil {
 			return nil, err
 		}
-		err := eachKey(document.Content[0], func(key string, keyNode, value *yaml.Node) error {
-			if key != "volumes" || list != nil {
-				return at(keyNode, "unexpected key %q; the file has one key, volumes", keyNode.Value)
-			}
-			list = value
-			return nil
-		})
-		if err != nil {
+		if top := document.Content[0]; len(top.Content) > 0 && !file.Volumes.IsZero() {
+			return nil, at(top.Content[0], unexpectedKey, top.Content[0].Value)
+		} else if err := decode(top, &file, unexpectedKey, nil); err != nil {
 			return nil, err
 		}
 	}
-	if list == nil || list.Kind != yaml.SequenceNode || len(list.Content) == 0 || len(list.Content) > maxVolumes {
+	list := file.Volumes.Content
+	if file.Volumes.Kind != yaml.SequenceNode || len(list) == 0 || len(list) > maxVolumes {
 		return nil, fmt.Errorf("it needs the key volumes, with a list of 1 to %d entries", maxVolumes)
 	}
-	return list.Content, nil
+	return list, nil
 }
 
-// eachKey visits a mapping, with its keys in lower case.
-func eachKey(node *yaml.Node, visit func(key string, keyNode, value *yaml.Node) error) error {
-	if node.Kind != yaml.MappingNode && node.Tag != "!!null" {
-		return at(node, `expected lines of the form "key: value"`)
+const unexpectedKey = "unexpected key %q; the file has one key, volumes"
+
+// decode has the library fill a struct from a mapping, strictly, and runs check, if any, after each key.
+// It hands over one key at a time, because the library knows keys only in one letter case, and its errors name no key.
+func decode[T any](mapping *yaml.Node, into *T, unknownKey string, check func() error) error {
+	if mapping.Kind != yaml.MappingNode && mapping.Tag != "!!null" {
+		return at(mapping, `expected lines of the form "key: value"`)
 	}
+	strict := struct {
+		Known   *T                   `yaml:",inline"`
+		Unknown map[string]yaml.Node `yaml:",inline"`
+	}{Known: into}
 	seen := map[string]bool{}
-	for pair := range slices.Chunk(node.Content, 2) {
-		key, value := strings.ToLower(pair[0].Value), pair[1]
-		if seen[key] {
-			return at(pair[0], "%s is given twice; keep one", pair[0].Value)
-		}
-		if seen[key] = true; value.Alias != nil {
-			value = value.Alias
-		}
-		if err := visit(key, pair[0], value); err != nil {
+	for pair := range slices.Chunk(mapping.Content, 2) {
+		key, lower := pair[0], &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: strings.ToLower(pair[0].Value)}
+		err := (&yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{lower, pair[1]}}).Decode(&strict)
+		switch {
+		case seen[lower.Value]:
+			return at(key, "%s is given twice; keep one", key.Value)
+		case len(strict.Unknown) > 0:
+			return at(key, unknownKey, key.Value)
+		case errors.As(err, new(lineError)):
 			return err
+		case errors.As(err, new(*yaml.TypeError)):
+			return at(key, "%s takes a single value", key.Value)
+		case err != nil:
+			return at(key, "%s %w", key.Value, err)
+		}
+		if seen[lower.Value] = true; check == nil {
+			continue
+		} else if err := check(); err != nil {
+			return at(key, "%w", err)
 		}
 	}
 	return nil
 }
 
-// eachText is eachKey for a mapping of single values.
-func eachText(node *yaml.Node, visit func(key string, keyNode *yaml.Node, text string) error) error {
-	return eachKey(node, func(key string, keyNode, value *yaml.Node) error {
-		var text string
-		if value.Decode(&text) != nil {
-			return at(keyNode, "%s takes a single value", keyNode.Value)
-		}
-		return visit(key, keyNode, strings.TrimSpace(text))
-	})
+// trimmed is a single value of the config, and absolutePath one that is empty or such a path.
+type (
+	trimmed      string
+	absolutePath string
+)
+
+func (t *trimmed) UnmarshalYAML(node *yaml.Node) error {
+	var text string
+	err := node.Decode(&text)
+	*t = trimmed(strings.TrimSpace(text))
+	return err
 }
 
-func absolutePath(keyNode *yaml.Node, text string) (string, error) {
-	if !filepath.IsAbs(text) {
-		return "", at(keyNode, "%s %q must be an absolute path", keyNode.Value, text)
+func (p *absolutePath) UnmarshalYAML(node *yaml.Node) error {
+	var text trimmed
+	if err := node.Decode(&text); err != nil || text == "" {
+		return err
+	} else if !filepath.IsAbs(string(text)) {
+		return fmt.Errorf("%q must be an absolute path", text)
 	}
-	return filepath.Clean(text), nil
+	*p = absolutePath(filepath.Clean(string(text)))
+	return nil
+}
+
+// mountOptions is a list, or a single value.
+type mountOptions []string
+
+func (o *mountOptions) UnmarshalYAML(node *yaml.Node) error {
+	if node.Kind == yaml.SequenceNode {
+		return node.Decode((*[]string)(o))
+	}
+	var text trimmed
+	err := node.Decode(&text)
+	if text != "" {
+		*o = mountOptions{string(text)}
+	}
+	return err
+}
+
+// volumeKeys is a Volume as the config spells it.
+type volumeKeys struct {
+	Name, ID                                      trimmed
+	Device, DataDir, Manifest                     absolutePath
+	OnLoss, FSType, Format, FSUUID, Subdir, Owner trimmed
+	MountOptions                                  mountOptions
+	Backup                                        backupKeys
+	Client                                        clientKeys
+}
+
+func (k *volumeKeys) params() map[string]string {
+	params := map[string]string{"subdir": string(k.Subdir)}
+	for key, keyword := range map[string]trimmed{member.OnLossKey: k.OnLoss, "fstype": k.FSType, "format": k.Format, "fsuuid": k.FSUUID, "owner": k.Owner} {
+		params[key] = strings.ToLower(string(keyword))
+	}
+	maps.DeleteFunc(params, func(_, value string) bool { return value == "" })
+	return params
+}
+
+func (k *volumeKeys) check() error {
+	if k.Device == "/" || k.DataDir == "/" || k.Manifest == "/" {
+		return errors.New("device, dataDir and manifest must each be an absolute path below /")
+	}
+	_, _, paramErr := mounter.ParseParams(k.params())
+	_, onLossErr := member.ParseHostOnLoss(k.params())
+	return cmp.Or(paramErr, onLossErr)
 }
 
 func parseVolume(node *yaml.Node) (Volume, error) {
-	v := Volume{Params: map[string]string{}}
-	fields := map[string]*string{"name": &v.Name, "id": &v.ID, "device": &v.Device, "datadir": &v.DataDir, "manifest": &v.Manifest}
-	err := eachKey(node, func(key string, keyNode, value *yaml.Node) (err error) {
-		switch {
-		case key == "mountoptions" && value.Kind == yaml.SequenceNode:
-			return value.Decode(&v.MountOptions)
-		case key == "backup":
-			v.Backup, err = parseBackup(keyNode, value)
-			return err
-		case key == "client":
-			v.Client, err = parseClient(keyNode, value)
-			return err
-		}
-		var text string
-		notText := value.Decode(&text)
-		text = strings.TrimSpace(text)
-		_, unknown, err := mounter.ParseParams(map[string]string{key: text})
-		if key == member.OnLossKey {
-			unknown = nil
-			_, err = member.ParseHostOnLoss(map[string]string{key: text})
-		}
-		field := fields[key]
-		switch {
-		case field == nil && key != "mountoptions" && len(unknown) > 0:
-			return at(keyNode, "unknown key %q; a volume has name, device, dataDir, manifest, id, onLoss, backup, client, mountOptions, fsType, format, fsUUID, subdir and owner", keyNode.Value)
-		case notText != nil:
-			return at(keyNode, "%s takes a single value", keyNode.Value)
-		case err != nil:
-			return at(keyNode, "%w", err)
-		case text == "":
-		case key == "mountoptions":
-			v.MountOptions = []string{text}
-		case field == nil:
-			if v.Params[key] = text; key != "subdir" {
-				v.Params[key] = strings.ToLower(text)
-			}
-		case key == "name" || key == "id":
-			*field = text
-		case filepath.Clean(text) == "/":
-			return at(keyNode, "%s %q must be an absolute path below /", keyNode.Value, text)
-		default:
-			*field, err = absolutePath(keyNode, text)
-		}
-		return err
-	})
-	return v, err
+	var k volumeKeys
+	err := decode(node, &k, "unknown key %q; a volume has name, device, dataDir, manifest, id, onLoss, backup, client, mountOptions, fsType, format, fsUUID, subdir and owner", k.check)
+	return Volume{
+		Name: string(k.Name), ID: string(k.ID), Device: string(k.Device), DataDir: string(k.DataDir), Manifest: string(k.Manifest),
+		MountOptions: k.MountOptions, Params: k.params(), Backup: state.BackupConfig(k.Backup), Client: state.ClientConfig(k.Client),
+	}, err
 }
 
 // ResolvedDataDir is where dataDir leads just now. Its links may change at any time.
