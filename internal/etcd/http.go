@@ -41,7 +41,7 @@ func (s Settings) RaftOf(ctx context.Context, memberID string, clientURLs []stri
 		go func() {
 			vars, _, err := get[struct {
 				Raft Raft `json:"raft.status"`
-			}](ctx, s.AsClient, base+"/debug/vars")
+			}](ctx, s.AsClient, base+"/debug/vars", "")
 			if err == nil && vars.Raft.ID == memberID {
 				vars.Raft.URL = base
 			} else {
@@ -69,7 +69,7 @@ func (s Settings) Health(ctx context.Context, base string, throughQuorum bool) (
 	for {
 		// It names one alarm at a time, only as text, and reads only once all are excluded.
 		query := url.Values{"exclude": alarms, "serializable": {fmt.Sprint(!throughQuorum)}}
-		health, _, err := get[struct{ Health, Reason string }](ctx, s.AsClient, base+"/health?"+query.Encode())
+		health, _, err := get[struct{ Health, Reason string }](ctx, s.AsClient, base+"/health?"+query.Encode(), "")
 		switch alarm := strings.TrimPrefix(health.Reason, "ALARM "); {
 		case health.Health == "true":
 			return alarms, nil
@@ -88,9 +88,9 @@ var AlarmKinds = []string{"CORRUPT", "NOSPACE"}
 
 // get uses no proxy and follows no redirect: the certificate goes only where the cluster's own list says.
 // It decodes the body of a failure too.
-func get[T any](ctx context.Context, secure func() (*tls.Config, error), url string) (value T, _ http.Header, _ error) {
+func get[T any](ctx context.Context, secure func() (*tls.Config, error), url, body string) (value T, _ http.Header, _ error) {
 	direct := &http.Transport{DisableKeepAlives: true}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, url, strings.NewReader(body))
 	if err == nil && request.URL.Scheme == "https" {
 		direct.TLSClientConfig, err = secure()
 	}

@@ -128,7 +128,7 @@ func (s Settings) ask(ctx context.Context, urls []string, all bool) (answers []A
 }
 
 func (s Settings) askOne(ctx context.Context, url string, asked []string) (*Answer, error) {
-	members, header, err := get[[]etcddir.Peer](ctx, s.AsPeer, url+"/members")
+	members, header, err := get[[]etcddir.Peer](ctx, s.AsPeer, url+"/members", "")
 	if header.Get(EmptyHeader) != "" {
 		return &Answer{URL: url, Empty: true}, nil
 	} else if err != nil {
@@ -147,4 +147,13 @@ func (s Settings) askOne(ctx context.Context, url string, asked []string) (*Answ
 		answer.Leader = &raft.Leader
 	}
 	return answer, nil
+}
+
+// RevisionOf asks a peer port, which answers even while its member waits for a quorum. The member
+// hashes its keys for that, so this is for a rare question. It returns 0 if there is no answer.
+func (s Settings) RevisionOf(ctx context.Context, url string) int64 {
+	ctx, stop := context.WithTimeout(ctx, 30*time.Second)
+	defer stop()
+	reply, _, _ := get[struct{ Header struct{ Revision int64 } }](ctx, s.AsPeer, url+"/members/hashkv", "{}")
+	return reply.Header.Revision
 }
