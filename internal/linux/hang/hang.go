@@ -41,8 +41,7 @@ func unanswered(cause error) error {
 
 // Guard lets one call at a time through to each disk. The zero value is ready to use.
 type Guard[T any] struct {
-	mu    sync.Mutex
-	calls map[string]*call
+	calls sync.Map // of the *call that runs, by disk
 }
 
 type call struct {
@@ -54,12 +53,14 @@ type call struct {
 // those has outlasted patience, Do fails at once with context.DeadlineExceeded.
 func (g *Guard[T]) Do(ctx context.Context, disk string, patience time.Duration, work func() (T, error)) (none T, _ error) {
 	for {
-		c, mine := g.enter(disk)
-		if mine {
+		entry, taken := g.calls.LoadOrStore(disk, &call{start: time.Now(), done: make(chan struct{})})
+		c := entry.(*call)
+		if !taken {
 			ctx, stop := context.WithTimeout(ctx, patience)
 			defer stop()
 			return Await(ctx, func() (T, error) {
-				defer g.leave(disk, c)
+				defer close(c.done)
+				defer g.calls.Delete(disk)
 				return work()
 			})
 		}
@@ -71,24 +72,4 @@ func (g *Guard[T]) Do(ctx context.Context, disk string, patience time.Duration, 
 			return none, unanswered(ctx.Err())
 		}
 	}
-}
-
-func (g *Guard[T]) enter(disk string) (c *call, mine bool) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if c = g.calls[disk]; c != nil {
-		return c, false
-	}
-	if g.calls == nil {
-		g.calls = map[string]*call{}
-	}
-	g.calls[disk] = &call{start: time.Now(), done: make(chan struct{})}
-	return g.calls[disk], true
-}
-
-func (g *Guard[T]) leave(disk string, c *call) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	delete(g.calls, disk)
-	close(c.done)
 }
