@@ -1,12 +1,9 @@
 package blockdev
 
 import (
-	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
-
-	"golang.org/x/sys/unix"
 )
 
 // What a device is built on: partitions, device-mapper and md.
@@ -26,9 +23,8 @@ func disksUnder(number uint64, encrypted bool, depth int, visit func(disk uint64
 		return
 	}
 	for _, slave := range slaves {
-		var major, minor uint32
-		if n, _ := fmt.Sscanf(attribute(slave), "%d:%d", &major, &minor); n == 2 {
-			disksUnder(unix.Mkdev(major, minor), encrypted, depth+1, visit)
+		if lower := numberIn(slave); lower != 0 {
+			disksUnder(lower, encrypted, depth+1, visit)
 		}
 	}
 }

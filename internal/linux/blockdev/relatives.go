@@ -1,6 +1,7 @@
 package blockdev
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -63,11 +64,15 @@ func NumberAt(path string) uint64 {
 
 // WholeNumber returns the number of the disk that a device is a partition of, or else its own.
 func WholeNumber(number uint64) uint64 {
-	var major, minor uint32
 	if dir := sysfsDir(number); attribute(dir+"/partition") != "" {
-		if n, _ := fmt.Sscanf(attribute(dir+"/../dev"), "%d:%d", &major, &minor); n == 2 {
-			return unix.Mkdev(major, minor)
-		}
+		return cmp.Or(numberIn(dir+"/../dev"), number)
 	}
 	return number
+}
+
+// numberIn reads a file of sysfs that holds major:minor. It returns 0 if there is none.
+func numberIn(path string) uint64 {
+	var major, minor uint32
+	_, _ = fmt.Sscanf(attribute(path), "%d:%d", &major, &minor)
+	return unix.Mkdev(major, minor)
 }

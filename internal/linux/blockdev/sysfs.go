@@ -38,13 +38,7 @@ func attribute(path string) string {
 func trim(text string) string { return strings.Trim(text, " \n\x00") }
 
 // diskDir is the sysfs directory of the whole disk, also for a partition.
-func (d *Device) diskDir() string {
-	dir := sysfsDir(d.Number)
-	if unix.Access(dir+"/partition", unix.F_OK) == nil {
-		return dir + "/.."
-	}
-	return dir
-}
+func (d *Device) diskDir() string { return sysfsDir(WholeNumber(d.Number)) }
 
 // HasLiveFilesystem reports whether an ext4 or xfs superblock is active on the
 // device. Unlike the mount table, this sees every mount namespace.
