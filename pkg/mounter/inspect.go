@@ -110,7 +110,6 @@ func (op *operation) recordedReport() Report {
 	r := Report{ID: rec.ID, State: StateIdle, DevicePath: rec.DevicePath, FSUUID: rec.FSUUID}
 	if errors.Is(op.recErr, state.ErrNewer) {
 		r.State, r.Refusal = StateShut, recordTooNew(rec.ID, op.recErr)
-		r.Refusal.Volume = rec.ID
 		return r
 	}
 	for _, n := range rec.Warnings {

@@ -90,7 +90,7 @@ func occupied(reason Reason, path, found string) *Refusal {
 
 func recordTooNew(id string, cause error) *Refusal {
 	return &Refusal{
-		Reason: RecordTooNew, Found: cause.Error(),
+		Volume: id, Reason: RecordTooNew, Found: cause.Error(),
 		Next: untouched + "Run the newer release again; or drop the record, which keeps the data: " + words.Command("forget", id),
 	}
 }

@@ -23,33 +23,32 @@ import (
 // Unpublish unmounts the volume from target and removes that directory. It
 // leaves alone a mount that is not the volume's.
 func (g *Gate) Unpublish(ctx context.Context, id, target string) error {
-	if err := errors.Join(checkID(id), checkPath("the target path", target)); err != nil {
-		return err
-	}
-	return g.run(ctx, id, func(op *operation) error { return op.unpublish(filepath.Clean(target)) })
+	return g.runAt(ctx, id, "the target path", target, (*operation).unpublish)
 }
 
 // Unstage unmounts the volume from staging. It succeeds only once nothing, in
 // any mount namespace, holds the filesystem, so that the disk can be detached.
 func (g *Gate) Unstage(ctx context.Context, id, staging string) error {
-	if err := errors.Join(checkID(id), checkPath("the staging path", staging)); err != nil {
-		return err
-	}
-	return g.run(ctx, id, func(op *operation) error { return op.unstage(filepath.Clean(staging)) })
+	return g.runAt(ctx, id, "the staging path", staging, (*operation).unstage)
 }
 
 // Withhold is Unpublish for a target that must stay safe: its directory stays, sealed.
 func (g *Gate) Withhold(ctx context.Context, id, target string) error {
-	if err := errors.Join(checkID(id), checkPath("the target path", target)); err != nil {
-		return err
-	}
-	return g.run(ctx, id, func(op *operation) error {
-		_, err := op.unmount(filepath.Clean(target))
+	return g.runAt(ctx, id, "the target path", target, func(op *operation, path string) error {
+		_, err := op.unmount(path)
 		if err == nil {
-			op.rec.DropTarget(filepath.Clean(target))
+			op.rec.DropTarget(path)
 		}
 		return err
 	})
+}
+
+// runAt is run for work on one of the volume's paths, which it checks and cleans.
+func (g *Gate) runAt(ctx context.Context, id, what, path string, work func(op *operation, path string) error) error {
+	if err := errors.Join(checkID(id), checkPath(what, path)); err != nil {
+		return err
+	}
+	return g.run(ctx, id, func(op *operation) error { return work(op, filepath.Clean(path)) })
 }
 
 // Release unpublishes the volume from every recorded target and unstages it,

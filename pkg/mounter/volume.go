@@ -1,6 +1,7 @@
 package mounter
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -151,11 +152,7 @@ func (r *request) digest() string {
 
 // uuidPrefix is 60 bits of the identity's hash. The other 62 free bits are random.
 func (v Volume) uuidPrefix() [8]byte {
-	name := v.Identity
-	if name == "" {
-		name = v.ID
-	}
-	sum := sha256.Sum256([]byte("mountgate\x00" + name))
+	sum := sha256.Sum256([]byte("mountgate\x00" + cmp.Or(v.Identity, v.ID)))
 	sum[6] = sum[6]&0x0F | filesystem.UUIDVersion<<4
 	return [8]byte(sum[:8])
 }
