@@ -1,8 +1,11 @@
 package pool
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/mountgate/mountgate/internal/linux/durable"
 )
@@ -18,11 +21,20 @@ func newLinks(stateDir, prefix string) links {
 	return links{dir: filepath.Join(Dir(stateDir), "dev"), prefix: prefix}
 }
 
-// ID returns the id of the volume with this name.
-func (l links) ID(name string) string { return idFor(l.prefix, name) }
+const idBytes = 10
+
+// ID derives a volume's id from its name, so that a repeated create finds
+// its volume with no record, and no user's text becomes a path.
+func (l links) ID(name string) string {
+	sum := sha256.Sum256([]byte(name))
+	return l.prefix + hex.EncodeToString(sum[:idBytes])
+}
 
 // Owns reports whether id has the form of this pool's ids.
-func (l links) Owns(id string) bool { return hasForm(l.prefix, id) }
+func (l links) Owns(id string) bool {
+	digits, ok := strings.CutPrefix(id, l.prefix)
+	return ok && len(digits) == 2*idBytes && strings.Trim(digits, "0123456789abcdef") == ""
+}
 
 // DevicePath is the volume's stable device path.
 func (l links) DevicePath(id string) string { return filepath.Join(l.dir, id) }

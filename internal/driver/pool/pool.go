@@ -3,11 +3,8 @@ package pool
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
-	"strings"
 )
 
 // Why a pool cannot do what was asked.
@@ -58,18 +55,4 @@ func (r Request) matches(v Volume) error {
 		return fmt.Errorf("%w: it has %d bytes", ErrExists, v.Size)
 	}
 	return nil
-}
-
-const idBytes = 10
-
-// idFor derives an id from the caller's name, so that a repeated create finds
-// its volume with no record, and no user's text becomes a path.
-func idFor(prefix, name string) string {
-	sum := sha256.Sum256([]byte(name))
-	return prefix + hex.EncodeToString(sum[:idBytes])
-}
-
-func hasForm(prefix, id string) bool {
-	digits, ok := strings.CutPrefix(id, prefix)
-	return ok && len(digits) == 2*idBytes && strings.Trim(digits, "0123456789abcdef") == ""
 }
