@@ -8,7 +8,6 @@ import (
 	"slices"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -107,13 +106,10 @@ func SameMembers(a, b []etcddir.Peer) bool {
 // Remove takes a member out, if the list is still the expected one. One that is out already is no error.
 // Any error but ErrOutcomeUnknown means that the member is still in.
 func (v Voters) Remove(ctx context.Context, id uint64, expected []etcddir.Peer) error {
-	isOut := func(list []etcddir.Peer) bool {
-		return !slices.ContainsFunc(list, func(p etcddir.Peer) bool { return p.ID == id })
-	}
 	sent := false
 	err := v.change(ctx, func(ctx context.Context, c *Client) error {
 		list, err := c.currentMembers(ctx)
-		if err != nil || isOut(list) {
+		if err != nil || !hasMember(list, id) {
 			return err
 		} else if !SameMembers(list, expected) {
 			return ErrMembersChanged
@@ -135,10 +131,14 @@ func (v Voters) Remove(ctx context.Context, id uint64, expected []etcddir.Peer) 
 	})
 	if askErr != nil {
 		return fmt.Errorf("%w (%s)", ErrOutcomeUnknown, askErr.Error())
-	} else if isOut(list) {
+	} else if !hasMember(list, id) {
 		return nil
 	}
 	return err
+}
+
+func hasMember(list []etcddir.Peer, id uint64) bool {
+	return slices.ContainsFunc(list, func(p etcddir.Peer) bool { return p.ID == id })
 }
 
 // currentMembers reads through the quorum first, because the list of etcd 3.4 is not linearizable.
@@ -146,11 +146,7 @@ func (c *Client) currentMembers(ctx context.Context) ([]etcddir.Peer, error) {
 	if _, err := c.AlarmList(ctx); err != nil { // it goes through raft, and works under every alarm
 		return nil, err
 	}
-	list, err := c.MemberList(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return peersOf(list.Members), nil
+	return c.members(ctx)
 }
 
 // Disarm ends every alarm of those of the members that are out. etcd keeps them, and takes no write while one stands.
@@ -160,13 +156,12 @@ func (v Voters) Disarm(ctx context.Context, memberIDs ...string) error {
 		if err != nil || len(alarms.Alarms) == 0 {
 			return err
 		}
-		list, err := c.MemberList(ctx)
+		list, err := c.members(ctx)
 		if err != nil {
 			return err
 		}
 		for _, alarm := range alarms.Alarms {
-			isIn := slices.ContainsFunc(list.Members, func(m *etcdserverpb.Member) bool { return m.ID == alarm.MemberID })
-			if isIn || !slices.Contains(memberIDs, hex(alarm.MemberID)) {
+			if hasMember(list, alarm.MemberID) || !slices.Contains(memberIDs, hex(alarm.MemberID)) {
 				continue
 			}
 			if _, err := c.AlarmDisarm(ctx, (*clientv3.AlarmMember)(alarm)); err != nil {
@@ -186,12 +181,9 @@ func (v Voters) AddLearner(ctx context.Context, urls []string) (added etcddir.Pe
 		}
 		return i >= 0
 	}
-	err := v.change(ctx, func(ctx context.Context, c *Client) error {
-		list, err := c.MemberList(ctx)
-		if err != nil {
+	err := v.change(ctx, func(ctx context.Context, c *Client) (err error) {
+		if all, err = c.members(ctx); err != nil || find() {
 			return err
-		} else if all = peersOf(list.Members); find() {
-			return nil
 		}
 		r, err := c.MemberAddAsLearner(ctx, urls)
 		if err != nil {
@@ -207,12 +199,10 @@ func (v Voters) AddLearner(ctx context.Context, urls []string) (added etcddir.Pe
 // Promote makes a voter of a learner, once that has caught up.
 func (v Voters) Promote(ctx context.Context, id uint64) error {
 	return v.change(ctx, func(ctx context.Context, c *Client) error {
-		list, err := c.MemberList(ctx)
-		if err != nil {
-			return err
-		}
-		all := peersOf(list.Members)
+		all, err := c.members(ctx)
 		switch i := slices.IndexFunc(all, func(p etcddir.Peer) bool { return p.ID == id }); {
+		case err != nil:
+			return err
 		case i < 0:
 			return ErrGone
 		case !all[i].IsLearner:

@@ -79,6 +79,14 @@ func (c *Client) Stream(ctx context.Context) (etcdserverpb.Maintenance_SnapshotC
 	return etcdserverpb.NewMaintenanceClient(c.conn).Snapshot(ctx, &etcdserverpb.SnapshotRequest{})
 }
 
+func (c *Client) members(ctx context.Context) ([]etcddir.Peer, error) {
+	list, err := c.MemberList(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return peersOf(list.Members), nil
+}
+
 func peersOf(members []*etcdserverpb.Member) (peers []etcddir.Peer) {
 	for _, m := range members {
 		peers = append(peers, etcddir.Peer{ID: m.ID, Name: m.Name, PeerURLs: m.PeerURLs, ClientURLs: m.ClientURLs, IsLearner: m.IsLearner})

@@ -140,10 +140,7 @@ func (st *Status) fill(ctx context.Context, c *Client, read bool) error {
 		return err
 	}
 	st.Revision = got.Header.Revision
-	list, err := c.MemberList(ctx)
-	if err == nil {
-		st.members = peersOf(list.Members)
-	}
+	st.members, err = c.members(ctx)
 	return err
 }
 
