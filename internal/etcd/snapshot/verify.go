@@ -29,7 +29,7 @@ type File struct {
 	Sum  string
 	// Bare means that the file has no checksum of its own, so that Sum proves only that two copies are the same.
 	Bare bool
-	// Alarms are the kinds that it holds. Only VerifyForRestore reads them.
+	// Alarms are the kinds that it holds.
 	Alarms []string
 	info   fs.FileInfo
 }
@@ -40,16 +40,7 @@ func (file File) Unchanged() bool {
 	return err == nil && file.info != nil && os.SameFile(now, file.info) && now.Size() == file.Size && now.ModTime().Equal(file.info.ModTime())
 }
 
-// Verify reads a snapshot through. Its error reads on from the file's name.
-func Verify(ctx context.Context, path string, progress Progress) (File, error) {
-	file, err := verify(ctx, path, progress)
-	if err == nil && file.Bare {
-		return File{}, errors.New("has no checksum at its end: it is cut short, or is a copied db file, which lacks what is only in the log")
-	}
-	return file, err
-}
-
-// VerifyForRestore is Verify, but also takes a whole database that is Bare.
+// VerifyForRestore reads a snapshot through, or a whole database that is Bare. Its error reads on from the file's name.
 func VerifyForRestore(ctx context.Context, path string, progress Progress) (File, error) {
 	file, err := verify(ctx, path, progress)
 	if err != nil {
