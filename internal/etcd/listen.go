@@ -5,7 +5,6 @@ import (
 	"net"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -53,9 +52,9 @@ func (s Settings) DeclaredPeerURLs() (urls []string) {
 	if len(s.PeerURLs) > 0 {
 		return s.PeerURLs
 	}
-	for member := range strings.SplitSeq(s.InitialCluster, ",") {
-		if name, peerURL, _ := strings.Cut(strings.TrimSpace(member), "="); name == s.Name && peerURL != "" {
-			urls = append(urls, peerURL)
+	for _, p := range s.initialMembers() {
+		if p.Name == s.Name && p.PeerURLs[0] != "" {
+			urls = append(urls, p.PeerURLs...)
 		}
 	}
 	return urls
