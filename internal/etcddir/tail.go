@@ -65,8 +65,10 @@ func nextFrame(f *os.File, offset int64) (int64, error) {
 		}
 		offset = max(offset, data&^7)
 		n, err := f.ReadAt(buffer, offset)
-		if n == 0 || err != nil && !errors.Is(err, io.EOF) {
-			return -1, ignoreEOF(err)
+		if err != nil && !errors.Is(err, io.EOF) {
+			return -1, err
+		} else if n == 0 {
+			return -1, nil
 		}
 		if bytes.Equal(buffer[:n], zero[:n]) {
 			continue
@@ -77,13 +79,6 @@ func nextFrame(f *os.File, offset int64) (int64, error) {
 			}
 		}
 	}
-}
-
-func ignoreEOF(err error) error {
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-	return err
 }
 
 // isFrame looks for a length, whose top byte gives the padding, and then the record's type.
