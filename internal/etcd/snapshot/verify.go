@@ -42,19 +42,6 @@ func (file File) Unchanged() bool {
 
 // VerifyForRestore reads a snapshot through, or a whole database that is Bare. Its error reads on from the file's name.
 func VerifyForRestore(ctx context.Context, path string, progress Progress) (File, error) {
-	file, err := verify(ctx, path, progress)
-	if err != nil {
-		return File{}, err
-	}
-	if file.Alarms, err = alarmsIn(path); errors.Is(err, bolterrors.ErrTimeout) {
-		return File{}, errors.New("is the database of an etcd that runs; stop that, or take a snapshot of it")
-	} else if err != nil {
-		return File{}, fmt.Errorf("cannot be read: %w", err)
-	}
-	return file, nil
-}
-
-func verify(ctx context.Context, path string, progress Progress) (File, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return File{}, fmt.Errorf("cannot be read: %w", errors.Unwrap(err))
@@ -86,8 +73,15 @@ func verify(ctx context.Context, path string, progress Progress) (File, error) {
 	case err != nil:
 		return File{}, cmp.Or(ctx.Err(), fmt.Errorf("is corrupt: its database %w", err))
 	}
-	err = <-summed
-	return file, err
+	if err := <-summed; err != nil {
+		return File{}, err
+	}
+	if file.Alarms, err = alarmsIn(path); errors.Is(err, bolterrors.ErrTimeout) {
+		return File{}, errors.New("is the database of an etcd that runs; stop that, or take a snapshot of it")
+	} else if err != nil {
+		return File{}, fmt.Errorf("cannot be read: %w", err)
+	}
+	return file, nil
 }
 
 func (file *File) checkSum(ctx context.Context, f *os.File, progress Progress) error {
