@@ -267,20 +267,20 @@ func untilOperator(words []string) []string {
 // script that may set what decides where etcd's data lies.
 func FromCommand(argv, env []string, dir string) (Settings, error) {
 	l := launch{source: "etcd's command line", args: argv[1:], env: env, dir: dir, read: ReadFile, onHost: sameOnHost}
-	const cure = "call mountgate run from inside the script, as in: exec mountgate run -- etcd FLAGS"
+	const fix = "call mountgate run from inside the script, as in: exec mountgate run -- etcd FLAGS"
 	for i, word := range argv {
 		path, notFound := exec.LookPath(word)
 		switch {
 		case strings.HasPrefix(word, "--") || notFound != nil:
 		case isShell(word) && slices.ContainsFunc(argv[i+1:], shellCommandFlag.MatchString):
-			return Settings{}, errors.New("etcd's flags cannot be seen inside a shell's -c, so nothing would be guarded; " + cure)
+			return Settings{}, errors.New("etcd's flags cannot be seen inside a shell's -c, so nothing would be guarded; " + fix)
 		case isShell(word), scriptOf(path) != nil:
 			l.opaque = "the script"
 		}
 	}
 	s, err := l.settings()
 	if err != nil && l.opaque != "" {
-		err = fmt.Errorf("%w; give --data-dir after the script's name, or %s", err, cure)
+		err = fmt.Errorf("%w; give --data-dir after the script's name, or %s", err, fix)
 	}
 	return s, err
 }

@@ -92,7 +92,7 @@ func (s Settings) AskAll(ctx context.Context, urls []string) ([]Answer, error) {
 	return s.ask(ctx, urls, true)
 }
 
-func (s Settings) ask(ctx context.Context, urls []string, all bool) (answers []Answer, silences error) {
+func (s Settings) ask(ctx context.Context, urls []string, all bool) (answers []Answer, failures error) {
 	ctx, stop := context.WithTimeout(ctx, AskWithin)
 	defer stop()
 	urls = urls[:min(len(urls), maxPeers)]
@@ -118,13 +118,13 @@ func (s Settings) ask(ctx context.Context, urls []string, all bool) (answers []A
 	}
 	for range urls {
 		a := <-arrivals
-		if silences = errors.Join(silences, a.err); a.err == nil {
+		if failures = errors.Join(failures, a.err); a.err == nil {
 			if answers = append(answers, *a.Answer); a.Leader != nil && !all {
 				break
 			}
 		}
 	}
-	return answers, silences
+	return answers, failures
 }
 
 func (s Settings) askOne(ctx context.Context, url string, asked []string) (*Answer, error) {

@@ -41,9 +41,9 @@ func (s Settings) OwnClientURLs() []string {
 	return distinct(slices.Concat(heard, advertised))
 }
 
-func orDefault(urls []string, usual string) []string {
+func orDefault(urls []string, fallback string) []string {
 	if len(urls) == 0 {
-		return []string{usual}
+		return []string{fallback}
 	}
 	return urls
 }

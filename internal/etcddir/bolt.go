@@ -27,10 +27,10 @@ const (
 
 var order = binary.NativeEndian
 
-// flaw is damage, and no failure to read.
-type flaw string
+// damageError is about the content, and is no failure to read.
+type damageError string
 
-func (f flaw) Error() string { return string(f) }
+func (f damageError) Error() string { return string(f) }
 
 var errUnknownBolt = errors.New("its database has another version of bbolt's format")
 
@@ -70,7 +70,7 @@ func openBolt(f *os.File) (*boltFile, error) {
 	}
 	info, err := f.Stat()
 	if err == nil && uint64(info.Size())/newest.pageSize < newest.pages {
-		err = flaw(fmt.Sprintf("is cut short: it has %d of its %d pages", uint64(info.Size())/newest.pageSize, newest.pages))
+		err = damageError(fmt.Sprintf("is cut short: it has %d of its %d pages", uint64(info.Size())/newest.pageSize, newest.pages))
 	}
 	return newest, err
 }

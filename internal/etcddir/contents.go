@@ -40,7 +40,7 @@ type Outline struct {
 	segments    []segmentFile
 	snapDir, db string
 	received    []string // the names of databases that a leader has sent
-	odd         string   // why it cannot be read
+	unknown     string   // why it cannot be read
 }
 
 // segmentFile is a file of the log: etcd's name for it, and where that leads.
@@ -97,7 +97,7 @@ func (p Place) OutlineBelow(top Top) (o Outline, err error) {
 		files = append(files, s.path)
 	}
 	signature := sha256.New()
-	_, _ = fmt.Fprint(signature, p, o.received, o.odd)
+	_, _ = fmt.Fprint(signature, p, o.received, o.unknown)
 	for _, path := range files {
 		if info, err := os.Lstat(path); err == nil {
 			st := info.Sys().(*syscall.Stat_t)
@@ -111,7 +111,7 @@ func (p Place) OutlineBelow(top Top) (o Outline, err error) {
 // follow returns where a path leads, or "" if that is not known, which it notes.
 func (o *Outline) follow(top Top, path string) string {
 	file, unknown := top.resolve(path)
-	o.odd = cmp.Or(o.odd, unknown)
+	o.unknown = cmp.Or(o.unknown, unknown)
 	return file
 }
 
@@ -125,11 +125,11 @@ func (o *Outline) addLog(top Top, dir string) error {
 		}
 		path := o.follow(top, filepath.Join(dir, e.Name()))
 		if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-			o.odd = fmt.Sprintf("the segment %q is no plain file", e.Name())
+			o.unknown = fmt.Sprintf("the segment %q is no plain file", e.Name())
 		}
 		o.segments = append(o.segments, segmentFile{e.Name(), path})
 	}
-	if o.HasLog = len(o.segments) > 0; !o.HasLog || o.odd != "" {
+	if o.HasLog = len(o.segments) > 0; !o.HasLog || o.unknown != "" {
 		return err
 	}
 	if o.Birth, err = birth(logDir); err != nil {
@@ -155,7 +155,7 @@ func (o *Outline) addDatabase(top Top, dir string) error {
 	if info, err := os.Lstat(o.db); err == nil && info.Mode().IsRegular() {
 		o.HasDB = true
 	} else if err == nil {
-		o.odd = "its database is no plain file"
+		o.unknown = "its database is no plain file"
 	} else if !gone(err) {
 		return err
 	}
@@ -173,8 +173,8 @@ func (o *Outline) addDatabase(top Top, dir string) error {
 // Check reads a stopped member's whole log, and a few pages of its database. It
 // changes nothing. The Position that it returns is on stable storage.
 func (o Outline) Check(ctx context.Context) (Contents, error) {
-	c := Contents{Outline: o, Unknown: o.odd}
-	if o.HasLog && o.odd == "" {
+	c := Contents{Outline: o, Unknown: o.unknown}
+	if o.HasLog && o.unknown == "" {
 		if err := c.orUnreadable("its log", c.readLog(ctx, o.segments)); err != nil {
 			return c, err
 		}
@@ -251,7 +251,7 @@ func (o Outline) Follow(cursor *Cursor) (c Contents, err error) {
 	if o.HasDB {
 		_ = c.readDatabase(o.db) // etcd may be reusing a page just now
 	}
-	if c.Outline, c.Damage, c.Unknown = o, "", cmp.Or(o.odd, c.Unknown); !o.HasLog || o.odd != "" {
+	if c.Outline, c.Damage, c.Unknown = o, "", cmp.Or(o.unknown, c.Unknown); !o.HasLog || o.unknown != "" {
 		return c, nil
 	}
 	c.Log, err = cursor.advance(o.newest().path)

@@ -87,7 +87,7 @@ func (c *Contents) readDatabase(path string) error {
 		now, _ := ExtentOf(f)
 		c.RevisionRead = c.RevisionRead && now.Transaction == db.tx
 	}
-	if found, damaged := errors.AsType[flaw](err); damaged {
+	if found, damaged := errors.AsType[damageError](err); damaged {
 		c.Damage = cmp.Or(c.Damage, "its database "+string(found))
 		return nil
 	} else if errors.Is(err, errUnknownBolt) {
@@ -118,7 +118,7 @@ func (b *boltFile) describe() (d Database, _ error) {
 		}
 	}
 	slices.SortFunc(d.Peers, func(a, b Peer) int { return cmp.Compare(a.ID, b.ID) })
-	// A flaw in the rest leaves that unknown.
+	// Damage in the rest leaves that unknown.
 	cluster, _ := b.bucket("cluster")
 	last, lastErr := b.writeAt([]byte{0xff}) // which is after every revision
 	// A compaction may have taken the last key away, if that was a deletion.

@@ -21,7 +21,7 @@ func (o Outline) ReadThrough(ctx context.Context) (damage string, _ error) {
 	defer f.Close()
 	before, _ := ExtentOf(f) // the walk reports that
 	_, err = checkDatabase(ctx, f, true)
-	found, damaged := errors.AsType[flaw](err)
+	found, damaged := errors.AsType[damageError](err)
 	switch after, _ := ExtentOf(f); {
 	case after != before:
 		return "", nil

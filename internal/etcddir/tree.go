@@ -28,7 +28,7 @@ type node struct {
 	loaded []byte // its start, with every element
 }
 
-func (n node) bad() error { return flaw(fmt.Sprint("has a damaged page, number ", n.id)) }
+func (n node) bad() error { return damageError(fmt.Sprint("has a damaged page, number ", n.id)) }
 
 // load checks the head, and reads the elements if they fit in a page. They last until the next load at that depth.
 func (b *boltFile) load(n node) (node, error) {
@@ -123,7 +123,7 @@ func (e element) readValue(buffer []byte) ([]byte, error) {
 func (b *boltFile) top(bucket string) (node, error) {
 	value := b.buckets[bucket]
 	if len(value) < bucketHeader {
-		return node{}, flaw("has a damaged bucket")
+		return node{}, damageError("has a damaged bucket")
 	} else if id := order.Uint64(value); id != 0 {
 		return b.node(id, 0)
 	}
@@ -173,7 +173,7 @@ func (b *boltFile) writeAt(limit []byte) (element, error) {
 }
 
 // ErrNoDatabase means that a file does not begin as etcd's database does.
-var ErrNoDatabase error = flaw("has no valid meta page")
+var ErrNoDatabase error = damageError("has no valid meta page")
 
 // CheckDatabase follows every tree of a database that nothing writes to, with a bit
 // of memory for each page. An error about its content reads on from "the database".
@@ -185,11 +185,11 @@ func CheckDatabase(ctx context.Context, f *os.File) (Database, error) {
 func checkDatabase(ctx context.Context, f *os.File, readValues bool) (Database, error) {
 	b, err := openBuckets(f)
 	if errors.Is(err, errUnknownBolt) {
-		return Database{}, flaw("has another version of bbolt's format")
+		return Database{}, damageError("has another version of bbolt's format")
 	} else if err != nil {
 		return Database{}, err
 	} else if b.buckets["key"] == nil || b.buckets["meta"] == nil {
-		return Database{}, flaw("is not etcd's")
+		return Database{}, damageError("is not etcd's")
 	}
 	used := make([]uint8, b.pages/8+1)
 	usedOnce := func(n node) error {

@@ -87,7 +87,7 @@ func (op *operation) format(v Volume, d *disk) error {
 		err = errors.New("mkfs succeeded, but its filesystem is not on the disk")
 	}
 	if err != nil {
-		return &Refusal{Reason: FormatFailed, Found: err.Error(), Next: "Nothing was mounted. Cure the cause; the next attempt formats again"}
+		return &Refusal{Reason: FormatFailed, Found: err.Error(), Next: "Nothing was mounted. Fix the cause; the next attempt formats again"}
 	}
 	return nil
 }

@@ -29,7 +29,7 @@ func (op *operation) locate(v Volume) (*disk, error) {
 	if op.options.DeviceWait == 0 || !RefusedFor(err, DeviceMissing, Unreadable) {
 		return d, err
 	}
-	ctx, stop := context.WithTimeout(op.ctx, op.patience(op.options.DeviceWait))
+	ctx, stop := context.WithTimeout(op.ctx, op.timeout(op.options.DeviceWait))
 	defer stop()
 	changed, err := blockdev.Watch(ctx, v.Devices)
 	if err != nil {
@@ -52,8 +52,8 @@ func (op *operation) locate(v Volume) (*disk, error) {
 	}
 }
 
-// patience shortens a wait so that its refusal reaches the caller before the deadline does.
-func (op *operation) patience(limit time.Duration) time.Duration {
+// timeout shortens a wait so that its refusal reaches the caller before the deadline does.
+func (op *operation) timeout(limit time.Duration) time.Duration {
 	if deadline, ok := op.ctx.Deadline(); ok {
 		return min(limit, time.Until(deadline)*4/5)
 	}
@@ -129,7 +129,7 @@ func candidates(v Volume) iter.Seq[string] {
 
 // lock keeps a second volume that names the same blank disk from formatting it too.
 func (op *operation) lock(d *disk) error {
-	ctx, stop := context.WithTimeout(op.ctx, op.patience(op.lockWait))
+	ctx, stop := context.WithTimeout(op.ctx, op.timeout(op.lockWait))
 	defer stop()
 	if d.Lock(ctx) != nil {
 		d.facts.holders = []string{"a program that has locked it, such as mkfs"}

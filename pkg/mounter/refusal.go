@@ -12,7 +12,7 @@ import (
 // Reason is the stable name of a kind of refusal or warning.
 type Reason string
 
-// Why the gate refuses. The manual lists each with its cure.
+// Why the gate refuses. The manual lists each with its fix.
 const (
 	NotStaged        Reason = "NotStaged"
 	DeviceMissing    Reason = "DeviceMissing"

@@ -230,7 +230,7 @@ func (op *operation) stillHeld() bool {
 
 // waitFree allows for the kernel's own delay in dropping a superblock.
 func (op *operation) waitFree(device *blockdev.Device) (free bool) {
-	retry.Until(op.ctx, 5*time.Millisecond, op.patience(time.Second), func() bool {
+	retry.Until(op.ctx, 5*time.Millisecond, op.timeout(time.Second), func() bool {
 		use, err := device.Use()
 		free = use == blockdev.Free && err == nil
 		return free || err != nil

@@ -25,7 +25,7 @@ type Disks struct {
 	gate     *mounter.Gate
 	stateDir string
 	globs    []string
-	looks    hang.Guard[Disk]
+	reads    hang.Guard[Disk]
 }
 
 // NewDisks opens the pool of the disks that the globs match. It writes nothing.
@@ -37,7 +37,7 @@ func holds(d Disk, id string) bool { return mounter.Volume{ID: id}.Made(d.FSUUID
 
 // find returns the volume's disk, under whatever name it has now.
 func (p *Disks) find(id string) (Disk, error) {
-	last := p.glance(p.target(id))
+	last := p.superblock(p.target(id))
 	if holds(last, id) {
 		return last, nil
 	}

@@ -76,28 +76,28 @@ func (p *Disks) listed() (disks []Disk) {
 		paths, _ := filepath.Glob(glob) // checked when the pool was opened
 		for _, path := range paths {
 			if node := kmount.Resolve(path); !seen[node] {
-				seen[node], disks = true, append(disks, p.glance(path))
+				seen[node], disks = true, append(disks, p.superblock(path))
 			}
 		}
 	}
 	return disks
 }
 
-// patience is how long a listed disk may take to answer before the pool goes on without it.
-const patience = 5 * time.Second
+// readTimeout is how long a listed disk may take to answer before the pool goes on without it.
+const readTimeout = 5 * time.Second
 
-// look is the only way in which the pool reads a disk.
-func (p *Disks) look(path string, read func() Disk) Disk {
-	d, err := p.looks.Do(context.Background(), kmount.Resolve(path), patience, func() (Disk, error) { return read(), nil })
+// read is the only way in which the pool reads a disk.
+func (p *Disks) read(path string, work func() Disk) Disk {
+	d, err := p.reads.Do(context.Background(), kmount.Resolve(path), readTimeout, func() (Disk, error) { return work(), nil })
 	if err != nil {
 		return Disk{Path: path, State: DiskUnreadable, Why: "it does not answer; see dmesg"}
 	}
 	return d
 }
 
-// glance leaves the state empty if the disk has no filesystem.
-func (p *Disks) glance(path string) Disk {
-	return p.look(path, func() Disk { return describe(path) })
+// superblock leaves the state empty if the disk has no filesystem.
+func (p *Disks) superblock(path string) Disk {
+	return p.read(path, func() Disk { return describe(path) })
 }
 
 func describe(path string) Disk {
@@ -140,7 +140,7 @@ func (p *Disks) Survey() ([]Disk, error) {
 			d.State, d.Volume, d.Why = DiskTaken, known[own], "it holds volume "+known[own]
 		}
 		if disks[i] = d; d.State == "" {
-			disks[i] = p.look(d.Path, func() Disk { return p.blankTest(d) })
+			disks[i] = p.read(d.Path, func() Disk { return p.blankTest(d) })
 		}
 	}
 	return disks, nil

@@ -75,7 +75,7 @@ func (c *Client) header(ctx context.Context) (*etcdserverpb.ResponseHeader, erro
 // may still tell whether it reads through a quorum, and the alarms.
 func ProbeOwn(ctx context.Context, s etcd.Settings) Status {
 	st := Probe(ctx, s, s.OwnClientURLs()[0])
-	if barred := CannotAsk(st.Err) || st.unreached; !barred || len(s.MetricsURLs) == 0 {
+	if outOfReach := CannotAsk(st.Err) || st.unreached; !outOfReach || len(s.MetricsURLs) == 0 {
 		return st
 	}
 	ctx, stop := context.WithTimeout(ctx, probeWithin)

@@ -51,7 +51,7 @@ func (v Voters) change(ctx context.Context, call func(context.Context, *Client) 
 			last = err
 			return true
 		} else if ctx.Err() == nil || last == nil {
-			last = inOurWords(err)
+			last = explainRefusal(err)
 			v.Waiting(last)
 		}
 		return false
@@ -73,7 +73,7 @@ func (v Voters) try(ctx context.Context, url string, call func(context.Context, 
 	})
 }
 
-func inOurWords(err error) error {
+func explainRefusal(err error) error {
 	switch {
 	case errors.Is(err, rpctypes.ErrUnhealthy):
 		return errors.New("etcd changes no member until its voters have been connected for 5 s; before 3.6.17, it adds none while any voter is down")

@@ -86,9 +86,9 @@ func Glance(ctx context.Context, s etcd.Settings, peerURLs []string, clusterID s
 // take finds this node's cluster, and probes every member.
 func take(ctx context.Context, s etcd.Settings, q Query) View {
 	u := &survey{query: q, settings: s}
-	answers, silences := u.findList(ctx)
+	answers, failures := u.findList(ctx)
 	if q.Quick && u.listed == nil {
-		return unanswered(q.PeerURLs, silences)
+		return unanswered(q.PeerURLs, failures)
 	}
 	asking, stop := ctx, func() {}
 	if q.Quick {
@@ -108,7 +108,7 @@ func take(ctx context.Context, s etcd.Settings, q Query) View {
 		u.add(p)
 	}
 	u.Alarms = alarmsOf(u.Members)
-	u.noteTrouble(silences)
+	u.noteTrouble(failures)
 	if q.Quick {
 		u.confirm(ctx)
 	}
@@ -116,13 +116,13 @@ func take(ctx context.Context, s etcd.Settings, q Query) View {
 }
 
 // findList takes the longest list that a peer port has: an etcd that has started empty has the old id, and lists only itself.
-func (u *survey) findList(ctx context.Context) (answers []etcd.Answer, silences error) {
+func (u *survey) findList(ctx context.Context) (answers []etcd.Answer, failures error) {
 	if u.query.Quick {
 		ctx, stop := context.WithTimeout(ctx, listWithin)
 		defer stop()
-		answers, silences = u.settings.AskAll(ctx, u.query.PeerURLs)
+		answers, failures = u.settings.AskAll(ctx, u.query.PeerURLs)
 	} else {
-		answers, silences = u.settings.Ask(ctx, slices.Concat(u.query.PeerURLs, u.query.Endpoints))
+		answers, failures = u.settings.Ask(ctx, slices.Concat(u.query.PeerURLs, u.query.Endpoints))
 	}
 	for _, a := range answers {
 		ours, wasOurs := a.ClusterID == u.query.ClusterID, u.ClusterID == u.query.ClusterID
@@ -130,13 +130,13 @@ func (u *survey) findList(ctx context.Context) (answers []etcd.Answer, silences 
 			u.ClusterID, u.listed = a.ClusterID, a.Members
 		}
 	}
-	return answers, silences
+	return answers, failures
 }
 
 // unanswered lets the URLs stand for a list that no member has given.
-func unanswered(peerURLs []string, silences error) (v View) {
-	if barred, is := errors.AsType[etcd.Barred](silences); is {
-		v.CannotAsk = barred
+func unanswered(peerURLs []string, failures error) (v View) {
+	if handshake, is := errors.AsType[etcd.Barred](failures); is {
+		v.CannotAsk = handshake
 	}
 	silent := Status{Err: cmp.Or(v.CannotAsk, errors.New("it does not answer"))}
 	for _, url := range peerURLs {
@@ -187,30 +187,30 @@ func (u *survey) add(p etcddir.Peer) {
 	st.Err = cmp.Or(st.Err, st.cannotServe())
 	u.Members = append(u.Members, Member{Peer: p, Status: st})
 	if u.query.Quick && CannotAsk(st.Err) || !u.query.Quick && !p.At(u.settings.OwnPeerURLs()) {
-		u.CannotAsk = cmp.Or(u.CannotAsk, st.barrier(cmp.Or(p.Name, p.MemberID())))
+		u.CannotAsk = cmp.Or(u.CannotAsk, st.whyCannotAsk(cmp.Or(p.Name, p.MemberID())))
 	}
 }
 
-func (u *survey) noteTrouble(silences error) {
+func (u *survey) noteTrouble(failures error) {
 	if len(u.query.PeerURLs) > 0 {
-		u.Trouble = silences
+		u.Trouble = failures
 	}
 	for _, st := range u.statuses {
 		if err := cmp.Or(st.Err, st.Denied); err != nil && !slices.Contains(u.settings.OwnClientURLs(), st.URL) {
 			u.Trouble = errors.Join(u.Trouble, fmt.Errorf("%q: %w", st.URL, err))
 		}
 		if u.listed == nil {
-			u.CannotAsk = cmp.Or(u.CannotAsk, st.barrier(st.URL))
+			u.CannotAsk = cmp.Or(u.CannotAsk, st.whyCannotAsk(st.URL))
 		}
 	}
 	// A client URL too refuses the question of a peer, which says nothing.
-	if barred, is := errors.AsType[etcd.Barred](silences); is && u.listed == nil && len(u.query.Endpoints) == 0 {
-		u.CannotAsk = barred
+	if handshake, is := errors.AsType[etcd.Barred](failures); is && u.listed == nil && len(u.query.Endpoints) == 0 {
+		u.CannotAsk = handshake
 	}
 }
 
-// barrier returns why the member with this name cannot be asked as a user, or nil.
-func (st Status) barrier(name string) error {
+// whyCannotAsk returns why the member with this name cannot be asked as a user, or nil.
+func (st Status) whyCannotAsk(name string) error {
 	for _, err := range []error{st.Err, st.Denied} {
 		if CannotAsk(err) {
 			return fmt.Errorf("%q: %w", name, err)

@@ -49,14 +49,14 @@ type call struct {
 	done  chan struct{}
 }
 
-// Do is Await for at most patience, after the disk's earlier calls. Once one of
-// those has outlasted patience, Do fails at once with context.DeadlineExceeded.
-func (g *Guard[T]) Do(ctx context.Context, disk string, patience time.Duration, work func() (T, error)) (none T, _ error) {
+// Do is Await for at most timeout, after the disk's earlier calls. Once one of
+// those has outlasted timeout, Do fails at once with context.DeadlineExceeded.
+func (g *Guard[T]) Do(ctx context.Context, disk string, timeout time.Duration, work func() (T, error)) (none T, _ error) {
 	for {
 		entry, taken := g.calls.LoadOrStore(disk, &call{start: time.Now(), done: make(chan struct{})})
 		c := entry.(*call)
 		if !taken {
-			ctx, stop := context.WithTimeout(ctx, patience)
+			ctx, stop := context.WithTimeout(ctx, timeout)
 			defer stop()
 			return Await(ctx, func() (T, error) {
 				defer close(c.done)
@@ -66,7 +66,7 @@ func (g *Guard[T]) Do(ctx context.Context, disk string, patience time.Duration, 
 		}
 		select {
 		case <-c.done:
-		case <-time.After(patience - time.Since(c.start)):
+		case <-time.After(timeout - time.Since(c.start)):
 			return none, unanswered(context.DeadlineExceeded)
 		case <-ctx.Done():
 			return none, unanswered(ctx.Err())

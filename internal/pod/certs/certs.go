@@ -30,9 +30,9 @@ type Request struct {
 	Kubeconfig string
 }
 
-// patience is all that the API server gets when a valid pair is there already:
+// apiTimeout is all that the API server gets when a valid pair is there already:
 // after a full outage it waits for etcd, and etcd waits for us.
-const patience = 5 * time.Second
+const apiTimeout = 5 * time.Second
 
 type pair struct{ Cert, Key []byte }
 
@@ -82,7 +82,7 @@ func Fetch(ctx context.Context, r Request) error {
 	present.Cert, _ = os.ReadFile(r.file(".crt"))
 	present.Key, _ = os.ReadFile(r.file(".key"))
 	if present.check(time.Now()) == nil {
-		ctx, stop := context.WithTimeout(ctx, patience)
+		ctx, stop := context.WithTimeout(ctx, apiTimeout)
 		defer stop()
 		if err := r.refresh(ctx); err != nil {
 			klog.InfoS("Keeping the valid pair that is there", "because", err)
