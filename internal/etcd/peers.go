@@ -34,11 +34,11 @@ type Answer struct {
 	NoRaft error
 }
 
-// Barred is why a peer has not answered, where that may well be up: a certificate, as a rule.
-type Barred struct{ Cause error }
+// HandshakeError is why a peer has not answered, where that may well be up: a certificate, as a rule.
+type HandshakeError struct{ Cause error }
 
-func (b Barred) Error() string { return b.Cause.Error() }
-func (b Barred) Unwrap() error { return b.Cause }
+func (e HandshakeError) Error() string { return e.Cause.Error() }
+func (e HandshakeError) Unwrap() error { return e.Cause }
 
 // What marks the answer of a member that is empty. etcd takes that status for a peer that is not up yet.
 const (
@@ -107,7 +107,7 @@ func (s Settings) ask(ctx context.Context, urls []string, all bool) (answers []A
 			if errors.Is(err, context.DeadlineExceeded) {
 				err = fmt.Errorf("no answer in %s", AskWithin)
 			} else if op, _ := errors.AsType[*net.OpError](err); err != nil && (op == nil || op.Op != "dial") {
-				err = Barred{err}
+				err = HandshakeError{err}
 			}
 			if err != nil {
 				klog.V(1).InfoS("A peer does not answer", "peer", url, "because", err)

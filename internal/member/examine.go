@@ -193,7 +193,7 @@ func (n *Node) gatherEvidence(ctx context.Context, s subject, m *mark, place etc
 	}
 	if !slices.Equal(s.hearing.asked, urls) {
 		answers, silences := s.settings.Ask(ctx, urls)
-		_, barred := errors.AsType[etcd.Barred](silences)
+		_, barred := errors.AsType[etcd.HandshakeError](silences)
 		*s.hearing = hearing{urls, slices.DeleteFunc(answers, isEmptyToo), barred}
 	}
 	e.answers, e.barred = s.hearing.answers, s.hearing.barred

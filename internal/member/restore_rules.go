@@ -92,7 +92,7 @@ func decideRestore(f restoreFacts) error {
 			survivor = n
 		}
 	}
-	switch _, barred := errors.AsType[etcd.Barred](f.silences); {
+	switch _, barred := errors.AsType[etcd.HandshakeError](f.silences); {
 	case barred:
 		return &obstacle{"the other members may be up, but cannot be asked (" + oneLine(f.silences) + ")", "Fix this, or stop their etcd"}
 	case mute.cannotAsk != nil && (f.runsHere || !begun):

@@ -48,7 +48,7 @@ func TestPeersThatCannotBeAskedAreNotLost(t *testing.T) {
 	if err := decideRestore(f); err != nil {
 		t.Errorf("with peers that are down: %v", err)
 	}
-	f.silences = errors.Join(f.silences, etcd.Barred{Cause: errors.New("the certificate has expired")})
+	f.silences = errors.Join(f.silences, etcd.HandshakeError{Cause: errors.New("the certificate has expired")})
 	if got := fmt.Sprint(decideRestore(f)); !strings.Contains(got, "cannot be asked") || !strings.Contains(got, "has expired") {
 		t.Errorf("with a peer that turns this node away: %s", got)
 	}

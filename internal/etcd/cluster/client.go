@@ -32,7 +32,7 @@ type Client struct {
 func Dial(s etcd.Settings, endpoint string) (*Client, error) {
 	u, err := url.Parse(endpoint)
 	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, etcd.Barred{Cause: errors.New("it is no URL of the form https://HOST:PORT")}
+		return nil, etcd.HandshakeError{Cause: errors.New("it is no URL of the form https://HOST:PORT")}
 	}
 	security := insecure.NewCredentials()
 	if u.Scheme == "https" {
@@ -42,7 +42,7 @@ func Dial(s etcd.Settings, endpoint string) (*Client, error) {
 		}
 		config, err := secure()
 		if err != nil {
-			return nil, etcd.Barred{Cause: err}
+			return nil, etcd.HandshakeError{Cause: err}
 		}
 		security = credentials.NewTLS(config)
 	}

@@ -31,7 +31,7 @@ func (e loginError) Unwrap() error { return e.kind }
 // CannotAsk reports whether an error says nothing of the member, which may well serve: this node lacks
 // a certificate or a login for it, or a route to its client port. It is never a reason to restore.
 func CannotAsk(err error) bool {
-	_, handshake := errors.AsType[etcd.Barred](err)
+	_, handshake := errors.AsType[etcd.HandshakeError](err)
 	return handshake || errors.Is(err, ErrAuth)
 }
 

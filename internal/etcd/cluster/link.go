@@ -40,7 +40,7 @@ func (l *link) ClientHandshake(ctx context.Context, authority string, plain net.
 	conn, info, err := l.TransportCredentials.ClientHandshake(ctx, authority, plain)
 	if err != nil {
 		if cause := tlsCause(err); cause != nil && ctx.Err() == nil {
-			l.fail(etcd.Barred{Cause: cause})
+			l.fail(etcd.HandshakeError{Cause: cause})
 		}
 		return nil, nil, err
 	}
@@ -57,7 +57,7 @@ type linkConn struct {
 func (c linkConn) Read(buffer []byte) (int, error) {
 	n, err := c.Conn.Read(buffer)
 	if isAlert(err) {
-		c.link.fail(etcd.Barred{Cause: tlsCause(err)})
+		c.link.fail(etcd.HandshakeError{Cause: tlsCause(err)})
 	}
 	return n, err
 }

@@ -106,7 +106,7 @@ func probeAsUser(ctx context.Context, s etcd.Settings, url string, read bool) St
 		st.unreached = err != nil && (dropped || !c.link.connected.Load())
 		// A server judges our certificate after the handshake, and its reset may overtake its alert.
 		if dropped && c.link.secured.Load() && c.link.failure.Load() == nil {
-			return etcd.Barred{Cause: refusedCertificate("it has closed the connection")}
+			return etcd.HandshakeError{Cause: refusedCertificate("it has closed the connection")}
 		}
 		return err
 	})

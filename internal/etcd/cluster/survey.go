@@ -135,7 +135,7 @@ func (u *survey) findList(ctx context.Context) (answers []etcd.Answer, failures 
 
 // unanswered lets the URLs stand for a list that no member has given.
 func unanswered(peerURLs []string, failures error) (v View) {
-	if handshake, is := errors.AsType[etcd.Barred](failures); is {
+	if handshake, is := errors.AsType[etcd.HandshakeError](failures); is {
 		v.CannotAsk = handshake
 	}
 	silent := Status{Err: cmp.Or(v.CannotAsk, errors.New("it does not answer"))}
@@ -204,7 +204,7 @@ func (u *survey) noteTrouble(failures error) {
 		}
 	}
 	// A client URL too refuses the question of a peer, which says nothing.
-	if handshake, is := errors.AsType[etcd.Barred](failures); is && u.listed == nil && len(u.query.Endpoints) == 0 {
+	if handshake, is := errors.AsType[etcd.HandshakeError](failures); is && u.listed == nil && len(u.query.Endpoints) == 0 {
 		u.CannotAsk = handshake
 	}
 }
@@ -257,7 +257,7 @@ func (u *survey) statusOf(p etcddir.Peer) Status {
 	runs := slices.ContainsFunc(u.answers(), func(a etcd.Answer) bool { return a.ClusterID == u.ClusterID && p.At([]string{a.URL}) })
 	switch {
 	case runs && st.unreached:
-		st.Err = etcd.Barred{Cause: fmt.Errorf("it runs, but is not reached at %q (%s); give a client URL of it with --endpoints", st.URL, st.Err.Error())}
+		st.Err = etcd.HandshakeError{Cause: fmt.Errorf("it runs, but is not reached at %q (%s); give a client URL of it with --endpoints", st.URL, st.Err.Error())}
 	case runs && errors.Is(st.Err, ErrSilent):
 		st.Err = errors.New("it has started, and waits for a quorum")
 	}
