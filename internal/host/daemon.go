@@ -126,7 +126,7 @@ type surroundings struct{ device, dataDir, dangling string }
 
 func glanceAt(v Volume) surroundings {
 	dataDir, dangling, _ := kmount.Follow(v.DataDir)
-	return surroundings{device: blockdev.Glance(v.Device), dataDir: dataDir, dangling: dangling}
+	return surroundings{device: blockdev.Generation(v.Device), dataDir: dataDir, dangling: dangling}
 }
 
 // sleep ends after delay, or early and with true if something changed that bears on the volume.

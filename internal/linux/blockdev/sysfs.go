@@ -85,8 +85,8 @@ func bootID() string {
 	return strings.Join(id, "")
 }
 
-// Glance returns a text that changes when path comes to lead to another disk. It opens no device.
-func Glance(path string) string {
+// Generation returns a text that changes when path comes to lead to another disk. It opens no device.
+func Generation(path string) string {
 	var st unix.Stat_t
 	if unix.Stat(path, &st) != nil {
 		return ""
