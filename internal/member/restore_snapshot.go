@@ -52,7 +52,7 @@ func (r *restore) verify(ctx context.Context, last restoring) (err error) {
 		return nil
 	}
 	read := func(path string) (snapshot.File, error) {
-		return snapshot.VerifyForRestore(ctx, path, func(done, total int64) { r.Dialog.Progress("verifying", done, total) })
+		return snapshot.Verify(ctx, path, func(done, total int64) { r.Dialog.Progress("verifying", done, total) })
 	}
 	if last.Snapshot == r.named {
 		for _, path := range paths[1:] {

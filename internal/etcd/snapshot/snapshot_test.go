@@ -69,7 +69,7 @@ func saved(t *testing.T) []byte {
 func verified(t *testing.T, content []byte) (File, error) {
 	path := t.TempDir() + "/snapshot"
 	must(t, os.WriteFile(path, content, 0o600))
-	return VerifyForRestore(t.Context(), path, func(int64, int64) {})
+	return Verify(t.Context(), path, func(int64, int64) {})
 }
 
 func TestASavedDatabaseIsASnapshot(t *testing.T) {
@@ -107,7 +107,7 @@ func TestWhatIsNoSnapshot(t *testing.T) {
 		}
 	}
 	for want, path := range map[string]string{"is no plain file": t.TempDir(), "cannot be read": t.TempDir() + "/none", "an etcd that runs": database(t).Path()} {
-		if _, err := VerifyForRestore(t.Context(), path, func(int64, int64) {}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := Verify(t.Context(), path, func(int64, int64) {}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

@@ -40,8 +40,8 @@ func (file File) Unchanged() bool {
 	return err == nil && file.info != nil && os.SameFile(now, file.info) && now.Size() == file.Size && now.ModTime().Equal(file.info.ModTime())
 }
 
-// VerifyForRestore reads a snapshot through, or a whole database that is Bare. Its error reads on from the file's name.
-func VerifyForRestore(ctx context.Context, path string, progress Progress) (File, error) {
+// Verify reads a snapshot through, or a whole database that is Bare. Its error reads on from the file's name.
+func Verify(ctx context.Context, path string, progress Progress) (File, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return File{}, fmt.Errorf("cannot be read: %w", errors.Unwrap(err))
