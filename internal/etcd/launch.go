@@ -92,8 +92,8 @@ type discoveryOptions struct {
 	} `json:"client"`
 }
 
-// founding names the setting that has etcd ignore, or refuse, a list of members to join.
-func (o options) founding(inFile bool) string {
+// bootstrapFlag names the setting that has etcd ignore, or refuse, a list of members to join.
+func (o options) bootstrapFlag(inFile bool) string {
 	v3 := o.DiscoveryV3.Token != "" || len(o.DiscoveryV3.Client.Endpoints) > 0
 	switch {
 	case o.ForceNewCluster:
@@ -208,7 +208,7 @@ func (l launch) settings() (Settings, error) {
 		ListenPeerURLs: urls(o.ListenPeerURLs), ConfigFile: l.path(l.option("config-file")),
 		ListenClientURLs: urls(o.ListenClientURLs), ListenHTTPURLs: urls(o.ListenHTTPURLs),
 	}
-	s.ownAliases, s.Founding = s.findOwnAliases(), o.founding(l.option("config-file") != "")
+	s.ownAliases, s.BootstrapFlag = s.findOwnAliases(), o.bootstrapFlag(l.option("config-file") != "")
 	switch {
 	case s.DataDir == Path{}:
 		return Settings{}, fmt.Errorf("%s: its data directory %q depends on what only the running etcd knows", l.source, dataDir)

@@ -78,8 +78,10 @@ func (s Settings) initialMembers() (members []etcddir.Peer) {
 	return members
 }
 
-// FoundsAlone reports whether etcd, given no data, would begin a cluster of its own and ask nobody.
-func (s Settings) FoundsAlone() bool { return s.InitialClusterState == "new" && len(s.Peers()) == 0 }
+// BootstrapsAlone reports whether etcd, given no data, would begin a cluster of its own and ask nobody.
+func (s Settings) BootstrapsAlone() bool {
+	return s.InitialClusterState == "new" && len(s.Peers()) == 0
+}
 
 // Ask asks each peer at once, with the member's own certificates. It returns what it has
 // once a leader has answered, or AskWithin is over. The error says why some have not answered.

@@ -48,8 +48,8 @@ type Settings struct {
 	Image, Program, User, Group string `json:"-"`
 	// Embedder is the program that runs this etcd, and manages its members itself.
 	Embedder string `json:"-"`
-	// Founding names a setting with which etcd would not join, or not stay in, a cluster that exists.
-	Founding string `json:"-"`
+	// BootstrapFlag names a setting with which etcd would not join, or not stay in, a cluster that exists.
+	BootstrapFlag string `json:"-"`
 
 	// ownAliases are URLs of InitialCluster that resolve to PeerURLs.
 	ownAliases []string

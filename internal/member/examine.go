@@ -172,7 +172,7 @@ func (n *Node) gatherEvidence(ctx context.Context, s subject, m *mark, place etc
 		}
 	}
 	known := cmp.Or(e.Member, &marked{})
-	e.ownURLs, e.foundsAlone = slices.Concat(s.settings.PeerURLs, known.OwnURLs), s.settings.FoundsAlone()
+	e.ownURLs, e.foundsAlone = slices.Concat(s.settings.PeerURLs, known.OwnURLs), s.settings.BootstrapsAlone()
 	e.joins = s.settings.InitialClusterState == "existing"
 	e.newCA, e.newManifest = trustsNoneOf(known.CA, fingerprint(s.settings)), s.newManifest
 	if err := n.readFiles(ctx, s, place, &e, &m.Starts); err != nil {

@@ -127,7 +127,7 @@ func newRecoverer(ctx context.Context, s Situation, command string) (r *recovere
 	case r.settings.Embedder != "":
 		return r, &obstacle{r.settings.Embedder + " manages this etcd's members itself", "Stop it, and run: " + words.Command("pause", s.Name) +
 			". Then use its own way to rejoin or to restore, and run: " + words.Command("resume", s.Name) + ", and: " + words.Command(acceptCommand, s.Name)}
-	case r.settings.Founding == "force-new-cluster":
+	case r.settings.BootstrapFlag == "force-new-cluster":
 		return r, &obstacle{"etcd is set to force-new-cluster, which drops every other member at each start", "Take that out of " + r.settings.Source}
 	}
 	if r.record, err = s.recoveries.Load(s.Name); !state.Replaceable(err) {

@@ -43,8 +43,8 @@ func (r *rejoiner) survey(ctx context.Context) (_ etcd.Roster, err error) {
 	}
 	if r.course, err = decideRejoin(r.rejoinFacts); err != nil {
 		return etcd.Roster{}, cmp.Or(ctx.Err(), err)
-	} else if r.settings.Founding != "" {
-		return etcd.Roster{}, &obstacle{"etcd is set to " + r.settings.Founding + ", with which it joins no cluster that exists", "Take that out of " + r.settings.Source}
+	} else if r.settings.BootstrapFlag != "" {
+		return etcd.Roster{}, &obstacle{"etcd is set to " + r.settings.BootstrapFlag + ", with which it joins no cluster that exists", "Take that out of " + r.settings.Source}
 	}
 	if err := r.checkReplaced(ctx); err != nil {
 		return etcd.Roster{}, err
