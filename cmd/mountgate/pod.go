@@ -52,7 +52,7 @@ func readyCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		ctx, stop := context.WithTimeout(cmd.Context(), *timeout)
 		defer stop()
-		usual := ready.Usual()
+		usual := ready.Default()
 		if p.DataDirs == nil {
 			p.DataDirs = usual.DataDirs
 		}

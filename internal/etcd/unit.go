@@ -23,8 +23,8 @@ type Systemd []string
 // ThisHost has the directories of the system's own units.
 var ThisHost = Systemd{"/etc/systemd/system", "/run/systemd/system", "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"}
 
-// UsualUnits are the names under which packages run an etcd.
-var UsualUnits = []string{"etcd.service", "k3s.service", "rke2-server.service"}
+// DefaultUnits are the names under which packages run an etcd.
+var DefaultUnits = []string{"etcd.service", "k3s.service", "rke2-server.service"}
 
 // WithDropIn lists the services that have a drop-in of this name.
 func (s Systemd) WithDropIn(file string) (names []string) {

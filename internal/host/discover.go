@@ -39,7 +39,7 @@ func Discover(manifest, unit string) (Found, error) {
 	if pod.Source == "" {
 		all = nil
 	}
-	for _, name := range etcd.UsualUnits {
+	for _, name := range etcd.DefaultUnits {
 		if found, unitErr := fromUnit(name); unitErr == nil {
 			all = append(all, found)
 		} else if !errors.Is(unitErr, fs.ErrNotExist) && err == nil && pod.Source == "" {

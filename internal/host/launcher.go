@@ -69,7 +69,7 @@ func (h *Host) readUnlessShut(path string) ([]byte, error) {
 func (l launcher) unitSettings() (etcd.Settings, error) {
 	gated := etcd.ThisHost.WithDropIn(dropIn)
 	fallback, why := etcd.Settings{}, errors.New("no systemd unit is known to run an etcd on this volume")
-	for _, name := range slices.Concat(l.found, gated, etcd.UsualUnits) {
+	for _, name := range slices.Concat(l.found, gated, etcd.DefaultUnits) {
 		settings, err := etcd.ThisHost.FromUnit(name, l.readUnlessShut)
 		switch {
 		case err == nil && settings.Under(l.v.ResolvedDataDir()) != "":

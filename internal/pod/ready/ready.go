@@ -28,8 +28,8 @@ type Probe struct {
 	CACert, Cert, Key string
 }
 
-// Usual returns the probe of the etcd that is its container's first process, or else of kubeadm's usual one.
-func Usual() Probe {
+// Default returns the probe of the etcd that is its container's first process, or else of kubeadm's usual one.
+func Default() Probe {
 	s, _ := etcd.FromProcess(1)
 	plain := slices.DeleteFunc(s.MetricsURLs, func(url string) bool { return !strings.HasPrefix(url, "http://") })
 	return Probe{DataDirs: []string{cmp.Or(s.DataDir.Host, "/var/lib/etcd")}, Endpoints: append(plain, "http://127.0.0.1:2381")[:1]}
