@@ -67,14 +67,6 @@ func (c Contents) Empty() bool {
 	return !c.HasLog && c.Applied == 0 && c.Damage == "" && c.Unknown == ""
 }
 
-// Outline looks at the member's files below a directory that no link may leave, unless it is "/".
-func (p Place) Outline(root string) (Outline, error) {
-	if root == "/" {
-		return p.OutlineBelow(Here)
-	}
-	return p.OutlineBelow(Top{Path: root})
-}
-
 // OutlineBelow looks at the member's files, and follows links as etcd does.
 func (p Place) OutlineBelow(top Top) (o Outline, err error) {
 	o.Place = p

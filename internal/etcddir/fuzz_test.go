@@ -51,7 +51,7 @@ func FuzzWAL(f *testing.F) {
 		if err != nil || positionErr != nil || len(members) != 1 {
 			t.Fatalf("got %v, %v and %v", members, err, positionErr)
 		}
-		outline, err := Place{WAL: "."}.Outline(dir)
+		outline, err := Place{WAL: "."}.OutlineBelow(Top{Path: dir})
 		contents, checkErr := outline.Check(t.Context())
 		if err != nil || checkErr != nil || contents.Position != position {
 			t.Fatalf("the check gives %v, %v and %v, and the last segment alone %v", contents.Position, err, checkErr, position)

@@ -15,7 +15,7 @@ func TestALostSectorOfTheLastWriteIsNoDamage(t *testing.T) {
 			if err := os.WriteFile(dir+"/0000000000000000-0000000000000000.wal", torn, 0o600); err != nil {
 				t.Fatal(err)
 			}
-			outline, err := Place{WAL: "."}.Outline(dir)
+			outline, err := Place{WAL: "."}.OutlineBelow(Top{Path: dir})
 			if err != nil {
 				t.Fatal(err)
 			}

@@ -195,7 +195,7 @@ func (r *recoverer) local() (found etcddir.Contents, _ error) {
 	if r.wal != nil && r.wal.blank == 0 {
 		place.WAL = r.wal.onDisk()
 	}
-	outline, err := fromRoot(place).Outline("/")
+	outline, err := fromRoot(place).OutlineBelow(etcddir.Here)
 	if err != nil {
 		return found, err
 	}
