@@ -44,7 +44,8 @@ func overview(ctx context.Context, settings etcd.Settings, known *marked, endpoi
 	if len(known.OwnURLs) == 0 { // the recorded list is newer
 		urls = append(urls, settings.Peers()...)
 	}
-	return Overview{cluster.Glance(ctx, settings, slices.Compact(slices.Sorted(slices.Values(urls))), known.ClusterID, endpoints...), settings.OwnPeerURLs()}
+	query := cluster.Query{PeerURLs: slices.Compact(slices.Sorted(slices.Values(urls))), Endpoints: endpoints, ClusterID: known.ClusterID, Quick: true}
+	return Overview{cluster.Survey(ctx, settings, query), settings.OwnPeerURLs()}
 }
 
 // reached returns the settings that etcd can be reached with.

@@ -32,7 +32,7 @@ func (r *rejoiner) survey(ctx context.Context) (_ etcd.Roster, err error) {
 	r.asked = len(r.peerURLs)+len(endpoints) > 0
 	// Under load a member may trail another for a moment. One that has lost data trails every time.
 	for range 5 {
-		r.view = cluster.Survey(ctx, r.settings, r.peerURLs, endpoints, r.known.ClusterID)
+		r.view = cluster.Survey(ctx, r.settings, cluster.Query{PeerURLs: r.peerURLs, Endpoints: endpoints, ClusterID: r.known.ClusterID})
 		r.ownURLs = r.ownURLsIn(ctx, r.view.Peers())
 		if len(r.lackingData(append(r.entries(), cluster.Member{})[0])) == 0 {
 			break

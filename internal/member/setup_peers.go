@@ -16,7 +16,7 @@ import (
 func (u *setup) checkPeers(ctx context.Context) (dangers []string, _ error) {
 	u.settings = cluster.WithPeerURLs(ctx, u.settings)
 	own := u.settings.OwnPeerURLs()
-	view := cluster.Survey(ctx, u.settings, slices.Concat(own, u.settings.Peers()), nil, "")
+	view := cluster.Survey(ctx, u.settings, cluster.Query{PeerURLs: slices.Concat(own, u.settings.Peers())})
 	if len(view.Members) == 0 {
 		return nil, &obstacle{"etcd runs, but no member answers (" + oneLine(cmp.Or(view.Trouble, cluster.ErrSilent)) + ")", "Fix that first"}
 	}

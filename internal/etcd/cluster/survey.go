@@ -73,18 +73,8 @@ type survey struct {
 	answers func() []etcd.Answer
 }
 
-// Survey is a survey for a change.
-func Survey(ctx context.Context, s etcd.Settings, peerURLs, endpoints []string, clusterID string) View {
-	return take(ctx, s, Query{PeerURLs: peerURLs, Endpoints: endpoints, ClusterID: clusterID})
-}
-
-// Glance is a quick survey.
-func Glance(ctx context.Context, s etcd.Settings, peerURLs []string, clusterID string, endpoints ...string) View {
-	return take(ctx, s, Query{PeerURLs: peerURLs, Endpoints: endpoints, ClusterID: clusterID, Quick: true})
-}
-
-// take finds this node's cluster, and probes every member.
-func take(ctx context.Context, s etcd.Settings, q Query) View {
+// Survey finds this node's cluster, and probes every member.
+func Survey(ctx context.Context, s etcd.Settings, q Query) View {
 	u := &survey{query: q, settings: s}
 	answers, failures := u.findList(ctx)
 	if q.Quick && u.listed == nil {

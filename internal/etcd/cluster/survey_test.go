@@ -50,7 +50,7 @@ func TestWhatASurveySees(t *testing.T) {
 					m.start(t)
 					q.PeerURLs = append(q.PeerURLs, m.PeerURLs...)
 				}
-				v := take(t.Context(), members[0].settings(), q)
+				v := Survey(t.Context(), members[0].settings(), q)
 				if got := letters(v); got != want || (v.CannotAsk != nil) != slices.Contains([]byte(want), 'C') {
 					t.Errorf("got %s, want %s; cannot ask: %v; trouble: %v", got, want, v.CannotAsk, v.Trouble)
 				}
