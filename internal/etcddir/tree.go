@@ -184,11 +184,12 @@ func CheckDatabase(ctx context.Context, f *os.File) (Database, error) {
 // checkDatabase checks that no page is used twice, and that the keys are in order. With readValues, it decodes each write too.
 func checkDatabase(ctx context.Context, f *os.File, readValues bool) (Database, error) {
 	b, err := openBuckets(f)
-	if errors.Is(err, errUnknownBolt) {
+	switch {
+	case errors.Is(err, errUnknownBolt):
 		return Database{}, damageError("has another version of bbolt's format")
-	} else if err != nil {
+	case err != nil:
 		return Database{}, err
-	} else if b.buckets["key"] == nil || b.buckets["meta"] == nil {
+	case b.buckets["key"] == nil || b.buckets["meta"] == nil:
 		return Database{}, damageError("is not etcd's")
 	}
 	used := make([]uint8, b.pages/8+1)
