@@ -1,0 +1,90 @@
+package status
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/mountgate/mountgate/internal/etcd/cluster"
+	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/member"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// clusterLike has one member for each word, named n1, n2 and so on. This node is n1's.
+func clusterLike(members string, alarms ...cluster.Alarm) Cluster {
+	o, gates := member.Overview{OwnURLs: []string{"http://n1:2380"}}, map[string]mounter.Report{}
+	o.Alarms = alarms
+	for i, word := range strings.Fields(members) {
+		name, down := "n"+string(rune('1'+i)), errors.New("connection refused")
+		m := cluster.Member{Peer: etcddir.Peer{ID: uint64(i + 1), Name: name, PeerURLs: []string{"http://" + name + ":2380"}}}
+		m.Status, gates[name] = cluster.Status{URL: "http://" + name + ":2379", MemberID: m.ID, Revision: 50}, volume("v", "open")
+		switch word {
+		case "learner":
+			m.IsLearner, m.Status.Err = true, errors.New("it is a learner")
+		case "down":
+			m.Status = cluster.Status{Err: down}
+		case "held":
+			m.Status, gates[name] = cluster.Status{Err: down}, refused(volume("v", "shut"), "MemberMissing")
+		case "blank":
+			m.Status, gates[name] = cluster.Status{Err: down}, refused(volume("v", "shut"), "DiskBlank")
+		case "unplugged":
+			m.Status, gates[name] = cluster.Status{Err: down}, refused(volume("v", "shut"), "DeviceMissing")
+		case "warned":
+			gates[name] = volume("v", "open", "MemberStale")
+		case "behind":
+			m.Status.Revision, m.LacksData = 20, true
+		case "denied":
+			m.Status, o.CannotAsk = cluster.Status{Err: cluster.ErrAuth}, cluster.ErrAuth
+		}
+		o.Members = append(o.Members, m)
+	}
+	return ClusterOf(o, "v", func(m cluster.Member, _ bool) Document { return Document{HostVolumes: reports{gates[m.Name]}} })
+}
+
+func TestAdvice(t *testing.T) {
+	for _, c := range []struct {
+		members, alarm string
+		spare          int
+		// The advice has says, and lacks never.
+		says, never string
+	}{
+		{members: "up", says: "No more members can be lost."},
+		{members: "up up up", spare: 1, says: "1 more member can be lost.", never: "mountgate"},
+		{members: "up up up up up", spare: 2, says: "2 more members can be lost."},
+		{members: "up up learner", says: "No more members can be lost."},
+		{members: "down up up", says: "Bring up n1: run mountgate status here."},
+		{members: "up down up", says: "Bring up n2: run mountgate status there."},
+		{members: "up unplugged up", says: "Bring up n2", never: "rejoin"},
+		{members: "up held up", says: "On n2, run: mountgate rejoin v", never: "restore"},
+		{members: "up blank up", says: "On n2, run: mountgate rejoin v"},
+		{members: "up warned up", says: "On n2, run: mountgate rejoin v"},
+		{members: "up down down", spare: -1, says: "NO QUORUM. Bring up n2, n3", never: "mountgate restore"},
+		{members: "up held down", spare: -1, says: "NO QUORUM. Bring up n3", never: "rejoin"},
+		{members: "up held blank", spare: -1, says: "mountgate restore", never: "rejoin"},
+		{members: "held", spare: -1, says: "mountgate restore", never: "rejoin"},
+		{members: "up denied denied", says: "cannot ask", never: "NO QUORUM"},
+		{members: "denied down down", spare: -1, says: "NO QUORUM", never: "estore"},
+		{members: "denied held held", spare: -1, says: "NO QUORUM", never: "estore"},
+		{members: "up up behind", says: "mountgate rejoin v"},
+		{members: "up behind behind", says: "Do not rejoin n1"},
+		{members: "warned behind behind", says: "Do not rejoin n2"},
+		{members: "up up up", alarm: "NOSPACE", spare: 1, says: "etcdctl alarm disarm", never: "rejoin"},
+		{members: "up up up", alarm: "CORRUPT", spare: 1, says: "On n2, run: mountgate rejoin v"},
+		{members: "up down down", alarm: "NOSPACE", spare: -1, says: "NO QUORUM", never: "disarm"},
+	} {
+		t.Run(c.members+" "+c.alarm, func(t *testing.T) {
+			var alarms []cluster.Alarm
+			if c.alarm != "" {
+				alarms = []cluster.Alarm{{Kind: c.alarm, MemberID: "2"}}
+			}
+			got := clusterLike(c.members, alarms...)
+			if got.Spare != c.spare {
+				t.Errorf("%d can be lost, want %d", got.Spare, c.spare)
+			}
+			if !strings.Contains(got.Advice, c.says) || c.never != "" && strings.Contains(got.Advice, c.never) {
+				t.Errorf("want %q, and no %q, in: %s", c.says, c.never, got.Advice)
+			}
+		})
+	}
+}
