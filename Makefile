@@ -9,8 +9,10 @@ TOOLS   := $(CURDIR)/bin/tools
 # The release's tree, with its binary and its package.
 RELEASED := $(TOOLS)/release-$(RELEASE)
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
+# Where the sampled kills of tests/proof begin. It follows the commit, so that every step gets its turn.
+OFFSET  ?= $(shell printf %d 0x$$(git rev-parse HEAD 2>/dev/null | cut -c1-7) 2>/dev/null)
 # Go builds as the caller. Only what it built runs as root.
-AS_ROOT := $(SUDO) env CI=$(CI) MOUNTGATE_TEST_BINARY=$(CURDIR)/bin/mountgate
+AS_ROOT := $(SUDO) env CI=$(CI) MOUNTGATE_TEST_OFFSET=$(OFFSET) MOUNTGATE_TEST_BINARY=$(CURDIR)/bin/mountgate
 GO_TEST := go test -count=1 -exec '$(AS_ROOT)'
 
 export CGO_ENABLED := 0
@@ -30,6 +32,7 @@ TEST_TOOLS := $(addprefix $(TOOLS)/,etcd etcd-3.5 etcd-3.5.19 etcd-3.7 etcd-debs
 
 # One package more than two cores would take: much of each is a wait for etcd.
 test: packages build $(TEST_TOOLS) ## Run the tests, on loop devices in private namespaces
+	@echo 'To repeat this sample of kills: make test OFFSET=$(OFFSET)'
 	$(GO_TEST) -p 3 -timeout 30m ./...
 
 # An archive that exists is never made again.

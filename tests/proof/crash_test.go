@@ -3,6 +3,7 @@
 package proof
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -20,6 +21,7 @@ func TestMain(m *testing.M) {
 		_ = flag.Set(name, value)
 	}
 	Main(func() int {
+		Script(chooseOffset)
 		Script(OwnSystem)
 		return m.Run()
 	})
@@ -28,7 +30,7 @@ func TestMain(m *testing.M) {
 // An odd stride keeps both the steps that a reboot follows and the others.
 var stride = flag.Int("stride", 7, "steps from one kill to the next; make proof has 1")
 
-// atEveryStep runs a scenario with its process killed before the first step,
+// atEveryStep runs a scenario with its process killed before a step of the first stride,
 // then a stride later, and so on until it runs to its end.
 func atEveryStep(t *testing.T, name string, scenario func(t *testing.T, trap *Trap, step int)) {
 	t.Run(name, func(t *testing.T) {
@@ -38,15 +40,22 @@ func atEveryStep(t *testing.T, name string, scenario func(t *testing.T, trap *Tr
 }
 
 func atSteps(t *testing.T, stride int, scenario func(t *testing.T, trap *Trap, step int)) {
-	for step := 1; ; step += stride {
+	var killed []int
+	for step := 1 + *offset%stride; ; {
 		var trap Trap
 		ok := t.Run(fmt.Sprint(step), func(t *testing.T) { scenario(t, &trap, step) })
-		if at := trap.Sprung(); !ok {
-			t.Fatalf("it was killed before %s", at)
-		} else if at == "" {
-			Equal(t, "the trap has sprung", step > 1, true)
-			t.Logf("killed at %d steps", (step-1)/stride)
+		switch at := trap.Sprung(); {
+		case !ok:
+			t.Fatalf("step %d is before %s; to repeat it, use -offset=%d", step, cmp.Or(at, "nothing"), *offset)
+		case at != "":
+			killed, step = append(killed, step), step+stride
+		case len(killed) > 0:
+			t.Logf("killed before the steps %v of %d", killed, trap.Taken())
 			return
+		case trap.Taken() == 0:
+			t.Fatalf("the trap has seen no step")
+		default: // it has fewer steps than a stride, and must still be killed once
+			step = 1 + *offset%trap.Taken()
 		}
 	}
 }

@@ -218,7 +218,7 @@ func (m move) cut(t *testing.T, fs, where string, step int) (steps int) {
 	}}
 	trap.Arm(step)
 	trap.Start(t, m.on(h)).Wait()
-	steps = step - trap.Left()
+	steps = trap.Taken()
 
 	UnmountUnder(root)
 	Eventually(t, "the disks", func() error { return Expect([2]bool{rootDisk.Free(), disk.Free()}, [2]bool{true, true}) })

@@ -6,7 +6,7 @@ import (
 	"os/exec"
 	"runtime"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -38,23 +38,44 @@ type Trap struct {
 	// First, if set, runs just before the kill.
 	First func()
 
-	left atomic.Int64
-	at   atomic.Pointer[string]
+	mu            sync.Mutex
+	stopAt, taken int
+	at            string
 }
 
 // Arm starts the count.
-func (t *Trap) Arm(n int) { t.left.Store(int64(n)) }
+func (t *Trap) Arm(n int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.stopAt, t.taken = n, 0
+}
 
-// Left is what remains of the count.
-func (t *Trap) Left() int { return int(t.left.Load()) }
+// Taken is how many steps the process has reached while the count ran.
+func (t *Trap) Taken() int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.taken
+}
 
-// Sprung names the step before which the process was killed, or is "".
+// Sprung ends the count. It names the step before which the process is killed, or is "".
 func (t *Trap) Sprung() string {
-	t.left.Store(0)
-	if at := t.at.Load(); at != nil {
-		return *at
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.stopAt = 0
+	return t.at
+}
+
+// count reports whether this step is the one to stop at.
+func (t *Trap) count(n notification) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.taken >= t.stopAt {
+		return false
 	}
-	return ""
+	if t.taken++; t.taken == t.stopAt {
+		t.at = fmt.Sprint("system call ", n.call)
+	}
+	return t.taken == t.stopAt
 }
 
 // Start starts cmd under the trap.
@@ -127,8 +148,7 @@ func (t *Trap) watch(listener, pid int) {
 		} else if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(listener), unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&n))); errno != 0 {
 			continue
 		}
-		if n.isStep(pid) && t.left.Add(-1) == 0 {
-			t.at.Store(new(fmt.Sprint("system call ", n.call)))
+		if n.isStep(pid) && t.count(n) {
 			if t.First != nil {
 				t.First()
 			}
