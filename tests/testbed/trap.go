@@ -85,6 +85,7 @@ func (t *Trap) Start(test T, cmd *exec.Cmd) *Process {
 	Must(test, err)
 	defer unix.Close(pair[0])
 	wrapped := Helper("trap", append([]string{cmd.Path}, cmd.Args[1:]...)...)
+	wrapped.SysProcAttr = cmd.SysProcAttr
 	wrapped.ExtraFiles = []*os.File{os.NewFile(uintptr(pair[1]), "trap")}
 	p := Start(test, wrapped)
 	Must(test, wrapped.ExtraFiles[0].Close())
