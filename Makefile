@@ -30,10 +30,13 @@ demo: packages build $(TOOLS)/etcd ## Watch the gate keep a real etcd off the wr
 
 TEST_TOOLS := $(addprefix $(TOOLS)/,etcd etcd-3.5 etcd-3.5.19 etcd-3.7 etcd-debs etcdctl etcdutl) $(RELEASED)/bin/mountgate
 
+# Packages start in the order given, and a long one that starts late ends alone.
+LONGEST := $(addprefix ./tests/,proof recovery member setup faults manual host configs)
+
 # One package more than two cores would take: much of each is a wait for etcd.
 test: packages build $(TEST_TOOLS) ## Run the tests, on loop devices in private namespaces
 	@echo 'To repeat this sample of kills: make test OFFSET=$(OFFSET)'
-	$(GO_TEST) -p 3 -timeout 30m ./...
+	$(GO_TEST) -p 3 -timeout 30m $(LONGEST) ./...
 
 # An archive that exists is never made again.
 FIXTURE := tests/fixture/testdata/$(RELEASE).tar.xz
