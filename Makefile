@@ -34,9 +34,10 @@ TEST_TOOLS := $(addprefix $(TOOLS)/,etcd etcd-3.5 etcd-3.5.19 etcd-3.7 etcd-debs
 LONGEST := $(addprefix ./tests/,proof recovery member setup faults manual host configs)
 
 # One package more than two cores would take: much of each is a wait for etcd.
+# The tests start thousands of processes, which by default collect garbage while they initialize.
 test: packages build $(TEST_TOOLS) ## Run the tests, on loop devices in private namespaces
 	@echo 'To repeat this sample of kills: make test OFFSET=$(OFFSET)'
-	$(GO_TEST) -p 3 -timeout 30m $(LONGEST) ./...
+	go test -count=1 -exec '$(AS_ROOT) GOGC=400' -p 3 -timeout 30m $(LONGEST) ./...
 
 # An archive that exists is never made again.
 FIXTURE := tests/fixture/testdata/$(RELEASE).tar.xz
