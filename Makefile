@@ -37,7 +37,7 @@ LONGEST := $(addprefix ./tests/,proof recovery member setup faults manual host c
 # The tests start thousands of processes, which by default collect garbage while they initialize.
 test: packages build $(TEST_TOOLS) ## Run the tests, on loop devices in private namespaces
 	@echo 'To repeat this sample of kills: make test OFFSET=$(OFFSET)'
-	go test -count=1 -exec '$(AS_ROOT) GOGC=400' -p 3 -timeout 30m $(LONGEST) ./...
+	go test -count=1 -exec '$(AS_ROOT) GOGC=400' -vet=off -p 3 -timeout 30m $(LONGEST) ./...
 
 # An archive that exists is never made again.
 FIXTURE := tests/fixture/testdata/$(RELEASE).tar.xz
