@@ -4,6 +4,7 @@ package member
 import (
 	"cmp"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -16,7 +17,10 @@ import (
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
-func TestMain(m *testing.M) { Main(m.Run) }
+func TestMain(m *testing.M) {
+	_ = flag.Set("test.parallel", "4") // these tests mostly wait for etcd
+	Main(m.Run)
+}
 
 // peer is one member of a cluster.
 type peer struct {
