@@ -146,7 +146,7 @@ func (r *rig) haveAll(peers ...*peer) {
 // copyOf returns a copy of a stopped member's directory.
 func (r *rig) copyOf(p *peer) string {
 	dir := Dir(r.t)
-	Run(r.t, "cp", "-a", p.dir+"/member", dir)
+	Run(r.t, "cp", "-a", "--sparse=always", p.dir+"/member", dir) // a WAL segment is 64 MB, mostly of zeros
 	return dir + "/member"
 }
 
@@ -162,7 +162,7 @@ func (r *rig) wipe() { Must(r.t, os.RemoveAll(r.us.dir+"/member")) }
 func (r *rig) putBack(copied string) {
 	r.Do("pause", "etcd-main")
 	r.wipe()
-	Run(r.t, "cp", "-a", copied, r.us.dir)
+	Run(r.t, "cp", "-a", "--sparse=always", copied, r.us.dir)
 	r.Do("resume", "etcd-main")
 }
 

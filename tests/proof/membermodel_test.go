@@ -127,7 +127,7 @@ func (m *memberModel) replace(t *rapid.T, source func() string) {
 	change := func(root string) {
 		if m.whole {
 			m.copies = append(m.copies, memberCopy{Dir(t) + "/member", m.written})
-			Run(t, "cp", "-a", root+"/data/member", m.copies[len(m.copies)-1].dir)
+			Run(t, "cp", "-a", "--sparse=always", root+"/data/member", m.copies[len(m.copies)-1].dir)
 		}
 		Run(t, "chattr", "-i", root+"/data")
 		Must(t, os.RemoveAll(root+"/data/member"))
