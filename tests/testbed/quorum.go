@@ -152,7 +152,7 @@ func (m *Member) Reconfigure() {
 func EtcdArgs(name, dataDir, clientURL, peerURL string) []string {
 	return []string{
 		"--name=" + name, "--data-dir=" + dataDir, "--listen-client-urls=" + clientURL, "--advertise-client-urls=" + clientURL,
-		"--listen-peer-urls=" + peerURL, "--initial-advertise-peer-urls=" + peerURL, "--heartbeat-interval=30", "--election-timeout=300",
+		"--listen-peer-urls=" + peerURL, "--initial-advertise-peer-urls=" + peerURL, "--heartbeat-interval=50", "--election-timeout=300",
 	}
 }
 
