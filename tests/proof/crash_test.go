@@ -50,7 +50,7 @@ func atSteps(t *testing.T, stride int, scenario func(t *testing.T, trap *Trap, s
 		case at != "":
 			killed, step = append(killed, step), step+stride
 		case len(killed) > 0:
-			t.Logf("killed before the steps %v of %d", killed, trap.Taken())
+			t.Logf("killed %d times, from step %d of %d on", len(killed), killed[0], trap.Taken())
 			return
 		case trap.Taken() == 0:
 			t.Fatalf("the trap has seen no step")

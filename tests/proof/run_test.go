@@ -128,17 +128,27 @@ func (p *pod) neverStartedOnTheLoss(t T, old, now uint64) {
 	}
 }
 
-// The steps are those of run, then of the etcd that it becomes, and the flushes of whatever it has started beside that.
+// etcd's steps vary in number, so they are counted apart: run's last ones, which follow them, would be hit only by chance.
 func TestRunDiesAtEveryStep(t *testing.T) {
 	t.Parallel()
-	for name, stale := range map[string]bool{"wiped": false, "stale": true} {
+	etcd, err := exec.LookPath("etcd")
+	Must(t, err)
+	for name, scene := range map[string]struct {
+		stale   bool
+		program string
+		stride  int
+	}{
+		"wiped":         {false, Binary(), *stride},
+		"stale":         {true, Binary(), *stride},
+		"as-etcd-joins": {false, etcd, thin(false)},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			c, whole := newPodCluster(t), t
-			atSteps(t, thin(false), func(t *testing.T, trap *Trap, step int) {
+			atSteps(t, scene.stride, func(t *testing.T, trap *Trap, step int) {
 				// A new directory has no record of the last round's rejoin, which would forbid another for an hour.
 				p, lost := c.victim, Dir(whole)
-				if p.kill(); stale {
+				if p.kill(); scene.stale {
 					Run(t, "cp", "-a", "--sparse=always", p.dir+"/member", lost)
 					Write(t, lost+"/member/old-data", "")
 				}
@@ -146,6 +156,7 @@ func TestRunDiesAtEveryStep(t *testing.T) {
 				Run(t, "find", p.dir, "-mindepth", "1", "-delete")
 				p.dir, p.starts = lost, nil
 
+				trap.Only = scene.program
 				trap.Arm(step)
 				p.start(t, trap.Start)
 				Eventually(t, "the kill, or the end of the rejoin", func() error {
@@ -166,7 +177,7 @@ func TestRunDiesAtEveryStep(t *testing.T) {
 				after := p.Standing(t).Header
 				Equal(t, "the cluster", after.ClusterID, before.Header.ClusterID)
 				p.neverStartedOnTheLoss(t, before.Header.MemberID, after.MemberID)
-				Equal(t, "the old data is kept", Run(t, "find", p.dir, "-name", "old-data") != "", stale)
+				Equal(t, "the old data is kept", Run(t, "find", p.dir, "-name", "old-data") != "", scene.stale)
 			})
 		})
 	}

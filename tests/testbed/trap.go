@@ -37,6 +37,8 @@ type Trap struct {
 	Instead func()
 	// First, if set, runs just before the kill.
 	First func()
+	// Only, if set, is the path of the one program whose steps count.
+	Only string
 
 	mu            sync.Mutex
 	stopAt, taken int
@@ -149,7 +151,7 @@ func (t *Trap) watch(listener, pid int) {
 		} else if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(listener), unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(&n))); errno != 0 {
 			continue
 		}
-		if n.isStep(pid) && t.count(n) {
+		if n.isStep(pid) && (t.Only == "" || n.isOf(t.Only)) && t.count(n) {
 			if t.First != nil {
 				t.First()
 			}
@@ -162,6 +164,12 @@ func (t *Trap) watch(listener, pid int) {
 		v := verdict{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
 		_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(listener), unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&v)))
 	}
+}
+
+func (n notification) isOf(program string) bool {
+	want, _ := os.Stat(program)
+	got, _ := os.Stat(fmt.Sprintf("/proc/%d/exe", n.thread))
+	return os.SameFile(got, want)
 }
 
 func (n notification) isStep(pid int) bool {
