@@ -14,8 +14,8 @@ import (
 	"golang.org/x/term"
 	mountutils "k8s.io/mount-utils"
 
+	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
-	"github.com/mountgate/mountgate/internal/member"
 )
 
 const defaultKubeletDir, defaultStateDir = "/var/lib/kubelet", "/var/lib/mountgate"

@@ -19,8 +19,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	mountutils "k8s.io/mount-utils"
 
+	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
-	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/yamlsize"
 	"github.com/mountgate/mountgate/pkg/mounter"

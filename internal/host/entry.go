@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
-	"github.com/mountgate/mountgate/internal/member"
 )
 
 // Reading and replacing the file in kubelet's directory, which others edit too.

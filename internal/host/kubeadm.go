@@ -8,8 +8,8 @@ import (
 
 	"k8s.io/klog/v2"
 
+	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
-	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"

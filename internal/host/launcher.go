@@ -10,8 +10,8 @@ import (
 	"slices"
 
 	"github.com/mountgate/mountgate/internal/etcd"
+	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
-	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/words"
 )
 

@@ -11,9 +11,9 @@ import (
 
 	"k8s.io/klog/v2"
 
+	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
-	"github.com/mountgate/mountgate/internal/member"
 )
 
 // What is done to a manifest, once rules.go has decided.

@@ -3,7 +3,7 @@ package host
 import (
 	"slices"
 
-	"github.com/mountgate/mountgate/internal/member"
+	member "github.com/mountgate/mountgate/internal/host/volume"
 )
 
 // The rule on what is done about a manifest. Nothing here does I/O.

@@ -3,7 +3,7 @@ package host
 import (
 	"testing"
 
-	"github.com/mountgate/mountgate/internal/member"
+	member "github.com/mountgate/mountgate/internal/host/volume"
 )
 
 func TestDecideManifest(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
-	"github.com/mountgate/mountgate/internal/member"
 )
 
 // SetupName is the volume that a setup makes.

@@ -8,9 +8,9 @@ import (
 	"github.com/moby/sys/mountinfo"
 
 	"github.com/mountgate/mountgate/internal/etcd"
+	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
-	"github.com/mountgate/mountgate/internal/member"
 )
 
 // Where a setup has backups saved, and what its plan says of them.

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd"
+	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
-	"github.com/mountgate/mountgate/internal/member"
 )
 
 // Command is an etcd that is to be run.

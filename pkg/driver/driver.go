@@ -18,8 +18,8 @@ import (
 
 	"github.com/mountgate/mountgate/internal/driver/cloud"
 	"github.com/mountgate/mountgate/internal/driver/pool"
+	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/kube"
-	"github.com/mountgate/mountgate/internal/member"
 	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )

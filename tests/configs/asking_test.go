@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/mountgate/mountgate/internal/etcd"
-	"github.com/mountgate/mountgate/internal/member"
+	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/status"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )

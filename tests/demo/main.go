@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc/status"
 
-	"github.com/mountgate/mountgate/internal/member"
+	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	"github.com/mountgate/mountgate/tests/testbed"
 )

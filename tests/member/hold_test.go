@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/mountgate/mountgate/internal/member"
+	member "github.com/mountgate/mountgate/internal/host/volume"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 

@@ -1,0 +1,153 @@
+package volume
+
+import (
+	"context"
+	"errors"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/containerd/continuity/sysx"
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/linux/treecopy"
+	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// UntilDone is the limit of a pass whose process ends with it. That would kill a long mkfs or e2fsck.
+const UntilDone = time.Duration(math.MaxInt64)
+
+// Glance looks at the volume, and does nothing about it.
+func (v *Volume) Glance(ctx context.Context) Standing {
+	rec, err := v.load()
+	if err != nil {
+		return Standing{}
+	}
+	f := v.look(ctx, rec)
+	return standingOf(Next(rec, f), f)
+}
+
+// Pass takes the steps that Next decides on, until it decides on none. It waits
+// for each up to limit, after which the step goes on alone. The error is nil if
+// the gate is open or has been released.
+func (v *Volume) Pass(ctx context.Context, limit time.Duration) (report mounter.Report, err error) {
+	report = mounter.Report{ID: v.Config.Name}
+	err = v.locked(ctx, func(rec *state.HostRecord) error {
+		v.hearing = &hearing{}
+		f := v.look(ctx, rec)
+		d := Next(rec, f)
+		if d.Step != Rest && !f.Verified {
+			// A stale link would come alive with the staging mount, before dataDir is ready.
+			if err := v.Launcher.Follow(ctx, standingOf(d, f)); err != nil {
+				klog.ErrorS(err, "Cannot withdraw the manifest; the seal alone holds etcd back", "volume", f.Name)
+			}
+		}
+		for d.Step != Rest {
+			failure := v.take(ctx, d.Step, f, limit)
+			f = v.look(ctx, rec)
+			f.Done, f.Failure = d.Step, failure
+			if d = Next(rec, f); d.Phase == Open {
+				klog.InfoS("The gate is open", "volume", f.Name, "dataDir", f.DataDir)
+			}
+		}
+		v.noteCause(rec, f, d)
+		report = v.describe(rec, f, d)
+		return errors.Join(d.Cause, v.Launcher.Follow(ctx, standingOf(d, f)))
+	})
+	if report.State == "" && err != nil {
+		report.Warnings = append(report.Warnings, checkFailed(err.Error()))
+	}
+	return report, err
+}
+
+// noteCause counts a refusal of our own, and keeps for status an error that it could not see for itself.
+func (v *Volume) noteCause(rec *state.HostRecord, f Facts, d Decision) {
+	rec.Failure = ""
+	switch refusal, refused := errors.AsType[*mounter.Refusal](d.Cause); {
+	case refused && !errors.Is(d.Cause, f.Failure) && v.refused != nil:
+		v.refused(refusal)
+	case !refused && d.Cause != nil && !errors.Is(d.Cause, errHangs):
+		rec.Failure = d.Cause.Error()
+	}
+	if err := v.records.Save(rec); err != nil {
+		klog.ErrorS(err, "Cannot save the volume's record", "volume", f.Name)
+	}
+}
+
+func (v *Volume) take(ctx context.Context, step Step, f Facts, limit time.Duration) error {
+	ctx, stop := context.WithTimeout(ctx, limit)
+	defer stop()
+	switch step {
+	case LeaveFormer:
+		// Whatever still names that directory must fail there, and not start empty.
+		err := v.remember(ctx, f.Name, func(m *memory) { m.Seals = slices.Compact(append(m.Seals, f.Former)) })
+		if err != nil {
+			return err
+		}
+		return v.Gate.Withhold(ctx, f.Name, f.Former)
+	case Mount:
+		if err := mounter.Seal(f.DataDir); err != nil {
+			return err
+		}
+		return v.stage(ctx, v.requestFor(f))
+	case Thaw:
+		return f.site.thaw()
+	case Freeze:
+		return f.site.freeze()
+	case Sweep:
+		return f.site.sweep()
+	case StopEtcd:
+		klog.InfoS("Killing the etcd that has started on a loss", "volume", f.Name, "pid", f.Intruder, "verdict", f.Verdict.Reason)
+		return f.stopIntruder()
+	default:
+		if err := inheritLabel(f); err != nil {
+			klog.ErrorS(err, "Cannot give the new directory the SELinux label of the bare one; run restorecon on it", "dataDir", f.DataDir)
+		}
+		return v.Gate.Publish(ctx, v.requestFor(f), mounter.Target{Path: f.DataDir})
+	}
+}
+
+// stage lets changed mount options wait for the next boot.
+func (v *Volume) stage(ctx context.Context, request mounter.Volume) error {
+	if err := v.Gate.Stage(ctx, request); !mounter.RefusedFor(err, mounter.OptionsDiffer) {
+		return v.nameRejoin(err)
+	}
+	return nil
+}
+
+// requestFor goes by the mounted device if its link is gone: that must not keep
+// a running etcd's mounts from being restored.
+func (v *Volume) requestFor(f Facts) mounter.Volume {
+	request := v.Request
+	if !f.Running || f.condemned() || blockdev.NumberAt(f.Device) == f.Report.Device {
+		return request
+	}
+	if device, err := blockdev.OpenNumber(f.Report.Device); err == nil {
+		request.Devices = []string{device.Node}
+		device.Close()
+	}
+	return request
+}
+
+// inheritLabel gives a new, empty directory the label that the system chose for dataDir.
+func inheritLabel(f Facts) error {
+	shown := filepath.Join(f.Report.Staging, f.Report.Subdir)
+	if entries, err := os.ReadDir(shown); f.Report.Usage == nil || f.Flagged || len(entries) > 0 || err != nil {
+		return nil // Publish reports what is wrong with it
+	}
+	bare, err := kmount.OpenBare(f.DataDir)
+	if err != nil || bare.File == nil {
+		return err
+	}
+	defer bare.Close()
+	label, _ := bare.Xattr(treecopy.Label)
+	if current, _ := sysx.Getxattr(shown, treecopy.Label); label == nil || slices.Equal(current, label) {
+		return nil
+	}
+	return sysx.Setxattr(shown, treecopy.Label, label, 0)
+}
