@@ -3,7 +3,9 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/dialog"
+	"github.com/mountgate/mountgate/internal/driver/volumes"
+	"github.com/mountgate/mountgate/internal/host/volume"
 )
 
 func acceptCommand() *cobra.Command {
@@ -20,9 +22,9 @@ of a loss. With no terminal to ask on, it needs --yes.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		h, v, err := which.findHost(args[0])
 		if h != nil {
-			err = h.Do(cmd.Context(), v, member.Accept(), member.Dialog{Confirm: confirm})
+			err = h.Do(cmd.Context(), v, volume.Accept, dialog.Dialog{Confirm: confirm})
 		} else if err == nil {
-			err = which.withNode(func(node *member.Node) error { return node.Accept(cmd.Context(), args[0], confirm) })
+			err = which.withNode(func(node *volumes.Node) error { return node.Accept(cmd.Context(), args[0], confirm) })
 		}
 		return finish(err, "Accepted.")
 	}

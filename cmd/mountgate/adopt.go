@@ -7,7 +7,8 @@ import (
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/driver/volumes"
+	"github.com/mountgate/mountgate/internal/host/install"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -29,7 +30,7 @@ interrupted, run it again.`,
 		Args: oneArgument("volume"),
 	}
 	var a mounter.Adoption
-	which, dialog := addVolumeFlags(cmd), addDialog(cmd)
+	which, talk := addVolumeFlags(cmd), addDialog(cmd)
 	cmd.Flags().StringVar(&a.Device, "device", "", "a CSI volume's disk (default: the path that the volume was last asked for at)")
 	cmd.Flags().TextVar(&a.FSUUID, "fs-uuid", uuid.Nil, "accept only the filesystem with this `UUID`")
 	cmd.Flags().Lookup("fs-uuid").DefValue = ""
@@ -41,10 +42,10 @@ interrupted, run it again.`,
 		case h != nil && a.Device != "" && a.Device != v.Device:
 			err = errors.New("a host volume's device is the one in its config; change it there")
 		case h != nil:
-			err = h.Do(cmd.Context(), v, member.Adopt(a), *dialog)
+			err = h.Do(cmd.Context(), v, install.Adopt(a), *talk)
 		default:
 			a.ID = args[0]
-			err = which.withNode(func(node *member.Node) error { return node.Adopt(cmd.Context(), a, dialog.Confirm) })
+			err = which.withNode(func(node *volumes.Node) error { return node.Adopt(cmd.Context(), a, talk.Confirm) })
 		}
 		return finish(err, "Adopted.")
 	}
@@ -68,10 +69,10 @@ is mounted and works, and works while the driver runs.`,
 		}
 		h, v, err := which.findHost(args[0])
 		if h != nil {
-			err = h.Forget(cmd.Context(), v, ask(h.HoldsWhenEmpty(v)))
+			err = h.Forget(cmd.Context(), v, ask(h.HoldsWhenEmpty(cmd.Context(), v)))
 		} else if err == nil {
-			err = which.withNode(func(node *member.Node) error {
-				return node.Forget(cmd.Context(), args[0], ask(node.HoldsWhenEmpty(args[0], "")))
+			err = which.withNode(func(node *volumes.Node) error {
+				return node.Forget(cmd.Context(), args[0], ask(node.HoldsWhenEmpty(cmd.Context(), args[0], node.Policy)))
 			})
 		}
 		return finish(err, "Forgotten.")

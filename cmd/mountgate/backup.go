@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/words"
 )
 
@@ -27,7 +27,7 @@ quorum, says so in its name, deletes none, and is restored only by name.`,
 	dryRun := cmd.Flags().Bool("dry-run", false, "say what would be done, and stop")
 	cmd.Flags().BoolP("yes", "y", false, "")
 	cmd.Flags().Lookup("yes").Hidden = true // it never asks, but a script may give this to every command
-	dialog := newDialog(func(plan string) error {
+	talk := newDialog(func(plan string) error {
 		if !*dryRun {
 			return nil
 		}
@@ -44,10 +44,10 @@ quorum, says so in its name, deletes none, and is restored only by name.`,
 			if *dir, err = absolute("--to", *dir); err != nil {
 				return err
 			} else if *dir != to.Dir {
-				to = member.BackupPolicy{Dir: *dir}
+				to = backup.Policy{Dir: *dir}
 			}
 		}
-		result, err := h.Backup(cmd.Context(), v, member.BackupRequest{BackupPolicy: to, AcceptDir: *acceptDir, Dialog: *dialog})
+		result, err := h.Backup(cmd.Context(), v, backup.Request{Policy: to, AcceptDir: *acceptDir, Dialog: *talk})
 		if err != nil {
 			return finish(err, "")
 		}
@@ -57,7 +57,7 @@ quorum, says so in its name, deletes none, and is restored only by name.`,
 	return cmd
 }
 
-func printBackup(result member.BackupResult) {
+func printBackup(result backup.Result) {
 	made := result.Made
 	fmt.Printf("Saved and verified %s (%s, revision %d).\n", made.Path, words.Size(made.Size), made.Revision)
 	for _, old := range result.Pruned {

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/term"
 	mountutils "k8s.io/mount-utils"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/dialog"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
@@ -114,19 +114,19 @@ func addStrictConfirm(cmd *cobra.Command) func(plan string) error {
 	}
 }
 
-func newDialog(confirm func(plan string) error) *member.Dialog {
+func newDialog(confirm func(plan string) error) *dialog.Dialog {
 	n := newNarrator()
-	return &member.Dialog{
+	return &dialog.Dialog{
 		Confirm: confirm, Progress: n.progress, Say: n.say,
 		Conclude: func(lines ...string) { fmt.Println(strings.Join(lines, "\n")) },
 	}
 }
 
 // addDialog is addConfirm for a command that may move data.
-func addDialog(cmd *cobra.Command) *member.Dialog {
-	dialog := newDialog(addConfirm(cmd))
-	cmd.Flags().DurationVar(&dialog.Wait, "wait", 40*time.Second, "how long to wait for an etcd that is being stopped")
-	return dialog
+func addDialog(cmd *cobra.Command) *dialog.Dialog {
+	talk := newDialog(addConfirm(cmd))
+	cmd.Flags().DurationVar(&talk.Wait, "wait", 40*time.Second, "how long to wait for an etcd that is being stopped")
+	return talk
 }
 
 var errDryRun = errors.New("dry run")

@@ -22,3 +22,11 @@ func checkRemoval(config string, dir *stateDir) error {
 	}
 	return nil
 }
+
+func afterStop(ctx context.Context, dir *stateDir) error {
+	h, err := host.NewReadOnly(dir.String())
+	if err != nil {
+		return err
+	}
+	return h.Shut(ctx)
+}

@@ -26,7 +26,8 @@ func hostCommand() *cobra.Command {
 		Use:   "host",
 		Short: "Gate an etcd that is a static pod or a systemd service",
 		Long: `Mount and verify each volume of the config on its dataDir, and only then let
-kubelet see etcd's manifest. It needs no API server. Stopping it disturbs no etcd.`,
+kubelet see etcd's manifest. It needs no API server. Each start of etcd waits for
+its verdict. While it is stopped, an etcd that runs goes on, and none starts.`,
 		Example: "  mountgate host --config /etc/mountgate/host.yaml\n  mountgate host --once && kubeadm init",
 		Args:    cobra.NoArgs,
 	}
@@ -36,15 +37,18 @@ kubelet see etcd's manifest. It needs no API server. Stopping it disturbs no etc
 	untilOpen := flags.Bool("until-open", false, "keep trying, and exit 0 as soon as every gate is open")
 	validate := flags.Bool("validate", false, "only check the config, and print it as it was understood")
 	interval := flags.Duration("check-interval", 10*time.Second, "how often open gates are verified")
-	var chores host.Chores
-	flags.DurationVar(&chores.RejoinAfter, "rejoin-after", time.Minute, "how long a loss must last before onLoss: rejoin replaces the member")
+	var jobs host.BackgroundJobs
+	flags.DurationVar(&jobs.RejoinAfter, "rejoin-after", time.Minute, "how long a loss must last before onLoss: rejoin replaces the member")
 	metricsAddress := addMetricsAddress(cmd)
 	shutdown := flags.Bool("shutdown", false, "if the machine is shutting down, stop etcd and unmount its disks")
 	removal := flags.Bool("check-removal", false, "exit 0 only if etcd would start without mountgate")
-	cmd.MarkFlagsMutuallyExclusive("once", "until-open", "validate", "shutdown", "check-removal")
+	stopped := flags.Bool("stopped", false, "after the daemon was killed, keep etcd from starting until it is back")
+	cmd.MarkFlagsMutuallyExclusive("once", "until-open", "validate", "stopped", "shutdown", "check-removal")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *shutdown {
 			return shutDown(cmd.Context(), *config, dir)
+		} else if *stopped {
+			return afterStop(cmd.Context(), dir)
 		} else if *removal {
 			return checkRemoval(*config, dir)
 		}
@@ -82,8 +86,8 @@ kubelet see etcd's manifest. It needs no API server. Stopping it disturbs no etc
 			return finish(errors.Join(h.Run(ctx, *interval, nil, opened), cmd.Context().Err()), done)
 		}
 		go notifySystemd(cmd.Context())
-		chores.MetricsAddress, chores.Interval, chores.Passed = *metricsAddress, *interval, publishStatus(h, server)
-		return h.Run(cmd.Context(), *interval, &chores, nil)
+		jobs.MetricsAddress, jobs.Interval, jobs.Passed = *metricsAddress, *interval, publishStatus(h, server)
+		return h.Run(cmd.Context(), *interval, &jobs, nil)
 	}
 	return cmd
 }

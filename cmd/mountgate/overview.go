@@ -10,7 +10,6 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/host"
-	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -19,7 +18,7 @@ import (
 // status --cluster and status --check.
 
 func showCluster(ctx context.Context, dir *stateDir, format *output, endpoints []string) error {
-	h, err := host.New(dir.String(), nil, nil)
+	h, err := host.NewReadOnly(dir.String())
 	if err != nil {
 		return err
 	}
@@ -60,9 +59,9 @@ func checkStatus(ctx context.Context, dir *stateDir) error {
 	doc, err := askWorker(ctx, dir, gatesOnly)
 	var h *host.Host
 	if err == nil {
-		h, err = host.New(dir.String(), nil, nil)
+		h, err = host.NewReadOnly(dir.String())
 	}
-	gated := slices.DeleteFunc(slices.Concat(doc.HostVolumes, doc.Volumes), func(r mounter.Report) bool { return r.State == member.StateReleased })
+	gated := slices.DeleteFunc(slices.Concat(doc.HostVolumes, doc.Volumes), func(r mounter.Report) bool { return r.State == status.StateReleased })
 	serves := func(volume string) error {
 		err := h.CheckServes(ctx, volume)
 		if cluster.CannotAsk(err) {

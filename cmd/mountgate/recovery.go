@@ -8,7 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/host/recovery"
+	"github.com/mountgate/mountgate/internal/procedure"
 )
 
 // The commands that bring a host volume's member back.
@@ -24,8 +25,8 @@ needs no API server and no etcdctl. If it is interrupted, run it again.`,
 		Example: "  mountgate rejoin etcd-main\n  mountgate rejoin etcd-main --endpoints https://10.0.0.2:2379",
 		Args:    oneArgument("volume"),
 	}
-	var o member.RejoinOptions
-	which, dialog := addVolumeFlags(cmd), newDialog(addStrictConfirm(cmd))
+	var o procedure.RejoinOptions
+	which, talk := addVolumeFlags(cmd), newDialog(addStrictConfirm(cmd))
 	cmd.Flags().StringSliceVar(&o.Endpoints, "endpoints", nil, "other members' client `URLs`, if this node's record is lost")
 	cmd.Flags().StringVar(&o.Replace, "replace", "", "take the place of the member with this `id`, which is gone for good")
 	cmd.Flags().BoolVar(&o.DiscardNewerData, "discard-newer-data", false, "go on although this member has a higher revision than the others")
@@ -39,7 +40,7 @@ needs no API server and no etcdctl. If it is interrupted, run it again.`,
 		if err != nil {
 			return err
 		}
-		return finish(h.Do(cmd.Context(), v, member.Rejoin(o), *dialog), "")
+		return finish(h.Do(cmd.Context(), v, recovery.Rejoin(o), *talk), "")
 	}
 	return cmd
 }
@@ -56,8 +57,8 @@ wait for them. If it is interrupted, run it again.`,
 		Example: "  mountgate restore etcd-main\n  mountgate restore etcd-main --snapshot /backup/etcd.db --peers-lost",
 		Args:    oneArgument("volume"),
 	}
-	var o member.RestoreOptions
-	which, dialog, flags := addVolumeFlags(cmd), newDialog(addStrictConfirm(cmd)), cmd.Flags()
+	var o procedure.RestoreOptions
+	which, talk, flags := addVolumeFlags(cmd), newDialog(addStrictConfirm(cmd)), cmd.Flags()
 	flags.StringVar(&o.Snapshot, "snapshot", "", "the `file`, the same on every node (default for a lone member: its newest good backup)")
 	flags.BoolVar(&o.PeersLost, "peers-lost", false, "go on although other members are silent: they are lost, or stopped")
 	flags.BoolVar(&o.NoChecksum, "no-checksum", false, "take a member's db file, which has no checksum, and lacks what is only in its WAL")
@@ -75,7 +76,7 @@ wait for them. If it is interrupted, run it again.`,
 		if err != nil {
 			return err
 		}
-		return finish(h.Do(cmd.Context(), v, member.Restore(o), *dialog), "")
+		return finish(h.Do(cmd.Context(), v, recovery.Restore(o), *talk), "")
 	}
 	return cmd
 }

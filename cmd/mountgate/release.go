@@ -6,7 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/driver/volumes"
+	"github.com/mountgate/mountgate/internal/host/install"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -23,7 +24,7 @@ whose kubelet no longer will. The data stays.
 It refuses while etcd runs on the volume, or a container holds it.`,
 		Example: "  mountgate release etcd-main\n  mountgate release --all-csi",
 	}
-	which, dialog := addVolumeFlags(cmd), addDialog(cmd)
+	which, talk := addVolumeFlags(cmd), addDialog(cmd)
 	all := cmd.Flags().Bool("all-csi", false, "release every CSI volume of this node")
 	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
 		if *all == (len(ids) == 1) || len(ids) > 1 {
@@ -33,20 +34,20 @@ It refuses while etcd runs on the volume, or a container holds it.`,
 			if h, v, err := which.findHost(ids[0]); err != nil {
 				return err
 			} else if h != nil {
-				return finish(h.Do(cmd.Context(), v, member.Release(), *dialog), "Released. Remove the volume from the config.")
+				return finish(h.Do(cmd.Context(), v, install.Release(), *talk), "Released. Remove the volume from the config.")
 			} else if !which.isCSI(ids[0]) {
 				return fmt.Errorf("volume %s: %w", ids[0], mounter.ErrUnknownVolume)
 			}
 		}
-		err := which.withNode(func(node *member.Node) (errs error) {
+		err := which.withNode(func(node *volumes.Node) (errs error) {
 			if *all {
-				ids, errs = node.Gate.Volumes()
+				ids, errs = node.Disks.Volumes()
 			}
-			if err := dialog.Confirm(fmt.Sprintf("These volumes will be unmounted, and their data kept: %q", ids)); err != nil {
+			if err := talk.Confirm(fmt.Sprintf("These volumes will be unmounted, and their data kept: %q", ids)); err != nil {
 				return err
 			}
 			for _, id := range ids {
-				errs = errors.Join(errs, node.Gate.Release(cmd.Context(), id))
+				errs = errors.Join(errs, node.Release(cmd.Context(), id))
 			}
 			return errs
 		})

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/run"
 )
 
@@ -26,7 +26,7 @@ the driver. The loss of every member's volume at once cannot be seen.`,
 	var c run.Command
 	flags := cmd.Flags()
 	flags.SetInterspersed(false)
-	onLoss := flags.String("on-loss", string(member.Hold), "hold, or rejoin to replace a member that is missing, stale, foreign or damaged")
+	onLoss := flags.String("on-loss", string(record.Hold), "hold, or rejoin to replace a member that is missing, stale, foreign or damaged")
 	flags.DurationVar(&c.RejoinAfter, "rejoin-after", 0, "how long a loss must last before the member is replaced")
 	flags.StringVar(&c.Client.User, "user", "", "log in to etcd as this user, if its authentication is on")
 	flags.StringVar(&c.Client.PasswordFile, "password-file", "", "the `file` that holds that user's password")
@@ -36,7 +36,7 @@ the driver. The loss of every member's volume at once cannot be seen.`,
 	promote := flags.Bool("promote", false, "")
 	flags.Lookup("promote").Hidden = true
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		c.Argv, c.OnLoss = args, member.OnLoss(strings.ToLower(*onLoss))
+		c.Argv, c.OnLoss = args, record.OnLoss(strings.ToLower(*onLoss))
 		c.Promoter = []string{"run", "--promote"}
 		flags.Visit(func(f *pflag.Flag) { c.Promoter = append(c.Promoter, "--"+f.Name+"="+f.Value.String()) })
 		c.Promoter = append(append(c.Promoter, "--"), args...)
@@ -45,7 +45,7 @@ the driver. The loss of every member's volume at once cannot be seen.`,
 			return err
 		case len(args) == 0:
 			return errors.New("give etcd's command after --; see: mountgate run --help")
-		case c.OnLoss != member.Hold && c.OnLoss != member.Replace:
+		case c.OnLoss != record.Hold && c.OnLoss != record.AutoRejoin:
 			return fmt.Errorf("invalid --on-loss %.64q: use hold or rejoin", *onLoss)
 		case *promote:
 			return c.Promote(cmd.Context())

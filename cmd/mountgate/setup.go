@@ -13,7 +13,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/driver/pool"
 	"github.com/mountgate/mountgate/internal/host"
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/host/install"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/words"
@@ -38,7 +38,7 @@ hold an encrypted disk's data in the clear. The plan says which.`,
 		Args:    cobra.MaximumNArgs(1), // the volume, as other commands name it when they say how to finish
 	}
 	var o host.SetupOptions
-	flags, dir, dialog := cmd.Flags(), addStateDir(cmd), newDialog(addStrictConfirm(cmd))
+	flags, dir, talk := cmd.Flags(), addStateDir(cmd), newDialog(addStrictConfirm(cmd))
 	flags.StringVar(&o.Device, "device", "", "the disk's `path`; its stable name is recorded, if it has one")
 	flags.StringVar(&o.Manifest, "manifest", "", "the `file` of etcd's static pod, if there is a doubt")
 	flags.StringVar(&o.Unit, "unit", "", "the `service` that runs etcd, if there is a doubt")
@@ -66,9 +66,9 @@ hold an encrypted disk's data in the clear. The plan says which.`,
 		}
 		o.Packaged = o.Config == defaultConfig && o.StateDir == defaultStateDir
 		if err = dir.checkOutside(defaultKubeletDir); err == nil {
-			err = host.Setup(cmd.Context(), o, *dialog)
+			err = host.Setup(cmd.Context(), o, *talk)
 		}
-		if errors.Is(err, member.ErrSetUp) {
+		if errors.Is(err, install.ErrSetUp) {
 			return finish(nil, "This node is set up already. Nothing was changed.")
 		}
 		return finish(err, "")
@@ -113,7 +113,7 @@ func listCandidates(o host.SetupOptions) error {
 		default:
 			d.Why = "it is mounted at " + mounts[0]
 		}
-		if serves && d.Size < member.SmallestDisk {
+		if serves && d.Size < install.SmallestDisk {
 			serves, d.Why = false, "it is too small for etcd's log"
 		} else if serves {
 			next = "Choose one, and run: mountgate setup --device DISK"

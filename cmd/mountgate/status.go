@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mountgate/mountgate/internal/driver/pool"
+	"github.com/mountgate/mountgate/internal/driver/volumes"
 	"github.com/mountgate/mountgate/internal/host"
-	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -102,14 +102,14 @@ func askWorker(ctx context.Context, dir *stateDir, of scope) (doc status.Documen
 }
 
 func gatherStatus(ctx context.Context, dir *stateDir, of scope) (doc status.Document) {
-	node, err := member.NewNode(mounter.Options{StateDir: dir.String()})
+	node, err := volumes.New(mounter.Options{StateDir: dir.String(), ReadOnly: true})
 	if err == nil {
-		doc.Volumes, err = node.InspectAll(ctx, node.Inspect)
-		if disks, err := pool.NewDisks(dir.String(), node.Gate, pool.LastGlobs(dir.String())); err == nil {
+		doc.Volumes, err = node.CheckAll(ctx, node.Report)
+		if disks, err := pool.NewDisks(dir.String(), node.Disks, pool.LastGlobs(dir.String())); err == nil {
 			disks.Complete(doc.Volumes)
 		}
 	}
-	h, hostErr := host.New(dir.String(), nil, nil)
+	h, hostErr := host.NewReadOnly(dir.String())
 	if hostErr == nil {
 		doc.HostVolumes, hostErr = h.Reports(ctx)
 		doc.Backups = h.Document(nil).Backups

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,10 +10,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/mountgate/mountgate/internal/driver/volumes"
 	"github.com/mountgate/mountgate/internal/host"
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -85,18 +84,18 @@ func (f volumeFlags) isCSI(id string) bool {
 }
 
 // withNode runs work on the CSI volumes' gate, and waits its turn if the driver is busy with the volume.
-func (f volumeFlags) withNode(work func(*member.Node) error) error {
-	node, err := member.NewNode(mounter.Options{StateDir: f.dir.String()})
+func (f volumeFlags) withNode(work func(*volumes.Node) error) error {
+	node, err := volumes.New(mounter.Options{StateDir: f.dir.String()})
 	if err != nil {
 		return err
 	}
 	var notice sync.Once
-	_ = wait.PollUntilContextTimeout(f.cmd.Context(), 50*time.Millisecond, 3*time.Minute, true, func(context.Context) (bool, error) {
-		if err = work(node); !mounter.RefusedFor(err, mounter.InProgress) {
-			return true, nil
+	isBusy := func(err error) bool {
+		if !mounter.RefusedFor(err, mounter.InProgress) {
+			return false
 		}
 		notice.Do(func() { fmt.Fprintln(os.Stderr, "Waiting for another operation on the volume to end...") })
-		return false, nil
-	})
-	return err
+		return true
+	}
+	return retry.While(f.cmd.Context(), 50*time.Millisecond, 3*time.Minute, isBusy, func() error { return work(node) })
 }

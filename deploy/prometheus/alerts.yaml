@@ -37,7 +37,7 @@ groups:
           summary: "Volume {{ $labels.volume }} holds a damaged member"
           description: etcd is held, or with onLoss warn may be running on it. Run mountgate status on the node.
       - alert: MountgateDataAtRisk
-        expr: mountgate_volume_warning{reason=~"Rollback|DataWiped|Ungated|StrayManifest|ProbeHangs"} == 1
+        expr: mountgate_volume_warning{reason=~"Rollback|Ungated|StrayManifest|ProbeHangs"} == 1
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -93,7 +93,7 @@ groups:
           summary: "Volume {{ $labels.volume }} has no recent backup"
           description: Two in a row have been missed. Run mountgate status on the node.
       - alert: MountgateWarning
-        expr: mountgate_volume_warning{reason!~"Rollback|DataWiped|Ungated|StrayManifest|ProbeHangs|RejoinRepeated|Member(Missing|Stale|Foreign|Damaged)"} == 1
+        expr: mountgate_volume_warning{reason!~"Rollback|Ungated|StrayManifest|ProbeHangs|RejoinRepeated|Member(Missing|Stale|Foreign|Damaged)"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -8,14 +8,18 @@
 package channel
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/record"
+	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
 // The names on the volume. run keeps its own record in a Dir too.
@@ -28,30 +32,27 @@ const (
 	driverXattr = "user.mountgate.driver"
 )
 
-// Request asks for the driver's verdict on what the volume holds now.
+// Request asks for the node's record of the member, as of now.
 type Request struct {
 	ID string `json:"id"`
 	// Place is where etcd keeps its member, below the directory that has the channel.
 	Place etcddir.Place `json:"place"`
-	// Replacing means that run is giving the volume a new member, and needs the directory thawed for it.
-	Replacing bool `json:"replacing,omitempty"`
-	// Invited is that member's id, once the cluster has added it.
-	Invited string `json:"invited,omitempty"`
+	// Recovery, if set, is to be saved. So is Mark, unless the one that had this Tag has changed meanwhile.
+	Recovery *record.Recovery `json:"recovery,omitempty"`
+	Mark     *record.Mark     `json:"mark,omitempty"`
+	Tag      string           `json:"tag,omitempty"`
 }
 
 // Reply answers the request with this ID.
 type Reply struct {
-	ID string `json:"id"`
-	// Verdict is "" if there is none. Why says what was found.
-	Verdict string `json:"verdict,omitempty"`
-	Why     string `json:"why,omitempty"`
-	// Accepted means that an operator has let etcd start on what the volume holds.
-	Accepted bool `json:"accepted,omitempty"`
-	// The rest is the recorded member.
-	MemberID  string           `json:"memberID,omitempty"`
-	ClusterID string           `json:"clusterID,omitempty"`
-	Position  etcddir.Position `json:"position"`
-	PeerURLs  []string         `json:"peerURLs,omitempty"`
+	ID       string          `json:"id"`
+	Mark     record.Mark     `json:"mark"`
+	Recovery record.Recovery `json:"recovery"`
+	// Conflict means that nothing was saved, because of the Tag. Unsaved is the error of the node's disk, if any.
+	Conflict bool   `json:"conflict,omitempty"`
+	Unsaved  string `json:"unsaved,omitempty"`
+	// Verdict is the driver's own, or nil.
+	Verdict *mounter.Refusal `json:"verdict,omitempty"`
 }
 
 // read takes only a small, plain file: the pod may have put anything there.
@@ -81,4 +82,16 @@ func write[T any](dir *os.Root, name string, message T) error {
 		return err
 	}
 	return dir.Rename(name+".new", name)
+}
+
+// Shared leaves out the node's policy, and what rests on how the driver names the files.
+func Shared(m record.Mark) record.Mark {
+	m.Accepted, m.Lost, m.Warned, m.Starts = "", false, false, record.Starts{}
+	return m
+}
+
+// Tag changes whenever what is Shared of a mark does.
+func Tag(m record.Mark) string {
+	text, _ := json.Marshal(Shared(m))
+	return fmt.Sprintf("%.8x", sha256.Sum256(text))
 }

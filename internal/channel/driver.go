@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -38,20 +39,25 @@ func IsOpen(top *kmount.Dir) bool {
 	return mark != nil
 }
 
-// Open is Listen, and makes the channel's directory, which run cannot once top is frozen.
-func Open(top *kmount.Dir) error {
-	if err := Listen(top); err != nil {
+// Open listens in a directory at or below the one that is shown. It makes that, and the channel's own, which run cannot once they are frozen.
+func Open(shown *kmount.Dir, in string) (err error) {
+	top := shown
+	for name := range strings.SplitSeq(in, "/") {
+		if top, err = makeBelow(top, name); err != nil {
+			return err
+		}
+		defer top.Close()
+	}
+	dir, err := makeBelow(top, Dir)
+	if err != nil {
 		return err
 	}
-	dir, err := MakeBelow(top, Dir)
-	if err == nil {
-		dir.Close()
-	}
-	return err
+	dir.Close()
+	return Listen(top)
 }
 
-// MakeBelow opens a directory. If that is missing, it makes one that lets in whoever its parent does.
-func MakeBelow(parent *kmount.Dir, name string) (*kmount.Dir, error) {
+// makeBelow opens a directory. If that is missing, it makes one that lets in whoever its parent does.
+func makeBelow(parent *kmount.Dir, name string) (*kmount.Dir, error) {
 	if dir, err := parent.Sub(name); !errors.Is(err, fs.ErrNotExist) {
 		return dir, err
 	}
@@ -73,7 +79,7 @@ func MakeBelow(parent *kmount.Dir, name string) (*kmount.Dir, error) {
 func Serve(top *kmount.Dir, answer func(Request) (Reply, error)) error {
 	pinned, err := top.Sub(Dir)
 	if err != nil {
-		return err
+		return nil //nolint:nilerr // nobody has asked
 	}
 	defer pinned.Close()
 	dir, err := os.OpenRoot(pinned.Pinned())
@@ -97,5 +103,5 @@ func (r Request) isSound() bool {
 	inside := func(path string) bool {
 		return filepath.IsLocal(path) && path == filepath.Clean(path) && len(path) < 1024
 	}
-	return len(r.ID)+len(r.Invited) < 100 && inside(r.Place.Data) && (r.Place.WAL == "" || inside(r.Place.WAL))
+	return len(r.ID) < 100 && inside(r.Place.Data) && (r.Place.WAL == "" || inside(r.Place.WAL))
 }

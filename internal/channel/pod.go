@@ -14,7 +14,7 @@ import (
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
-// Announce tells a driver, if there is one, that run starts this etcd. It also keeps a note for the next run.
+// Announce tells a driver, if there is one, that run starts this etcd. It also keeps a note for the next run, of up to 4 KiB.
 func Announce(dataDir string, note []byte) error {
 	return unix.Setxattr(dataDir, runXattr, note, 0)
 }

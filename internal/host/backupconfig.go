@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/words"
 )
@@ -30,8 +30,8 @@ func (b *backupKeys) UnmarshalYAML(node *yaml.Node) error {
 		if every, err := words.ParseDuration(b.Every); k.Every != "" && (err != nil || every < time.Second) {
 			return fmt.Errorf("every %.40q must be a time of a second or more, such as 30m, 12h or 1d", k.Every)
 		}
-		if b.Keep, err = strconv.Atoi(string(k.Keep)); k.Keep != "" && (err != nil || b.Keep < 1 || b.Keep > member.MaxKeep) {
-			return fmt.Errorf("keep %.40q must be a number from 1 to %d", k.Keep, member.MaxKeep)
+		if b.Keep, err = strconv.Atoi(string(k.Keep)); k.Keep != "" && (err != nil || b.Keep < 1 || b.Keep > backup.MaxKeep) {
+			return fmt.Errorf("keep %.40q must be a number from 1 to %d", k.Keep, backup.MaxKeep)
 		}
 		return nil
 	})
@@ -42,10 +42,10 @@ func (b *backupKeys) UnmarshalYAML(node *yaml.Node) error {
 }
 
 // Backups is the volume's schedule, or zero.
-func (v Volume) Backups() member.BackupPolicy {
+func (v Volume) Backups() backup.Policy {
 	if v.Backup.Dir == "" {
-		return member.BackupPolicy{}
+		return backup.Policy{}
 	}
 	every, _ := words.ParseDuration(cmp.Or(v.Backup.Every, usualEvery)) // checked with the config
-	return member.BackupPolicy{Dir: v.Backup.Dir, Every: every, Keep: cmp.Or(v.Backup.Keep, usualKeep)}
+	return backup.Policy{Dir: v.Backup.Dir, Every: every, Keep: cmp.Or(v.Backup.Keep, usualKeep)}
 }

@@ -1,6 +1,6 @@
 // Package host gates the etcd under a cluster's own API server: a static pod or
 // a systemd service, which cannot use CSI. It reads the config, waits for events
-// and keeps the manifest. What a volume does next is internal/member's decision.
+// and keeps the manifest. What a volume does next is package volume's decision.
 package host
 
 import (
@@ -19,8 +19,9 @@ import (
 	"go.yaml.in/yaml/v3"
 	mountutils "k8s.io/mount-utils"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/yamlsize"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -198,7 +199,7 @@ type volumeKeys struct {
 
 func (k *volumeKeys) params() map[string]string {
 	params := map[string]string{"subdir": string(k.Subdir)}
-	for key, keyword := range map[string]trimmed{member.OnLossKey: k.OnLoss, "fstype": k.FSType, "format": k.Format, "fsuuid": k.FSUUID, "owner": k.Owner} {
+	for key, keyword := range map[string]trimmed{record.OnLossKey: k.OnLoss, "fstype": k.FSType, "format": k.Format, "fsuuid": k.FSUUID, "owner": k.Owner} {
 		params[key] = strings.ToLower(string(keyword))
 	}
 	maps.DeleteFunc(params, func(_, value string) bool { return value == "" })
@@ -210,7 +211,7 @@ func (k *volumeKeys) check() error {
 		return errors.New("device, dataDir and manifest must each be an absolute path below /")
 	}
 	_, _, paramErr := mounter.ParseParams(k.params())
-	_, onLossErr := member.ParseHostOnLoss(k.params())
+	_, onLossErr := record.ParseHostOnLoss(k.params())
 	return cmp.Or(paramErr, onLossErr)
 }
 
@@ -262,7 +263,7 @@ func (v Volume) check(stateDir string) error {
 		return errors.New("the manifest must lie outside dataDir")
 	case v.Backups().Dir != "" && mountutils.PathWithinBase(v.Backups().Dir, v.DataDir):
 		return errors.New("the backup's dir must lie outside dataDir, on another disk")
-	case request.Subdir == "." || request.Subdir == member.ManifestsDir:
+	case request.Subdir == "." || request.Subdir == volume.ManifestsDir:
 		return fmt.Errorf("subdir may not be %q, where the manifest is kept; mountgate adopt moves data out of the root", request.Subdir)
 	case flags.ReadOnly():
 		return errors.New("etcd cannot run on a read-only mount; remove ro from mountOptions")

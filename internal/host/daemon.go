@@ -14,9 +14,11 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/procedure"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -34,18 +36,18 @@ func (h *Host) each(do func(Volume)) {
 	all.Wait()
 }
 
-// glanceAtAll comes before the first pass, so that a manifest of several volumes
+// lookAtAll comes before the first pass, so that a manifest of several volumes
 // can be withdrawn before any of them is mounted.
-func (h *Host) glanceAtAll(ctx context.Context) {
-	h.each(func(v Volume) { h.setStanding(v, h.member(v).Glance(ctx)) })
+func (h *Host) lookAtAll(ctx context.Context) {
+	h.each(func(v Volume) { h.setStanding(v, h.member(v).Standing(ctx)) })
 }
 
 // Once makes one pass over every volume, and returns why any gate is not open.
 func (h *Host) Once(ctx context.Context) (errs error) {
-	h.glanceAtAll(ctx)
+	h.lookAtAll(ctx)
 	var mu sync.Mutex
 	h.each(func(v Volume) {
-		_, err := h.member(v).Pass(ctx, member.UntilDone)
+		_, err := h.member(v).Pass(ctx, volume.UntilDone)
 		mu.Lock()
 		defer mu.Unlock()
 		errs = errors.Join(errs, err)
@@ -54,34 +56,37 @@ func (h *Host) Once(ctx context.Context) (errs error) {
 }
 
 // Run keeps every gate until ctx ends, and unmounts nothing then. It calls
-// opened, if set, each time that it finds every gate open. chores may be nil.
-func (h *Host) Run(ctx context.Context, interval time.Duration, chores *Chores, opened func()) error {
+// opened, if set, each time that it finds every gate open. With jobs it is the daemon,
+// which has each start of etcd wait for its verdict, and lets none start once it has ended.
+func (h *Host) Run(ctx context.Context, interval time.Duration, jobs *BackgroundJobs, opened func()) error {
 	watchers, err := h.watch(ctx)
 	if err != nil {
 		return err
 	}
-	if chores != nil {
-		h.noteAddress(chores.MetricsAddress)
+	if jobs != nil {
+		h.noteAddress(jobs.MetricsAddress)
+		stop := h.listen(ctx, watchers)
+		defer stop()
 	}
-	h.glanceAtAll(ctx)
+	h.lookAtAll(ctx)
 	var mu sync.Mutex
 	reports, open := map[string]mounter.Report{}, map[string]bool{}
 	h.each(func(v Volume) {
-		var lost loss
+		var automatic procedure.Automatic
 		var begin sync.Once
 		h.keep(ctx, v, watchers[v.Name], interval, func(report mounter.Report, err error) {
-			if lost.follow(err); chores != nil {
-				begin.Do(func() { h.startChores(ctx, v, *chores, &lost) })
+			if automatic.Saw(err); jobs != nil {
+				begin.Do(func() { h.startJobs(ctx, v, *jobs, &automatic) })
 			}
-			h.metrics.SetBackup(v.Name, h.member(v).NewestBackup(), v.Backups().Every)
+			h.metrics.SetBackup(v.Name, h.member(v).Backups.Newest(), v.Backups().Every)
 			report = h.complete(v, report)
 			mu.Lock()
 			defer mu.Unlock()
 			logNewWarnings(reports[v.Name], report)
 			reports[v.Name], open[v.Name] = report, err == nil
 			all := slices.SortedFunc(maps.Values(reports), func(a, b mounter.Report) int { return strings.Compare(a.ID, b.ID) })
-			if h.metrics.SetVolumes(all); chores != nil {
-				chores.Passed(all)
+			if h.metrics.SetVolumes(all); jobs != nil {
+				jobs.Passed(all)
 			}
 			if opened != nil && !slices.ContainsFunc(h.volumes, func(v Volume) bool { return !open[v.Name] }) {
 				opened()
@@ -102,7 +107,7 @@ func logNewWarnings(before, now mounter.Report) {
 // keep is one volume's loop, with its own backoff.
 func (h *Host) keep(ctx context.Context, v Volume, on *events, interval time.Duration, passed func(mounter.Report, error)) {
 	for backoff := retries; ctx.Err() == nil; {
-		before := glanceAt(v)
+		before := surroundingsOf(v)
 		report, err := h.member(v).Pass(ctx, reportWithin)
 		if ctx.Err() != nil {
 			return
@@ -110,7 +115,7 @@ func (h *Host) keep(ctx context.Context, v Volume, on *events, interval time.Dur
 		passed(report, err)
 		delay := interval
 		if err != nil {
-			if delay = backoff.Step(); mounter.RefusedFor(err, member.Verdicts...) {
+			if delay = backoff.Step(); mounter.RefusedFor(err, verdict.Losses...) {
 				delay = min(delay, interval) // no event tells when the peers have added it again
 			}
 			klog.ErrorS(err, "The pass failed", "volume", v.Name, "retryIn", delay)
@@ -124,7 +129,7 @@ func (h *Host) keep(ctx context.Context, v Volume, on *events, interval time.Dur
 // surroundings change when a volume's paths come to lead elsewhere.
 type surroundings struct{ device, dataDir, dangling string }
 
-func glanceAt(v Volume) surroundings {
+func surroundingsOf(v Volume) surroundings {
 	dataDir, dangling, _ := kmount.Follow(v.DataDir)
 	return surroundings{device: blockdev.Generation(v.Device), dataDir: dataDir, dangling: dangling}
 }
@@ -142,11 +147,11 @@ func (h *Host) sleep(ctx context.Context, v Volume, on *events, delay time.Durat
 		case <-on.command:
 			return true
 		case <-on.devices:
-			if glanceAt(v) != before {
+			if surroundingsOf(v) != before {
 				return true
 			}
 		case <-on.mounts:
-			if glanceAt(v) != before || h.isOpen(v) && h.mountsChanged(v) {
+			if surroundingsOf(v) != before || h.isOpen(v) && h.mountsChanged(v) {
 				return true
 			}
 		case <-on.manifests:

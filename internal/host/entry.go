@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 )
 
@@ -54,7 +54,7 @@ func openEntry(path string, follow bool) (entry, *os.File, error) {
 		return entry{}, nil, err
 	}
 	e := entry{kind: plain, target: target}
-	if filepath.Base(filepath.Dir(target)) == member.ManifestsDir {
+	if filepath.Base(filepath.Dir(target)) == volume.ManifestsDir {
 		if e.kind = linked; !follow {
 			return e, nil, nil
 		}

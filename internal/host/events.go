@@ -53,9 +53,6 @@ func (h *Host) watch(ctx context.Context) (map[string]*events, error) {
 			missed = errors.Join(missed, durable.MkdirAll(dir, 0o755), files.Add(dir), files.Add(filepath.Dir(dir)))
 		}
 	}
-	if err := h.node.Guard(ctx, func(name string) { signal(all[name].command) }); err != nil {
-		return nil, err
-	}
 	if missed != nil {
 		klog.ErrorS(missed, "Some changes will be noticed only at the next check")
 	}

@@ -10,8 +10,12 @@ import (
 
 	"github.com/google/uuid"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/backup"
+	"github.com/mountgate/mountgate/internal/dialog"
+	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/metrics"
+	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -20,24 +24,33 @@ import (
 type Host struct {
 	stateDir  string
 	volumes   []Volume
-	node      *member.Node
+	node      *gate.Node
 	metrics   *metrics.Metrics
 	manifests state.Store[manifestRecord, *manifestRecord]
 	// found has the unit that setup has found, which has no drop-in yet.
 	found []string
 
+	backups sync.Map // a *backup.Set for each volume
+
 	mu        sync.Mutex
-	standings map[string]member.Standing // what each volume's last pass found
+	standings map[string]volume.Standing // what each volume's last pass found
 }
 
 // New opens the host gate. With no volumes given, it takes those that it has
 // served before.
 func New(stateDir string, volumes []Volume, m *metrics.Metrics) (*Host, error) {
+	return open(stateDir, volumes, m, false)
+}
+
+// NewReadOnly opens the volumes that it has served, for a command that writes no record.
+func NewReadOnly(stateDir string) (*Host, error) { return open(stateDir, nil, nil, true) }
+
+func open(stateDir string, volumes []Volume, m *metrics.Metrics, readOnly bool) (*Host, error) {
 	dir := state.HostDir(stateDir)
-	h := &Host{stateDir: stateDir, volumes: volumes, metrics: cmp.Or(m, metrics.New(nil)), standings: map[string]member.Standing{}}
+	h := &Host{stateDir: stateDir, volumes: volumes, metrics: cmp.Or(m, metrics.New(nil)), standings: map[string]volume.Standing{}}
 	h.manifests.Dir = filepath.Join(dir, "manifests")
 	var err error
-	if h.node, err = member.NewNode(mounter.Options{StateDir: dir, OnRefusal: h.metrics.Refused, OnProbe: h.metrics.Probed}); err != nil {
+	if h.node, err = gate.NewNode(mounter.Options{StateDir: dir, ReadOnly: readOnly, OnRefusal: h.metrics.Refused, OnProbe: h.metrics.Probed}); err != nil {
 		return nil, err
 	}
 	if volumes == nil {
@@ -61,30 +74,36 @@ func (h *Host) Find(name string) (Volume, bool) {
 	return Volume{}, false
 }
 
-func (h *Host) member(v Volume) *member.Volume {
-	onLoss, _ := member.ParseHostOnLoss(v.Params) // checked with the config
-	return &member.Volume{Node: h.node, Config: state.HostConfig(v), Request: v.request(h.stateDir), OnLoss: onLoss, Backups: v.Backups(), Launcher: launcher{h, v}}
+func (h *Host) member(v Volume) *volume.Volume {
+	onLoss, _ := record.ParseHostOnLoss(v.Params) // checked with the config
+	m := &volume.Volume{Node: h.node, Config: state.HostConfig(v), Request: v.request(h.stateDir), OnLoss: onLoss, Launcher: launcher{h, v}, Refused: h.metrics.Refused}
+	set, _ := h.backups.LoadOrStore(v.Name, &backup.Set{
+		Volume: v.Name, Identity: m.Request.Identity, Schedule: v.Backups(), MemberName: m.MemberName,
+		StateDir: h.node.Records.StateDir, ReadOnly: h.node.Records.ReadOnly,
+	})
+	m.Backups = set.(*backup.Set)
+	return m
 }
 
-func (h *Host) standing(v Volume) member.Standing {
+func (h *Host) standing(v Volume) volume.Standing {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.standings[v.Name]
 }
 
-func (h *Host) setStanding(v Volume, s member.Standing) {
+func (h *Host) setStanding(v Volume, s volume.Standing) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.standings[v.Name] = s
 }
 
-func (h *Host) isOpen(v Volume) bool { return h.standing(v).Permit == member.MayStart }
+func (h *Host) isOpen(v Volume) bool { return h.standing(v).Permit == volume.MayStart }
 
 // Do carries out a procedure on a volume.
-func (h *Host) Do(ctx context.Context, v Volume, procedure member.Procedure, dialog member.Dialog) error {
+func (h *Host) Do(ctx context.Context, v Volume, planner volume.Procedure, d dialog.Dialog) error {
 	defer h.wake()
-	h.glanceAtAll(ctx)
-	return h.member(v).Run(ctx, procedure, dialog)
+	h.lookAtAll(ctx)
+	return h.member(v).Run(ctx, planner, d)
 }
 
 // SetPaused stops or resumes all repair and withdrawal for a volume.
@@ -103,14 +122,14 @@ func (h *Host) Forget(ctx context.Context, v Volume, confirm func(uuid.UUID) err
 }
 
 // HoldsWhenEmpty reports whether etcd would be kept off an empty disk.
-func (h *Host) HoldsWhenEmpty(v Volume) bool {
-	return h.member(v).HoldsWhenEmpty(v.Name, h.member(v).OnLoss)
+func (h *Host) HoldsWhenEmpty(ctx context.Context, v Volume) bool {
+	return h.node.HoldsWhenEmpty(ctx, v.Name, h.member(v).Policy)
 }
 
 // Released lists the volumes of the config that are no longer gated.
 func (h *Host) Released() (names []string) {
 	for _, v := range h.volumes {
-		if phase, _ := h.member(v).Recorded(); phase == member.Released { // a pass reports the error
+		if phase, _ := h.member(v).Recorded(); phase == volume.Released { // a pass reports the error
 			names = append(names, v.Name)
 		}
 	}

@@ -8,7 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/words"
@@ -24,7 +24,7 @@ func (m *manifest) fillBackups(root string) {
 	for _, dir := range dirs {
 		path := filepath.Join(tmp, dir, filepath.Base(m.path))
 		if backup, _ := readEntry(path, false); backup.kind == linked {
-			content, err := os.ReadFile(filepath.Join(root, member.ManifestsDir, filepath.Base(backup.target)))
+			content, err := os.ReadFile(filepath.Join(root, volume.ManifestsDir, filepath.Base(backup.target)))
 			if err == nil {
 				err = durable.WriteFile(path, filepath.Dir(path), content, 0o600)
 			}

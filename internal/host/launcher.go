@@ -10,7 +10,7 @@ import (
 	"slices"
 
 	"github.com/mountgate/mountgate/internal/etcd"
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/words"
 )
@@ -57,7 +57,7 @@ func (h *Host) readUnlessShut(path string) ([]byte, error) {
 	for _, v := range h.volumes {
 		dataDir := v.ResolvedDataDir()
 		if _, inside := (etcd.Path{Host: path}).Under(dataDir); inside && !h.isOpen(v) {
-			if at, err := kmount.Look(dataDir); err != nil || at.Mounted && h.standing(v).Permit != member.NotYetOurs {
+			if at, err := kmount.Look(dataDir); err != nil || at.Mounted && h.standing(v).Permit != volume.NotYetOurs {
 				return nil, errors.New("its volume is not open")
 			}
 		}
@@ -96,6 +96,10 @@ func (l launcher) IsNew() bool {
 	return m.entry.kind == plain || m.entry.kind == absent && parked.kind == plain
 }
 
+func (l launcher) ChecksEachStart() bool {
+	return slices.Contains(etcd.ThisHost.WithDropIn(dropIn), l.unit())
+}
+
 func (l launcher) HowToStop() string {
 	if _, err := os.Lstat(l.v.Manifest); err != nil {
 		return ""
@@ -103,7 +107,7 @@ func (l launcher) HowToStop() string {
 	return fmt.Sprintf("mv %s %s", words.Quote(l.v.Manifest), words.Quote(movedAway(l.v.Manifest)))
 }
 
-func (l launcher) Follow(ctx context.Context, s member.Standing) error {
+func (l launcher) Follow(ctx context.Context, s volume.Standing) error {
 	l.setStanding(l.v, s)
 	return l.withManifest(ctx, l.v.Manifest, (*manifest).sync)
 }

@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/klog/v2"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
@@ -37,7 +37,7 @@ func (m *manifest) kept(root string) []byte {
 	if m.rec.File == "" {
 		return nil
 	}
-	e, _ := readEntry(filepath.Join(root, member.ManifestsDir, filepath.Base(m.rec.File)), true)
+	e, _ := readEntry(filepath.Join(root, volume.ManifestsDir, filepath.Base(m.rec.File)), true)
 	return e.content
 }
 
@@ -101,9 +101,9 @@ func (m *manifest) link() error {
 	if err := m.remember(content, m.rec.Withdrawn); err != nil && !bytes.Equal(previous, content) {
 		return err
 	}
-	target := filepath.Join(root.Path, member.ManifestsDir, m.rec.File)
+	target := filepath.Join(root.Path, volume.ManifestsDir, m.rec.File)
 	if m.entry.target != target || m.entry.content == nil {
-		if err := m.relink(filepath.Join(root.Pinned(), member.ManifestsDir), target, previous); err != nil {
+		if err := m.relink(filepath.Join(root.Pinned(), volume.ManifestsDir), target, previous); err != nil {
 			return err
 		}
 	}

@@ -10,8 +10,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/state"
 )
 
@@ -49,7 +50,7 @@ func (h *Host) lockManifest(ctx context.Context, path, also string) (m *manifest
 	if path == "" {
 		return nil, func() {}, nil
 	}
-	if unlock, err = state.Patiently(ctx, h.manifests.Lock, path); err != nil {
+	if unlock, err = state.WaitForLock(ctx, retry.Forever, h.manifests.Lock, path); err != nil {
 		return nil, func() {}, err
 	}
 	m = &manifest{Host: h, path: path}
@@ -79,12 +80,12 @@ func (m *manifest) load(also string) error {
 		switch {
 		case err != nil:
 			return err
-		case phase == member.Released && v.Name != also:
+		case phase == volume.Released && v.Name != also:
 			continue
-		case phase == member.Paused:
-			says.Permit = member.HandsOff
-		case phase == member.Moving:
-			says.Permit = member.MayNotStart
+		case phase == volume.Paused:
+			says.Permit = volume.HandsOff
+		case phase == volume.Moving:
+			says.Permit = volume.MayNotStart
 		}
 		m.volumes, m.says = append(m.volumes, v), append(m.says, says)
 	}

@@ -16,9 +16,9 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
-	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/metrics"
+	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -78,7 +78,7 @@ func (h *Host) noteAddress(address string) {
 func (h *Host) Document(reports []mounter.Report) status.Document {
 	d := status.Document{Volumes: []mounter.Report{}, HostVolumes: reports}
 	for _, v := range h.volumes {
-		if newest := h.member(v).NewestBackup(); !newest.IsZero() {
+		if newest := h.member(v).Backups.Newest(); !newest.IsZero() {
 			d.Backups = append(d.Backups, status.Backup{Volume: v.Name, Time: newest})
 		}
 	}
@@ -98,7 +98,7 @@ const gatesWithin = 300 * time.Millisecond
 func (h *Host) Clusters(ctx context.Context, endpoints []string, here func() status.Document) (all []status.Cluster, errs error) {
 	address, _ := os.ReadFile(h.addressFile())
 	_, port, _ := net.SplitHostPort(string(address))
-	show := func(o member.Overview, volume string) status.Cluster {
+	show := func(o status.Overview, volume string) status.Cluster {
 		ctx, stop := context.WithTimeout(ctx, gatesWithin)
 		defer stop()
 		return status.ClusterOf(o, volume, func(m cluster.Member, local bool) (d status.Document) {
@@ -116,7 +116,7 @@ func (h *Host) Clusters(ctx context.Context, endpoints []string, here func() sta
 		if err != nil || found.Source == "" {
 			return nil, cmp.Or(err, errors.New("no etcd is known on this node; run this on one that has a member"))
 		}
-		return []status.Cluster{show(member.OverviewOf(ctx, found.Settings, endpoints...), "")}, nil
+		return []status.Cluster{show(status.OverviewOf(ctx, found.Settings, record.Member{}, endpoints...), "")}, nil
 	}
 	var mu sync.Mutex
 	h.each(func(v Volume) {

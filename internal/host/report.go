@@ -10,8 +10,9 @@ import (
 	"strings"
 
 	"github.com/mountgate/mountgate/internal/etcd"
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -35,7 +36,7 @@ func (h *Host) Reports(ctx context.Context) (reports []mounter.Report, errs erro
 	for _, v := range h.volumes {
 		report, err := h.member(v).Status(ctx)
 		if report.State == mounter.StateOpen && report.Usage != nil {
-			h.setStanding(v, member.Standing{Permit: member.MayStart}) // so its files may be read
+			h.setStanding(v, volume.Standing{Permit: volume.MayStart}) // so its files may be read
 		}
 		reports, errs = append(reports, h.complete(v, report)), errors.Join(errs, err)
 	}
@@ -44,7 +45,7 @@ func (h *Host) Reports(ctx context.Context) (reports []mounter.Report, errs erro
 
 // complete adds what is wrong with the manifest or the unit to a volume's report.
 func (h *Host) complete(v Volume, r mounter.Report) mounter.Report {
-	if r.State == member.StateReleased {
+	if r.State == status.StateReleased {
 		return r
 	}
 	warn := func(reason mounter.Reason, found, next string) {
@@ -102,7 +103,7 @@ func (m *manifest) howToGetOne(v Volume, reset, hasMember bool) string {
 	case err == nil || m.rec.File != "":
 		return "Move it back to start etcd"
 	}
-	return "Run kubeadm init or join; one that the disk may hold in " + filepath.Join(v.staging(m.stateDir), member.ManifestsDir) + " is not this node's, and is not linked"
+	return "Run kubeadm init or join; one that the disk may hold in " + filepath.Join(v.staging(m.stateDir), volume.ManifestsDir) + " is not this node's, and is not linked"
 }
 
 // strays lists copies of the manifest. kubelet runs every file whose name does not start with a dot.

@@ -3,7 +3,7 @@ package host
 import (
 	"slices"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/host/volume"
 )
 
 // The rule on what is done about a manifest. Nothing here does I/O.
@@ -39,36 +39,36 @@ type manifestFacts struct {
 	volumes standings
 }
 
-type standings []member.Standing
+type standings []volume.Standing
 
-func (all standings) anySays(permits ...member.Permit) bool {
-	return slices.ContainsFunc(all, func(s member.Standing) bool { return slices.Contains(permits, s.Permit) })
+func (all standings) anySays(permits ...volume.Permit) bool {
+	return slices.ContainsFunc(all, func(s volume.Standing) bool { return slices.Contains(permits, s.Permit) })
 }
 
 func (all standings) allOpen() bool {
-	return !slices.ContainsFunc(all, func(s member.Standing) bool { return s.Permit != member.MayStart })
+	return !slices.ContainsFunc(all, func(s volume.Standing) bool { return s.Permit != volume.MayStart })
 }
 
 func (all standings) anyRunning() bool {
-	return slices.ContainsFunc(all, func(s member.Standing) bool { return s.Running })
+	return slices.ContainsFunc(all, func(s volume.Standing) bool { return s.Running })
 }
 
 func (all standings) neverOpened() bool {
-	return !slices.ContainsFunc(all, func(s member.Standing) bool { return s.Permit == member.NotYetOurs && s.Opened })
+	return !slices.ContainsFunc(all, func(s volume.Standing) bool { return s.Permit == volume.NotYetOurs && s.Opened })
 }
 
 func decideManifest(f manifestFacts) manifestAction {
-	notYetOurs := f.volumes.anySays(member.NotYetOurs)
+	notYetOurs := f.volumes.anySays(volume.NotYetOurs)
 	switch {
 	case f.entry == absent && f.withdrawn == absent: // an operator moved it away, or there is none yet
 		return leave
-	case f.volumes.anySays(member.HandsOff):
+	case f.volumes.anySays(volume.HandsOff):
 		return leave
 	case f.reset:
 		return giveUp
 	case f.volumes.allOpen():
 		return link
-	case !f.volumes.anySays(member.MayNotStart, member.MustStop, member.NotYetOurs):
+	case !f.volumes.anySays(volume.MayNotStart, volume.MustStop, volume.NotYetOurs):
 		return leave
 	// That etcd does not need our disk, and may be the way out of its failure.
 	case f.elsewhere && f.entry == linked:
@@ -81,7 +81,7 @@ func decideManifest(f manifestFacts) manifestAction {
 	// Installing the gate must not stop an etcd that has not been adopted yet.
 	case f.entry == plain && notYetOurs:
 		return leave
-	case f.volumes.anySays(member.MustStop), !f.volumes.anyRunning():
+	case f.volumes.anySays(volume.MustStop), !f.volumes.anyRunning():
 		return withdraw
 	}
 	return leave

@@ -3,19 +3,19 @@ package host
 import (
 	"testing"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/host/volume"
 )
 
 func TestDecideManifest(t *testing.T) {
 	var (
-		open      = member.Standing{Permit: member.MayStart}
-		shut      = member.Standing{Permit: member.MayNotStart}
-		mending   = member.Standing{Permit: member.MayNotStart, Running: true}
-		dead      = member.Standing{Permit: member.MustStop, Running: true}
-		ungated   = member.Standing{Permit: member.NotYetOurs}
-		twoCopies = member.Standing{Permit: member.NotYetOurs, Opened: true}
-		paused    = member.Standing{Permit: member.HandsOff}
-		unchecked = member.Standing{}
+		open      = volume.Standing{Permit: volume.MayStart}
+		shut      = volume.Standing{Permit: volume.MayNotStart}
+		mending   = volume.Standing{Permit: volume.MayNotStart, Running: true}
+		dead      = volume.Standing{Permit: volume.MustStop, Running: true}
+		ungated   = volume.Standing{Permit: volume.NotYetOurs}
+		twoCopies = volume.Standing{Permit: volume.NotYetOurs, Opened: true}
+		paused    = volume.Standing{Permit: volume.HandsOff}
+		unchecked = volume.Standing{}
 	)
 	for name, c := range map[string]struct {
 		facts manifestFacts

@@ -13,8 +13,10 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/dialog"
+	"github.com/mountgate/mountgate/internal/host/install"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
+	"github.com/mountgate/mountgate/internal/record"
 )
 
 // SetupName is the volume that a setup makes.
@@ -34,7 +36,7 @@ type SetupOptions struct {
 }
 
 // Setup puts this node's etcd under the gate. A config that exists is kept, and must agree with the options.
-func Setup(ctx context.Context, o SetupOptions, dialog member.Dialog) error {
+func Setup(ctx context.Context, o SetupOptions, d dialog.Dialog) error {
 	in := &installer{SetupOptions: o}
 	volumes, err := LoadConfig(o.Config, o.StateDir)
 	if errors.Is(err, fs.ErrNotExist) && o.Device != "" {
@@ -61,7 +63,7 @@ func Setup(ctx context.Context, o SetupOptions, dialog member.Dialog) error {
 	}
 	settings, _ := launcher{h, v}.Etcd() // there may be none yet
 	in.notes = append(in.describeBackups(v), describeOwnSnapshots(v, settings)...)
-	return h.Do(ctx, v, member.Setup(in, o.Timeout), dialog)
+	return h.Do(ctx, v, install.Setup(in, o.Timeout), d)
 }
 
 // proposal is the config that a setup writes.
@@ -86,7 +88,7 @@ func (in *installer) propose() ([]Volume, error) {
 	} else if blockdev.NumberAt(in.Device) == 0 {
 		return nil, fmt.Errorf("%s is no disk; to list those that could serve, run: mountgate setup", in.Device)
 	}
-	p := proposal{Name: SetupName, Device: blockdev.StableName(in.Device), Manifest: found.Manifest, OnLoss: string(member.Hold)}
+	p := proposal{Name: SetupName, Device: blockdev.StableName(in.Device), Manifest: found.Manifest, OnLoss: string(record.Hold)}
 	if p.DataDir, err = found.gatedDir(in.Device, in.StateDir); err != nil {
 		return nil, err
 	}

@@ -7,8 +7,8 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 
+	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/etcd"
-	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
@@ -79,7 +79,7 @@ func (in *installer) describeBackups(v Volume) []string {
 	if losesEncryption(v.Device, p.Dir) {
 		text = append(text, "WARNING: "+v.Device+" is encrypted, and no encryption is seen under "+p.Dir+".")
 	}
-	if member.CheckBackupRoom(p.Dir, 0) != nil {
+	if backup.CheckRoom(p.Dir, 0) != nil {
 		text = append(text, "WARNING: "+p.Dir+" has too little free space, so backups will fail until you make room.")
 	}
 	return text

@@ -18,7 +18,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/etcd"
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/words"
@@ -26,7 +26,7 @@ import (
 
 // The launcher's part in a rejoin or a restore: stopping etcd, setting it to join, and starting it.
 
-func (l launcher) VolumeOf(path etcd.Path) *member.Volume {
+func (l launcher) VolumeOf(path etcd.Path) *volume.Volume {
 	for _, v := range l.volumes {
 		if _, inside := path.Under(v.ResolvedDataDir()); inside {
 			return l.member(v)

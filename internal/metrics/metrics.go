@@ -10,7 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -117,7 +117,7 @@ func (m *Metrics) collectVolumes(out chan<- prometheus.Metric) {
 				gauge(warningDesc, 1, r.ID, string(w.Reason))
 			}
 		}
-		for _, verdict := range member.Verdicts {
+		for _, verdict := range verdict.Losses {
 			value := 0.0
 			if warned[verdict] || r.Refusal != nil && r.Refusal.Reason == verdict {
 				value = 1

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 // ErrLocked means that another goroutine or process holds the lock.
@@ -96,13 +96,14 @@ func takeForReading(f *os.File, command int, at int64) error {
 	return unix.EAGAIN
 }
 
-// Patiently takes a lock such as Lock's, and waits its turn behind another process or goroutine.
-func Patiently(ctx context.Context, lock func(id string) (func(), error), id string) (unlock func(), err error) {
-	err = wait.PollUntilContextCancel(ctx, 5*time.Millisecond, true, func(context.Context) (done bool, err error) {
-		if unlock, err = lock(id); errors.Is(err, ErrLocked) {
-			return false, nil
-		}
-		return true, err
+// WaitForLock takes a lock such as Lock's, and waits its turn behind another process or goroutine. It returns ErrLocked if that does not come.
+func WaitForLock(ctx context.Context, timeout time.Duration, lock func(id string) (func(), error), id string) (unlock func(), err error) {
+	err = retry.While(ctx, 5*time.Millisecond, timeout, IsLocked, func() (err error) {
+		unlock, err = lock(id)
+		return err
 	})
 	return unlock, err
 }
+
+// IsLocked reports whether an error is ErrLocked.
+func IsLocked(err error) bool { return errors.Is(err, ErrLocked) }

@@ -16,7 +16,9 @@ const SubdirXattr = "trusted.mountgate.subdir"
 
 // Header opens every state file.
 type Header struct {
-	Version int    `json:"version"`
+	Version int `json:"version"`
+	// Release is the one that wrote the file, for an earlier one to name.
+	Release string `json:"release,omitempty"`
 	ID      string `json:"id"`
 }
 
@@ -36,13 +38,21 @@ type Record struct {
 
 // Disk is the part of a record that `mountgate forget` drops.
 type Disk struct {
-	SawData   bool      `json:"sawData,omitempty"`
-	FSUUID    uuid.UUID `json:"fsUUID,omitzero"`
-	Adopted   bool      `json:"adopted,omitempty"`
-	Subdir    string    `json:"subdir,omitempty"` // chosen at adoption
-	Intent    *Intent   `json:"formatIntent,omitempty"`
-	Seen      time.Time `json:"seen,omitzero"` // a time that the disk is known to carry
-	HadMember bool      `json:"hadMember,omitempty"`
+	SawData bool      `json:"sawData,omitempty"`
+	FSUUID  uuid.UUID `json:"fsUUID,omitzero"`
+	Adopted bool      `json:"adopted,omitempty"`
+	Subdir  string    `json:"subdir,omitempty"` // chosen at adoption
+	Intent  *Intent   `json:"formatIntent,omitempty"`
+	Seen    time.Time `json:"seen,omitzero"` // a time that the disk is known to carry
+	// HadMember is format 1's. It is only carried along, until the member's own record has taken it over.
+	HadMember bool `json:"hadMember,omitempty"`
+}
+
+// migrate turns format 1's warning of a wipe, which a verdict now gives, into what it proves.
+func (r *Record) migrate() {
+	isWipe := func(n Notice) bool { return n.Reason == "DataWiped" }
+	r.HadMember = r.HadMember || slices.ContainsFunc(r.Warnings, isWipe)
+	r.Warnings = slices.DeleteFunc(r.Warnings, isWipe)
 }
 
 // Intent is written before mkfs and cleared before the first mount.

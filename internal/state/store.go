@@ -12,10 +12,11 @@ import (
 	"path/filepath"
 
 	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/version"
 )
 
 // Version is the format that this release writes.
-const Version = 1
+const Version = 2
 
 const maxFileSize = 1 << 20
 
@@ -89,7 +90,7 @@ func Decode[T any, P File[T]](data []byte, into P) error {
 		return fmt.Errorf("%w: %w", ErrDamaged, err)
 	}
 	if head.Version > Version {
-		return fmt.Errorf("%w (format %d; this release reads %d)", ErrNewer, head.Version, Version)
+		return fmt.Errorf("%w (release %.80q, in format %d; this one, %s, reads up to %d)", ErrNewer, head.Release, head.Version, version.String(), Version)
 	}
 	if head.Version < 1 {
 		return fmt.Errorf("%w: it has no version", ErrDamaged)
@@ -108,6 +109,7 @@ func Decode[T any, P File[T]](data []byte, into P) error {
 // Save writes a file atomically and durably, unless it holds the value already.
 // The caller holds the id's lock.
 func (s Store[T, P]) Save(value P) error {
+	value.Head().Version, value.Head().Release = Version, version.String()
 	data, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
 		return err

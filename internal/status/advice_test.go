@@ -7,13 +7,12 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/etcddir"
-	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
 // clusterLike has one member for each word, named n1, n2 and so on. This node is n1's.
 func clusterLike(members string, alarms ...cluster.Alarm) Cluster {
-	o, gates := member.Overview{OwnURLs: []string{"http://n1:2380"}}, map[string]mounter.Report{}
+	o, gates := Overview{OwnURLs: []string{"http://n1:2380"}}, map[string]mounter.Report{}
 	o.Alarms = alarms
 	for i, word := range strings.Fields(members) {
 		name, down := "n"+string(rune('1'+i)), errors.New("connection refused")

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -62,7 +62,7 @@ type Member struct {
 }
 
 // ClusterOf asks nodeOf for the status of each member's node, which is zero if that is not known.
-func ClusterOf(o member.Overview, volume string, nodeOf func(m cluster.Member, local bool) Document) Cluster {
+func ClusterOf(o Overview, volume string, nodeOf func(m cluster.Member, local bool) Document) Cluster {
 	c := Cluster{ClusterID: o.ClusterID, Members: make([]Member, len(o.Members)), Alarms: o.Alarms, Warnings: o.Warnings(volume)}
 	var asking sync.WaitGroup
 	for i, m := range o.Members {
@@ -87,7 +87,7 @@ func ClusterOf(o member.Overview, volume string, nodeOf func(m cluster.Member, l
 
 // findHolder lets the gates outrank the revisions, because members that have started empty can outgrow the one with the data.
 func (c *Cluster) findHolder(highest, volume string) {
-	differ := slices.IndexFunc(c.Warnings, func(w mounter.Warning) bool { return w.Reason == member.MembersDiffer })
+	differ := slices.IndexFunc(c.Warnings, func(w mounter.Warning) bool { return w.Reason == MembersDiffer })
 	if differ < 0 {
 		return
 	}
@@ -140,7 +140,7 @@ func (m *Member) addGate(node Document, volume string) {
 		return
 	}
 	r := node.HostVolumes[max(slices.IndexFunc(node.HostVolumes, func(r mounter.Report) bool { return r.ID == volume }), 0)]
-	if m.Gate = Brief(r); reasonOf(r) == mounter.DiskBlank || slices.Contains(member.Verdicts, reasonOf(r)) || slices.Contains(m.Alarms, "CORRUPT") {
+	if m.Gate = Brief(r); reasonOf(r) == mounter.DiskBlank || slices.Contains(verdict.Losses, reasonOf(r)) || slices.Contains(m.Alarms, "CORRUPT") {
 		m.lost = r.ID
 	}
 	for _, b := range node.Backups {
@@ -166,9 +166,9 @@ func (c Cluster) advise(cannotAsk error) string {
 	spare := map[int]string{0: "No more members can be lost.", 1: "1 more member can be lost."}[c.Spare]
 	spare = cmp.Or(spare, fmt.Sprint(c.Spare, " more members can be lost."))
 	mostLost := len(lost) > 0 && c.Voters-len(lost) <= c.Voters/2
-	grave := slices.IndexFunc(c.Warnings, func(w mounter.Warning) bool { return w.Reason != member.CannotAsk })
+	grave := slices.IndexFunc(c.Warnings, func(w mounter.Warning) bool { return w.Reason != CannotAsk })
 	switch {
-	case grave >= 0 && c.Warnings[grave].Reason == member.MembersDiffer:
+	case grave >= 0 && c.Warnings[grave].Reason == MembersDiffer:
 		return c.Warnings[grave].String()
 	case mostLost && cannotAsk == nil:
 		return "NO QUORUM, and too many members have lost their data. Put that back, or see: mountgate restore --help"

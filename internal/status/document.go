@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -44,7 +44,7 @@ func reasonOf(r mounter.Report) mounter.Reason {
 		return r.Refusal.Reason
 	}
 	for _, w := range r.Warnings {
-		if slices.Contains(member.Verdicts, w.Reason) {
+		if slices.Contains(verdict.Losses, w.Reason) {
 			return w.Reason
 		}
 	}
@@ -64,7 +64,7 @@ func Line(reports []mounter.Report) string {
 func (d Document) Problem(serves func(volume string) error) string {
 	for i, r := range slices.Concat(d.HostVolumes, d.Volumes) {
 		switch isHost := i < len(d.HostVolumes); {
-		case r.State == member.StateReleased, !isHost && (r.State == mounter.StateIdle || r.State == mounter.StateStaged):
+		case r.State == StateReleased, !isHost && (r.State == mounter.StateIdle || r.State == mounter.StateStaged):
 		case r.State != mounter.StateOpen || reasonOf(r) != "":
 			return r.ID + ": " + Brief(r)
 		case isHost:
@@ -92,3 +92,6 @@ func Fetch(ctx context.Context, address string) (d Document, _ error) {
 	err = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&d)
 	return d, err
 }
+
+// StateReleased is the state of a volume that the gate no longer serves.
+const StateReleased = mounter.State("released")

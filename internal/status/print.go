@@ -8,7 +8,6 @@ import (
 
 	"github.com/google/uuid"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -50,9 +49,6 @@ func Text(kind string, r mounter.Report) string {
 		line("  next", "%s", r.Refusal.Next)
 	}
 	for _, w := range r.Warnings {
-		if w.Reason == mounter.DataWiped && r.Refusal != nil && r.Refusal.Reason == member.Missing {
-			continue // one loss gets one cure
-		}
 		line("warning", "%s: %s", w.Reason, w.Found)
 		line("  next", "%s", w.Next)
 	}

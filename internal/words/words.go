@@ -4,6 +4,7 @@ package words
 import (
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -39,4 +40,9 @@ func Command(verb, id string, flags ...string) string {
 		line += " " + Quote(arg)
 	}
 	return line
+}
+
+// OneLine sorts the lines of joined errors, so that the same trouble has the same words.
+func OneLine(err error) string {
+	return strings.Join(slices.Sorted(strings.SplitSeq(err.Error(), "\n")), "; ")
 }

@@ -18,9 +18,10 @@ import (
 
 	"github.com/mountgate/mountgate/internal/driver/cloud"
 	"github.com/mountgate/mountgate/internal/driver/pool"
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/driver/volumes"
 	"github.com/mountgate/mountgate/internal/kube"
 	"github.com/mountgate/mountgate/internal/metrics"
+	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -68,7 +69,7 @@ type Config struct {
 // Driver is a CSI plugin.
 type Driver struct {
 	config  Config
-	members *member.Node
+	members *volumes.Node
 	gate    *mounter.Gate // that of members
 	pools   map[string]pool.Pool
 	disks   *pool.Disks  // one of the pools
@@ -109,22 +110,22 @@ func New(config Config) (*Driver, error) {
 	if err != nil {
 		return nil, err
 	}
-	onLoss, err := member.ParseOnLoss(map[string]string{member.OnLossKey: config.OnLoss})
+	onLoss, err := record.ParseOnLoss(map[string]string{record.OnLossKey: config.OnLoss})
 	if err != nil {
 		return nil, err
 	}
 	config.Format = params.Format
 	d := &Driver{config: config, cloud: named, metrics: metrics.New(config.Metrics)}
-	d.members, err = member.NewNode(mounter.Options{
+	d.members, err = volumes.New(mounter.Options{
 		StateDir: config.StateDir, DeviceWait: deviceWait, OnRefusal: d.metrics.Refused, OnProbe: d.metrics.Probed,
 	})
 	if err != nil {
 		return nil, err
 	}
-	if err := d.members.SetDefaultOnLoss(cmp.Or(onLoss, member.Hold)); err != nil {
+	if err := d.members.SetDefaultOnLoss(cmp.Or(onLoss, record.Hold)); err != nil {
 		return nil, fmt.Errorf("record the default of onLoss: %w", err)
 	}
-	d.gate = d.members.Gate
+	d.gate = d.members.Disks
 	if config.Kube != nil {
 		if d.kube, err = kube.New(config.Kube); err != nil {
 			return nil, err

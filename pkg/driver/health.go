@@ -8,7 +8,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -17,7 +17,7 @@ func (s node) NodeGetVolumeHealth(ctx context.Context, r *csi.NodeGetVolumeHealt
 	if id == "" {
 		return nil, missing("the volume id")
 	}
-	report, err := s.members.Inspect(ctx, id)
+	report, err := s.members.Report(ctx, id)
 	if errors.Is(err, mounter.ErrUnknownVolume) {
 		err = s.lookup(id) // nothing is known against a pool's volume that was never staged
 	}
@@ -29,7 +29,7 @@ func (s node) NodeGetVolumeHealth(ctx context.Context, r *csi.NodeGetVolumeHealt
 		add(csi.VolumeHealthErrorType_INACCESSIBLE, report.Refusal.Reason, report.Refusal.Error())
 	}
 	for _, w := range report.Warnings {
-		if w.Reason == mounter.Rollback || w.Reason == mounter.DataWiped || slices.Contains(member.Verdicts, w.Reason) {
+		if w.Reason == mounter.Rollback || slices.Contains(verdict.Losses, w.Reason) {
 			add(csi.VolumeHealthErrorType_DATA_LOSS, w.Reason, w.String())
 		} else {
 			add(csi.VolumeHealthErrorType_DEGRADED, w.Reason, w.String())

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -34,18 +35,27 @@ func (c *changes) take() (ids map[string]bool) {
 	return ids
 }
 
+// guard has each start of an etcd wait for its verdict, and monitors the volumes until ctx ends. After stop, none starts.
+func (d *Driver) guard(ctx context.Context) (stop func()) {
+	changed := &changes{ids: map[string]bool{}, wake: make(chan struct{}, 1)}
+	starts := d.members.Listen(ctx, gate.Hooks{Changed: changed.add, MayStart: func(id string, _ int) bool { return d.members.MayStart(ctx, id) }})
+	go d.monitor(ctx, changed)
+	return func() {
+		if err := d.members.ShutAll(context.WithoutCancel(ctx)); err != nil {
+			klog.ErrorS(err, "Cannot keep etcd from starting while the driver is stopped")
+		}
+		starts.Close()
+	}
+}
+
 // monitor verifies every volume on a timer, and one at once when its member changes or its
 // pod asks. It enforces a hold, and repairs nothing: kubelet's next publish does.
-func (d *Driver) monitor(ctx context.Context) {
-	changed := &changes{ids: map[string]bool{}, wake: make(chan struct{}, 1)}
-	if err := d.members.Guard(ctx, changed.add); err != nil {
-		klog.ErrorS(err, "A lost member will be noticed only at the next check")
-	}
+func (d *Driver) monitor(ctx context.Context, changed *changes) {
 	last, all, timer := map[string]mounter.Report{}, true, time.NewTicker(d.config.CheckInterval)
 	defer timer.Stop()
 	for ctx.Err() == nil {
 		ids, now := changed.take(), map[string]mounter.Report{}
-		volumes, err := d.members.InspectAll(ctx, func(ctx context.Context, id string) (report mounter.Report, err error) {
+		reports, err := d.members.CheckAll(ctx, func(ctx context.Context, id string) (report mounter.Report, err error) {
 			report, known := last[id]
 			if all || ids[id] || !known {
 				report, err = d.members.Enforce(ctx, id)
@@ -56,8 +66,8 @@ func (d *Driver) monitor(ctx context.Context) {
 		if last = now; err != nil {
 			klog.ErrorS(err, "Cannot check every volume")
 		}
-		d.disks.Complete(volumes)
-		d.metrics.SetVolumes(volumes)
+		d.disks.Complete(reports)
+		d.metrics.SetVolumes(reports)
 		select {
 		case <-ctx.Done():
 		case <-changed.wake:

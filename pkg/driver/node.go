@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"k8s.io/klog/v2"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -38,7 +38,7 @@ func (s node) NodeStageVolume(ctx context.Context, r *csi.NodeStageVolumeRequest
 
 func (s node) NodePublishVolume(ctx context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
 	v, a, err := s.parseVolume(r)
-	onLoss, onLossErr := member.ParseOnLoss(r.GetVolumeContext())
+	onLoss, onLossErr := record.ParseOnLoss(r.GetVolumeContext())
 	if err = cmp.Or(err, onLossErr); err == nil {
 		err = s.members.Publish(ctx, v, mounter.Target{Path: r.GetTargetPath(), ReadOnly: r.GetReadonly(), Exclusive: a.exclusive, Group: a.group}, onLoss)
 	}

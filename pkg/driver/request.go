@@ -11,7 +11,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/google/uuid"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -81,10 +81,10 @@ func parseClass(parameters map[string]string, capabilities []*csi.VolumeCapabili
 	if err != nil {
 		return class{}, err
 	}
-	if _, err := member.ParseOnLoss(parameters); err != nil {
+	if _, err := record.ParseOnLoss(parameters); err != nil {
 		return class{}, err
 	}
-	maps.DeleteFunc(rest, func(key, _ string) bool { return strings.EqualFold(key, member.OnLossKey) })
+	maps.DeleteFunc(rest, func(key, _ string) bool { return strings.EqualFold(key, record.OnLossKey) })
 	c := class{Params: params, pool: filesPool, attributes: maps.Clone(parameters)}
 	for _, key := range slices.Sorted(maps.Keys(rest)) {
 		delete(c.attributes, key)

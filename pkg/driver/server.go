@@ -23,7 +23,7 @@ import (
 const drainTime = 25 * time.Second
 
 // Serve answers calls at endpoint, unix:///PATH, until ctx ends. It then lets
-// the calls in flight finish, and unmounts nothing.
+// the calls in flight finish, and unmounts nothing. An etcd that runs goes on, and none starts until a driver is back.
 func (d *Driver) Serve(ctx context.Context, endpoint string) error {
 	listener, err := listen(ctx, endpoint)
 	if err != nil {
@@ -39,7 +39,8 @@ func (d *Driver) Serve(ctx context.Context, endpoint string) error {
 	}
 	if d.config.Mode != ModeController {
 		csi.RegisterNodeServer(server, node{Driver: d})
-		go d.monitor(ctx)
+		stop := d.guard(ctx)
+		defer stop()
 	}
 	klog.InfoS("Serving", "endpoint", endpoint, "driver", d.config.Name, "node", d.config.NodeID, "mode", d.config.Mode)
 	failed := make(chan error, 1)

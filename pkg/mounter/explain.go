@@ -28,9 +28,9 @@ func wrongDisk(v Volume, rec state.Disk, d diskFacts, expected string) *Refusal 
 		return deviceBusy(d) // adopting it is no cure
 	}
 	next := "Correct the device path; or, if this disk is meant for the volume, run: " + words.Command("adopt", v.ID, "--fs-uuid", d.super.UUID.String())
-	if rec.HadMember {
-		// Adopting would start etcd empty, or under another member's id.
-		next = "This node's member is on the expected disk: attach that one, or correct the device path. To see what this disk holds, run: " +
+	if rec.FSUUID != uuid.Nil {
+		// Adopting may start etcd empty, or under another member's id.
+		next = "This volume's data is on the expected disk: attach that one, or correct the device path. To see what this disk holds, run: " +
 			words.Command("adopt", v.ID, "--fs-uuid", d.super.UUID.String(), "--dry-run")
 	}
 	return &Refusal{

@@ -29,6 +29,8 @@ type Options struct {
 	// DeviceWait is the longest that a call waits for a late device, within its
 	// context's deadline. Zero means not at all.
 	DeviceWait time.Duration
+	// ReadOnly leaves the records as they are. It is for a program that only inspects.
+	ReadOnly bool
 	// OnRefusal, if set, is told of each refusal that a call returns.
 	OnRefusal func(*Refusal)
 	// OnProbe, if set, is told how long each write probe took.
@@ -129,6 +131,8 @@ func (op *operation) lost() bool { return op.recErr != nil }
 // commit saves the record, for steps that are unsafe without it.
 func (op *operation) commit() error {
 	switch {
+	case op.options.ReadOnly:
+		return nil
 	case !state.Replaceable(op.recErr):
 		return op.recErr
 	case op.rec.Empty():

@@ -90,10 +90,10 @@ func provesDead(err error) bool {
 }
 
 // checkRollback compares a newly mounted disk with the one that this node last
-// saw. Of the warnings on the previous mount, only those of lost data go on.
+// saw. Of the warnings on the previous mount, only that of a rollback goes on.
 func (op *operation) checkRollback(root *kmount.Dir) {
 	if !op.lost() {
-		op.keepWarnings(Rollback, DataWiped)
+		op.keepOnlyWarning(Rollback)
 	}
 	if stamp, err := readStamp(root); err == nil && stamp.Before(op.rec.Seen) {
 		op.warn(rollback(op.rec.ID, stamp, op.rec.Seen))
@@ -107,12 +107,4 @@ func (op *operation) sawStamp(p probeResult) {
 	if p.stamp.After(op.rec.Seen) {
 		op.rec.Seen = p.stamp
 	}
-}
-
-// sawMember notes whether the data directory holds a member, and warns if it has lost one.
-func (op *operation) sawMember(present bool) {
-	if op.rec.HadMember && !present {
-		op.warn(dataWiped(op.rec.ID))
-	}
-	op.rec.HadMember = present
 }

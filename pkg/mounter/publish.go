@@ -105,10 +105,7 @@ func (op *operation) publish(r *request, t Target, judge Judge) error {
 		return err // the caller has given up, and may be cleaning up
 	}
 	// A search that fails says nothing of the member, and is no reason to keep etcd down.
-	members, searchErr := etcddir.Find(source.Pinned())
-	if searchErr == nil {
-		op.sawMember(len(members) > 0)
-	}
+	members, _ := etcddir.Find(source.Pinned())
 	if judge != nil {
 		report := Report{ID: r.ID, Staging: r.Staging, Subdir: s.subdir, Device: source.Device, Members: members, Warnings: op.recordedReport().Warnings}
 		if err := judge(report, target.Mounted); err != nil {

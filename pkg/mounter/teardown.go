@@ -165,7 +165,7 @@ func (op *operation) unstage(path string) error {
 	return nil
 }
 
-// lastLook notes what the disk holds as it leaves, to compare when it returns.
+// lastLook notes the disk's stamp as it leaves, to compare when it returns.
 func (op *operation) lastLook() {
 	staging := op.rec.Staging
 	root, err := kmount.Open(staging.Path)
@@ -178,8 +178,6 @@ func (op *operation) lastLook() {
 	}
 	if p, err := op.probe(root, staging.ReadOnly); err == nil {
 		op.sawStamp(p)
-		members, _ := etcddir.Find(filepath.Join(root.Pinned(), staging.Subdir))
-		op.rec.HadMember = op.rec.HadMember || len(members) > 0
 	}
 }
 

@@ -19,7 +19,6 @@ const (
 	RecordDamaged Reason = "RecordDamaged"
 	ProbeHangs    Reason = "ProbeHangs"
 	Rollback      Reason = "Rollback"
-	DataWiped     Reason = "DataWiped"
 	SlowDisk      Reason = "SlowDisk"
 	NotShared     Reason = "NotShared"
 )
@@ -52,8 +51,8 @@ func (op *operation) dropWarning(reason Reason) {
 	op.rec.Warnings = slices.DeleteFunc(op.rec.Warnings, func(n state.Notice) bool { return n.Reason == string(reason) })
 }
 
-func (op *operation) keepWarnings(reasons ...Reason) {
-	op.rec.Warnings = slices.DeleteFunc(op.rec.Warnings, func(n state.Notice) bool { return !slices.Contains(reasons, Reason(n.Reason)) })
+func (op *operation) keepOnlyWarning(reason Reason) {
+	op.rec.Warnings = slices.DeleteFunc(op.rec.Warnings, func(n state.Notice) bool { return n.Reason != string(reason) })
 }
 
 // Acknowledge drops those of a volume's recorded warnings that have one of the reasons.
@@ -100,13 +99,6 @@ func rollback(id string, onDisk, seen time.Time) Warning {
 		Rollback,
 		fmt.Sprintf("the disk is older than when this node last saw it (%s; it now says %s)", seen.Format(time.RFC3339), onDisk.Format(time.RFC3339)),
 		"A member that has lost writes breaks raft's promises: remove it from the cluster and add it anew. To acknowledge, run: " + words.Command("adopt", id),
-	}
-}
-
-func dataWiped(id string) Warning {
-	return Warning{
-		DataWiped, "the data directory held an etcd member and was then found without one",
-		"If no one wiped it on purpose, stop etcd and restore a snapshot. To acknowledge, run: " + words.Command("adopt", id),
 	}
 }
 

@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/mountgate/mountgate/internal/etcd"
-	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/status"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -20,7 +19,7 @@ func cannotAsk(m *Member, letters string) status.Cluster {
 	c := untilCluster(m, are(letters))
 	Equal(m.T, "the unknown and the spare members", [2]int{c.Unknown, c.Spare}, [2]int{strings.Count(letters, "U"), 0})
 	Lacks(m.T, strings.ToLower(c.Advice), "no quorum", "restore")
-	untilWarns(m, member.CannotAsk)
+	untilWarns(m, status.CannotAsk)
 	return c
 }
 
@@ -207,7 +206,7 @@ func TestEvidenceThatCannotBeHadShows(t *testing.T) {
 		}
 	}
 	a := config{prepare: ownPorts}.quorum(t, QuorumOptions{}).Members[0]
-	untilWarns(a, member.CannotAsk)
+	untilWarns(a, status.CannotAsk)
 	untilCluster(a, func(c status.Cluster) bool { return are("SSS")(c) && c.Spare == 1 && len(c.Warnings) == 2 })
 	untilChecks(a, ok)
 }

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
-	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/status"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -26,7 +25,7 @@ func TestAnAlarmOfAnyIDIsAProblem(t *testing.T) {
 		c := untilCluster(a, are("NNN"))
 		Equal(t, "the alarms", slices.Equal(c.Alarms, []cluster.Alarm{{Kind: alarm.kind, MemberID: fmt.Sprintf("%x", alarm.id)}}), true)
 		Equal(t, "the spare members", c.Spare, 1)
-		untilWarns(a, member.EtcdAlarm)
+		untilWarns(a, status.EtcdAlarm)
 		untilSeries(t, address, `mountgate_etcd_alarm 1 alarm="`+alarm.kind+`"`, "mountgate_etcd_serving 0")
 
 		b.Disarm(t, alarm.id, alarm.kind)
@@ -81,9 +80,9 @@ func TestTwoEmptyMembersBesideTheOneWithTheData(t *testing.T) {
 
 	for _, m := range []*Member{a, b} {
 		Equal(t, "the member with the data", untilCluster(m, are("SLL")).Holder, "a")
-		untilWarns(m, member.MembersDiffer)
+		untilWarns(m, status.MembersDiffer)
 	}
-	Contains(t, untilChecks(a, problem), string(member.MembersDiffer))
+	Contains(t, untilChecks(a, problem), string(status.MembersDiffer))
 	untilSeries(t, watch(a), "mountgate_cluster_members_lacking_data 2")
 }
 

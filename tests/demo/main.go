@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc/status"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	"github.com/mountgate/mountgate/tests/testbed"
 )
@@ -80,7 +80,7 @@ func oneVolume(t testbed.T) {
 
 	testbed.Must(t, v.Down().Stage())
 	err = v.Publish()
-	testbed.Refused(t, err, member.Missing)
+	testbed.Refused(t, err, verdict.Missing)
 	say("Asked to publish for a new pod:\n\n   %s\n", status.Convert(err).Message())
 
 	testbed.Must(t, v.Down().Delete())

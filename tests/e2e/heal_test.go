@@ -7,7 +7,7 @@ import (
 	"slices"
 	"syscall"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -24,7 +24,7 @@ func (c cluster) untilReplaced(pod, old, key, value string) {
 	c.untilServes(pod, key, value)
 	c.until("the driver to know the new member of "+pod, func() error {
 		r := c.gateOf(pod)
-		warns := slices.ContainsFunc(append(member.Verdicts, mounter.DataWiped), func(reason mounter.Reason) bool { return Warns(r, reason) })
+		warns := slices.ContainsFunc(verdict.Losses, func(reason mounter.Reason) bool { return Warns(r, reason) })
 		if warns || r.State != mounter.StateOpen || r.Member == nil || r.Member.MemberID == old {
 			return fmt.Errorf("%+v", r)
 		}

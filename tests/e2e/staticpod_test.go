@@ -10,7 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -209,7 +209,7 @@ func wipeAndRestart(c cluster) {
 	c.stop("mountgate")
 	signal("etcd --", syscall.SIGKILL)
 	c.untilLogged("kube-system_etcd-*/etcd", "operation not permitted")
-	Equal(c, "the verdict", Status(c, stateDir, "etcd-main").Refusal.Reason, member.Missing)
+	Equal(c, "the verdict", Status(c, stateDir, "etcd-main").Refusal.Reason, verdict.Missing)
 	Lacks(c, Names(c, dataDir)+" ", "member ")
 
 	c.stop("kubelet")

@@ -49,7 +49,7 @@ func TestMemberAndItsLoss(t *testing.T) {
 		Equal(r, "etcd runs", r.v.Status().Member.Running, false)
 		Must(r, os.RemoveAll(r.v.Target+"/member"))
 		StartEtcd(r, r.v.Down().Up().Target)
-		Contains(r, health(r.v), "DATA_LOSS DataWiped")
+		Contains(r, health(r.v), "DATA_LOSS Member")
 	})
 }
 
@@ -113,13 +113,13 @@ func TestNestedWipeUnderARestartedEtcd(t *testing.T) {
 	r.v.Attributes["onLoss"] = "warn"
 	dataDir := r.v.Up().Target + "/new.etcd"
 	Seed(t, dataDir, "kept")
-	Lacks(t, health(r.v), "DataWiped")
+	Lacks(t, health(r.v), "DATA_LOSS")
 	Must(t, os.RemoveAll(dataDir))
 	Seed(t, dataDir, "empty")
-	Contains(t, health(r.v), "DATA_LOSS DataWiped")
-	Contains(t, health(r.v.Down().Up()), "DATA_LOSS DataWiped")
+	Contains(t, health(r.v), "DATA_LOSS Member")
+	Contains(t, health(r.v.Down().Up()), "DATA_LOSS Member")
 	_, err := r.node.CLI("adopt", r.v.ID, "--subdir", "typo")
 	Contains(t, fmt.Sprint(err), "refused")
 	r.node.MustCLI("adopt", r.v.ID)
-	Lacks(t, health(r.v), "DataWiped")
+	Lacks(t, health(r.v), "DATA_LOSS")
 }

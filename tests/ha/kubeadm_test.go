@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/mountgate/mountgate/internal/host"
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	"github.com/mountgate/mountgate/tests/lab"
 	. "github.com/mountgate/mountgate/tests/testbed"
@@ -41,7 +41,7 @@ func leave(c *lab.Cluster, m *lab.Machine) {
 func TestResetAndJoin(t *testing.T) {
 	onCluster(t, func(c *lab.Cluster, first, second, third *lab.Machine) {
 		leave(c, third)
-		Contains(c, third.UntilRefused(member.Missing), "run kubeadm init or join")
+		Contains(c, third.UntilRefused(verdict.Missing), "run kubeadm init or join")
 		Equal(c, "on the volume", third.Run(`ls -A "$DATA"`), "")
 		c.Serves(first, second)
 		c.Join(third)

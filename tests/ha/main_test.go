@@ -9,7 +9,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/backup"
+	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	"github.com/mountgate/mountgate/tests/lab"
 	. "github.com/mountgate/mountgate/tests/testbed"
@@ -94,7 +95,7 @@ func allOpen(l *lab.Lab) {
 			status := m.Status()
 			for _, w := range status.Warnings {
 				// Three machines share one disk, and the original is the operator's to delete.
-				if w.Reason != mounter.SlowDisk && w.Reason != member.OriginalKept && w.Reason != member.NoBackupSchedule && w.Reason != member.BackupsKept {
+				if w.Reason != mounter.SlowDisk && w.Reason != volume.OriginalKept && w.Reason != backup.NoSchedule && w.Reason != backup.Kept {
 					return Expect(w.Reason, "")
 				}
 			}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/tests/lab"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -46,7 +46,7 @@ func TestWipedAndRolledBack(t *testing.T) {
 		verify(c)
 
 		wipe(first)
-		Contains(c, first.UntilRefused(member.Missing), "holds no member")
+		Contains(c, first.UntilRefused(verdict.Missing), "holds no member")
 		staysDown(c, first)
 		c.Serves(second, third)
 		untilStatusSays(c, first, "its peers have a quorum")
@@ -55,7 +55,7 @@ func TestWipedAndRolledBack(t *testing.T) {
 		newer := second.Unplug()
 		second.Plug(older)
 		second.Boot()
-		Contains(c, second.UntilRefused(member.Stale), "behind the term")
+		Contains(c, second.UntilRefused(verdict.Stale), "behind the term")
 		untilStatusSays(c, second, "show no leader") // the third takes a moment to step down
 		staysDown(c, second)
 		Equal(c, "on the first node's volume", first.Run(`ls -A "$DATA"`), "")
@@ -72,7 +72,7 @@ func TestWipedAndRolledBack(t *testing.T) {
 		second.Unplug()
 		second.Plug(older)
 		second.Boot()
-		second.UntilRefused(member.Stale)
+		second.UntilRefused(verdict.Stale)
 		untilStatusSays(c, second, "its peers have a quorum")
 		rejoin(second)
 	})

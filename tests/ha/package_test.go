@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"testing"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	"github.com/mountgate/mountgate/tests/lab"
 	. "github.com/mountgate/mountgate/tests/testbed"
@@ -37,7 +37,7 @@ func TestPackageUpgrade(t *testing.T) {
 	// The first node's manifest would found a new cluster.
 	for _, m := range []*lab.Machine{third, first} {
 		wipe(m)
-		m.UntilRefused(member.Missing)
+		m.UntilRefused(verdict.Missing)
 		staysDown(c, m)
 		Equal(c, "on the wiped volume", m.Run(`ls -A "$DATA"`), "")
 		rejoin(m)
@@ -69,11 +69,11 @@ func restoreByHand(c *lab.Cluster, m, peer, other *lab.Machine) {
 		}
 		c.UseEtcdctl(peer, peer)
 		peer.Run(fmt.Sprintf("etcdctl move-leader %x", c.Etcd(other).Standing(c).Header.MemberID))
-		m.UntilWarned(member.Stale)
+		m.UntilWarned(verdict.Stale)
 	})
 	c.Verify()
 	m.Run("mountgate host --once")
-	Equal(c, "the release still warns", Warns(m.Status(), member.Stale), true)
+	Equal(c, "the release still warns", Warns(m.Status(), verdict.Stale), true)
 }
 
 func upgradePackage(c *lab.Cluster, m *lab.Machine) {

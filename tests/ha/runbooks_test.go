@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	"github.com/mountgate/mountgate/tests/lab"
 	. "github.com/mountgate/mountgate/tests/testbed"
@@ -40,7 +40,7 @@ func TestReplaceADisk(t *testing.T) {
 		first.UntilRefused(mounter.DiskBlank)
 		c.Serves(second, third)
 		first.Run("mountgate forget etcd-main --yes")
-		first.UntilRefused(member.Missing)
+		first.UntilRefused(verdict.Missing)
 		verify(c)
 		first.Run("mv /root/host.yaml /etc/mountgate && sync -f /etc && systemctl restart mountgate")
 	})

@@ -37,7 +37,7 @@ func TestAdoptAsksWhereItCannotKnow(t *testing.T) {
 			h.Reboot()
 			h.Do("host", "--once")
 			Equal(t, "the member", MemberIn(h.DataDir+"/"+where), where)
-			Lacks(t, h.Says(), "DataWiped")
+			Equal(t, "it warns of a loss", WarnsOfLoss(h.Status()), false)
 		}
 	}
 }
@@ -134,7 +134,7 @@ func TestAdoptOfAnEmptyDiskWarns(t *testing.T) {
 	StartEtcd(t, r.DataDir).Kill()
 	r.Reboot()
 	r.Do("host", "--once")
-	Contains(t, r.Says(), "DataWiped")
+	Equal(t, "it warns of a loss", WarnsOfLoss(r.Status()), true)
 }
 
 func TestEmptyStartAfterForgetWarns(t *testing.T) {
@@ -145,9 +145,9 @@ func TestEmptyStartAfterForgetWarns(t *testing.T) {
 	Link(t, NewDisk(t).Path, r.Device)
 	r.Do("forget", "etcd-main")
 	r.Do("host", "--once")
-	Contains(t, r.Says(), "DataWiped", "is gone")
+	Contains(t, r.Says(), "MemberMissing")
 	StartEtcd(t, r.DataDir)
-	Contains(t, r.Says(), "DataWiped")
+	Equal(t, "it warns of a loss", WarnsOfLoss(r.Status()), true)
 }
 
 func TestLeftoverMountIsNamed(t *testing.T) {
@@ -210,6 +210,7 @@ func TestSwappedDisks(t *testing.T) {
 	for _, name := range []string{"a", "b"} {
 		r := newRig(t, "ext4")
 		Seed(t, r.DataDir, name, "--name", name, "--initial-cluster-token", name)
+		r.Do("host", "--once")
 		rigs = append(rigs, r)
 	}
 	a, own, other := rigs[0], rigs[0].Status().Member.MemberID, rigs[1].Status().Member.MemberID
@@ -217,7 +218,7 @@ func TestSwappedDisks(t *testing.T) {
 	rigs[1].Reboot()
 	Link(t, rigs[1].disk.Path, a.Device)
 	rigs[1].disk.Untouched(func() {
-		a.Fails("host --once", "WrongDisk", "changed. This node's member is on the expected disk", "--dry-run")
+		a.Fails("host --once", "WrongDisk", "changed. This volume's data is on the expected disk", "--dry-run")
 		a.Fails("adopt etcd-main", "Attach this node's own disk")
 		Contains(t, a.Do("adopt", "etcd-main", "--fs-uuid", rigs[1].disk.UUID(), "--dry-run"), "holds member "+other, "not this node's, which is member "+own)
 	})

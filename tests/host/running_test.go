@@ -47,10 +47,10 @@ func TestNestedMemberIsFollowed(t *testing.T) {
 	Run(t, "cp", "-a", r.DataDir+"/etcd", r.DataDir+"/a-backup")
 	etcd := StartEtcd(t, r.DataDir+"/etcd")
 	Contains(t, r.Says(), "running in etcd; member 8e9e05c52164694d")
-	Lacks(t, r.Says(), "DataWiped")
+	Equal(t, "it warns of a loss", WarnsOfLoss(r.Status()), false)
 	etcd.Stop()
 	Must(t, os.RemoveAll(r.DataDir+"/etcd"))
-	Contains(t, r.Says(), "DataWiped")
+	Equal(t, "it warns of a loss", WarnsOfLoss(r.Status()), true)
 }
 
 func TestInstallingLeavesANestedEtcdAlone(t *testing.T) {

@@ -25,13 +25,13 @@ func TestWipeIsSeenHoweverSoonEtcdRestarts(t *testing.T) {
 		Seed(r.t, r.DataDir, "empty")
 		for range 2 {
 			r.Do("host", "--once")
-			Contains(r.t, r.Says(), "DataWiped")
+			Equal(r.t, "it warns of a loss", WarnsOfLoss(r.Status()), true)
 			r.Reboot()
-			Contains(r.t, r.Says(), "DataWiped")
 		}
+		r.Do("host", "--once")
 		r.Do("adopt", "etcd-main")
 		StartEtcd(r.t, r.DataDir)
-		Lacks(r.t, r.Says(), "DataWiped")
+		Equal(r.t, "it warns of a loss", WarnsOfLoss(r.Status()), false)
 	})
 }
 
@@ -45,10 +45,10 @@ func TestEtcdsOwnWorkIsNoWipe(t *testing.T) {
 			Must(t, etcd.Put(fmt.Sprint(i), "x"))
 		}
 		Run(t, "etcdctl", "--endpoints", etcd.URL, "defrag")
-		Lacks(t, r.Says(), "DataWiped", "Rollback")
+		Lacks(t, r.Says(), "MemberMissing", "MemberStale", "Rollback")
 		etcd.Kill()
 	}
-	Lacks(t, r.Log(), "DataWiped", "Rollback", "pass failed")
+	Lacks(t, r.Log(), "MemberMissing", "MemberStale", "Rollback", "pass failed")
 }
 
 func TestResetAndInitIsNoWipe(t *testing.T) {
@@ -63,9 +63,9 @@ func TestResetAndInitIsNoWipe(t *testing.T) {
 	}{{"first", false}, {"second", false}, {"second", true}} {
 		Write(t, ca, Read(t, cas[c.ca]+"/ca.crt"))
 		r.Put(pod)
-		etcd := StartEtcd(t, r.DataDir)
+		etcd := StartEtcd(t, r.DataDir, "--peer-trusted-ca-file="+ca)
 		r.Do("host", "--once")
-		Equal(t, "DataWiped under the CA "+c.ca, Warns(r.Status(), "DataWiped"), c.warns)
+		Equal(t, "a loss under the CA "+c.ca, WarnsOfLoss(r.Status()), c.warns)
 		etcd.Kill()
 		Run(t, "rm", "-r", r.Manifest, r.DataDir+"/member", ca)
 		r.Do("host", "--once")
@@ -90,10 +90,10 @@ func TestReplacedMemberEndsTheWarning(t *testing.T) {
 	r.Do("host", "--once")
 	etcd.Kill()
 	Must(t, os.RemoveAll(r.DataDir+"/member"))
-	Contains(t, r.Says(), "DataWiped", id)
+	Contains(t, r.Says(), "MemberMissing", id)
 	Run(t, "etcdctl", "--endpoints", leader.URL, "member", "remove", id)
 	join()
-	Lacks(t, r.Says(), "DataWiped")
+	Equal(t, "it warns of a loss", WarnsOfLoss(r.Status()), false)
 }
 
 func TestRollbackByOneCheckWhateverTheClock(t *testing.T) {

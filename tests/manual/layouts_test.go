@@ -85,7 +85,7 @@ func TestEveryLayoutIsAdoptedRebootedAndReleased(t *testing.T) {
 				m.reboot()
 				m.servesAndWrites("adopted", "rebooted")
 				Contains(t, m.status(), "open", "running")
-				Lacks(t, m.status(), "DataWiped", "Ungated", "EtcdUnknown", "FAILED")
+				Lacks(t, m.status(), "MemberMissing", "MemberStale", "Ungated", "EtcdUnknown", "FAILED")
 
 				m.follow("maintenance.md", "From "+m.kind())
 				m.servesAndWrites("rebooted", "released")

@@ -9,7 +9,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
@@ -54,7 +54,7 @@ func TestOldDatabaseWithTheIndexOfTheNew(t *testing.T) {
 	Must(t, err)
 	Must(t, db.Update(func(tx *bbolt.Tx) error { return tx.Bucket([]byte("meta")).Put([]byte("consistent_index"), index) }))
 	Must(t, db.Close())
-	r.holds(member.Damaged, "has less in it than", filepath.Base(received))
+	r.holds(verdict.Damaged, "has less in it than", filepath.Base(received))
 }
 
 // A leader may send one twice, or to a member that no longer needs it.

@@ -10,8 +10,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -38,7 +38,7 @@ func TestHoldUnderCSI(t *testing.T) {
 
 		v.Down()
 		Must(t, v.Stage())
-		Refused(t, v.Publish(), member.Missing, "mountgate accept "+v.ID)
+		Refused(t, v.Publish(), verdict.Missing, "mountgate accept "+v.ID)
 		Equal(t, "the target's mounts", len(MountsUnder(v.Target)), 0)
 		Equal(t, "status", v.Status().State, mounter.StateShut)
 
@@ -50,7 +50,7 @@ func TestHoldUnderCSI(t *testing.T) {
 		}
 		Serves(t, v.Target, "")
 		Must(t, v.Down().Delete())
-		Equal(t, "marks", Run(t, "find", node.StateDir+"/marks", "-name", "*.json"), "")
+		Equal(t, "marks", Run(t, "find", node.StateDir+"/records", "-name", "*.json"), "")
 	}
 }
 
@@ -63,9 +63,9 @@ func TestAcceptDoesNotTakeWhatWasSetAside(t *testing.T) {
 	v.Down().Up()
 	Must(t, os.Rename(v.Target+"/etcd", v.Target+"/aside"))
 	Must(t, v.Down().Stage())
-	Refused(t, v.Publish(), member.Missing, "keep this claim")
+	Refused(t, v.Publish(), verdict.Missing, "keep this claim")
 
-	unlock, err := state.Patiently(t.Context(), state.RecordsIn(node.StateDir).Lock, v.ID) // as a publish that is being tried again
+	unlock, err := state.WaitForLock(t.Context(), time.Minute, state.RecordsIn(node.StateDir).Lock, v.ID) // as a publish that is being tried again
 	Must(t, err)
 	time.AfterFunc(time.Second, unlock)
 	node.MustCLI("accept", v.ID, "--yes")
@@ -87,7 +87,7 @@ func TestWarnUnderCSI(t *testing.T) {
 		Seed(t, v.Up().Target, "kept")
 		Equal(t, "its name", v.Status().Member.Name, "default")
 		Must(t, os.RemoveAll(v.Target+"/member"))
-		Equal(t, "it warns", Warns(v.Down().Up().Status(), member.Missing), true)
+		Equal(t, "it warns", Warns(v.Down().Up().Status(), verdict.Missing), true)
 		Serves(t, v.Target, "")
 	}
 }
@@ -98,7 +98,7 @@ func TestACheckThatFailsPublishesNothing(t *testing.T) {
 	v := node.MustCreate("a", "ext4").Up()
 	Seed(t, v.Target, "kept")
 	Must(t, v.Down().Stage())
-	marks, _ := filepath.Glob(node.StateDir + "/marks/*.json")
+	marks, _ := filepath.Glob(node.StateDir + "/records/*.json")
 	heal := FailOpens(t, node.Process, marks[0])
 	trap := Start(t, exec.Command("findmnt", "--poll=mount", "--noheadings", "--output=TARGET"))
 	for range 2 {
@@ -123,7 +123,7 @@ func TestAnOlderCopyOfAClaimIsHeld(t *testing.T) {
 	Seed(t, v.Up().Target, "newer")
 	v.Down().LeadTo(older)
 	Must(t, v.Stage())
-	Refused(t, v.Publish(), member.Stale)
+	Refused(t, v.Publish(), verdict.Stale)
 	v.Down().LeadTo(disk)
 	Equal(t, "it warns of a rollback", Warns(v.Up().Status(), mounter.Rollback), false)
 	Serves(t, v.Target, "newer")

@@ -4,10 +4,11 @@ import (
 	"fmt"
 	"os"
 	"testing"
+	"time"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -38,7 +39,7 @@ func TestFrozenBeforeAnyVerdict(t *testing.T) {
 	r := three(t)
 	metrics := r.watch()
 	// No pass can reach a verdict while the test has the volume's lock.
-	unlock, err := state.Patiently(t.Context(), state.HostRecordsIn(state.HostDir(r.StateDir)).Lock, "etcd-main")
+	unlock, err := state.WaitForLock(t.Context(), time.Minute, state.HostRecordsIn(state.HostDir(r.StateDir)).Lock, "etcd-main")
 	Must(t, err)
 	r.us.Kill()
 	Must(t, os.Rename(r.Staging+"/data/member", r.Staging+"/set-aside"))
@@ -73,7 +74,7 @@ func TestEtcdThatStartedBeforeTheLossGoesOn(t *testing.T) {
 	}
 }
 
-func TestEtcdThatWonTheRaceIsStopped(t *testing.T) {
+func TestEtcdThatStartedOnALossUnseenIsStopped(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 1, "etcd")
 	r.us.Kill()
@@ -81,8 +82,9 @@ func TestEtcdThatWonTheRaceIsStopped(t *testing.T) {
 	r.wipe()
 	r.start(r.us)
 	r.Fails("host --once", "MemberStale")
-	Eventually(t, "etcd to be killed", func() error { return Expect(r.us.Alive(), false) })
-	r.holds(member.Stale)
+	Equal(t, "the manifest", r.Entry(), "absent")
+	r.us.Kill()
+	r.holds(verdict.Stale)
 	r.putBack(whole)
 	r.comesBack()
 }
@@ -94,19 +96,19 @@ func TestWarnOpensAndKeepsSayingSo(t *testing.T) {
 	r.us.Kill()
 	r.wipe()
 	r.Do("host", "--once")
-	Equal(t, "it warns", Warns(r.Status(), member.Missing), true)
+	Equal(t, "it warns", Warns(r.Status(), verdict.Missing), true)
 	r.start(r.us)
 	r.Do("host", "--once")
 	r.write(30) // past the mark
 	status := r.Status()
-	Equal(t, "it still warns", status.State == mounter.StateOpen && Warns(status, member.Stale), true)
+	Equal(t, "it still warns", status.State == mounter.StateOpen && Warns(status, verdict.Stale), true)
 
 	// What was let start stays a warning under any policy, and the mark goes on from it.
 	r.Configure("    onLoss: HOLD")
 	r.us.Kill()
 	r.Reboot()
 	r.Do("host", "--once")
-	Equal(t, "it warns under hold", Warns(r.Status(), member.Stale), true)
+	Equal(t, "it warns under hold", Warns(r.Status(), verdict.Stale), true)
 	older := r.copyOf(r.us)
 	r.start(r.us)
 	r.write(3)
@@ -114,11 +116,11 @@ func TestWarnOpensAndKeepsSayingSo(t *testing.T) {
 	r.Do("host", "--once")
 	newest := r.copyOf(r.us)
 	r.putBack(older)
-	r.holds(member.Stale)
+	r.holds(verdict.Stale)
 	r.putBack(newest)
 	r.Do("accept", "etcd-main", "--yes")
 	r.opens()
-	Lacks(t, r.Says(), "DataWiped")
+	Equal(t, "it warns of a loss", WarnsOfLoss(r.Status()), false)
 }
 
 func TestNestedMemberAndItsOwnWALDirectory(t *testing.T) {
@@ -134,7 +136,7 @@ func TestNestedMemberAndItsOwnWALDirectory(t *testing.T) {
 		r.comesBack()
 		r.us.Stop()
 		Must(t, os.Rename(r.DataDir+"/"+lost, r.DataDir+"/"+lost+"-old"))
-		r.holds(member.Damaged)
+		r.holds(verdict.Damaged)
 	}
 }
 

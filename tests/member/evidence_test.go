@@ -12,7 +12,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -49,13 +49,13 @@ func TestOtherBytesInTheCAFileAreNoNewCluster(t *testing.T) {
 	for _, text := range []string{ca + "\n", ca + newCA(t), "# ours\r\n" + strings.ReplaceAll(ca, "\n", "\r\n"), "no certificate"} {
 		Write(t, path, text)
 		r.declare()
-		r.refuses(member.Missing)
+		r.refuses(verdict.Missing)
 	}
 	r.putBack(older)
 	for _, text := range []string{ca + "\n", newCA(t)} {
 		Write(t, path, text)
 		r.declare()
-		r.refuses(member.Stale)
+		r.refuses(verdict.Stale)
 	}
 }
 
@@ -66,7 +66,7 @@ func TestANewCAIsNoNewClusterBesideTheOldOne(t *testing.T) {
 	r.wipe()
 	Write(t, path, newCA(t))
 	r.declare()
-	r.holds(member.Missing)
+	r.holds(verdict.Missing)
 }
 
 // rollBack leaves our stopped member an older copy of itself, and returns the newest.
@@ -103,7 +103,7 @@ func TestStrayFilesAndLinksHideNothing(t *testing.T) {
 		for _, copied := range []string{older, newest} {
 			r.byHand(`rm -rf ./*; cp -a ` + copied + ` .; ` + script)
 			if copied == older {
-				r.refuses(member.Stale)
+				r.refuses(verdict.Stale)
 			} else {
 				r.opens()
 			}
@@ -112,7 +112,7 @@ func TestStrayFilesAndLinksHideNothing(t *testing.T) {
 	r.comesBack()
 	r.us.Kill()
 	r.byHand(`rm -r member; ln -s /nowhere member`)
-	r.holds(member.MemberUnknown)
+	r.holds(verdict.Unknown)
 }
 
 func (r *rig) openAsANewerEtcd() *bbolt.DB {
@@ -133,7 +133,7 @@ func TestAFormatThatWeDoNotKnow(t *testing.T) {
 	r.us.Stop()
 	r.opens()
 	Must(t, r.openAsANewerEtcd().Close())
-	r.holds(member.MemberUnknown)
+	r.holds(verdict.Unknown)
 
 	// The gate sees a program at work on the files, as after an upgrade of etcd.
 	running := r.openAsANewerEtcd()
@@ -141,10 +141,10 @@ func TestAFormatThatWeDoNotKnow(t *testing.T) {
 	Must(t, running.Close())
 	r.Reboot()
 	r.Do("host", "--once")
-	Equal(t, "it opens, and warns", r.CanStart() && Warns(r.Status(), member.MemberUnknown), true)
+	Equal(t, "it opens, and warns", r.CanStart() && Warns(r.Status(), verdict.Unknown), true)
 
 	Run(t, "cp", "-a", older+"/wal", r.DataDir+"/member")
-	r.refuses(member.Stale)
+	r.refuses(verdict.Stale)
 }
 
 func TestALogThatEndsBeforeItsDatabase(t *testing.T) {
@@ -156,7 +156,7 @@ func TestALogThatEndsBeforeItsDatabase(t *testing.T) {
 	r.write(20)
 	r.us.Stop() // no gate has seen these writes
 	Run(t, "cp", "-a", older+"/wal", r.DataDir+"/member")
-	r.holds(member.Damaged)
+	r.holds(verdict.Damaged)
 }
 
 func TestAnEmptyStartDoesNotOutgrowItsVerdict(t *testing.T) {
@@ -175,7 +175,7 @@ func TestAnEmptyStartDoesNotOutgrowItsVerdict(t *testing.T) {
 			r.write(10)
 			r.us.Stop()
 		}
-		r.holds(member.Stale)
+		r.holds(verdict.Stale)
 		r.putBack(whole)
 		r.opens()
 	}
@@ -195,7 +195,7 @@ func TestTheRecordedRevisionIsEvidence(t *testing.T) {
 	r.Do("accept", "etcd-main", "--yes")
 	// These files have the same ids and the same log, and are written over the old ones.
 	Run(t, "cp", "-a", restore(), r.DataDir)
-	r.holds(member.Stale)
+	r.holds(verdict.Stale)
 }
 
 func TestAnEtcdThatKeepsExitingHasItsDatabaseRead(t *testing.T) {
@@ -217,7 +217,7 @@ func TestAnEtcdThatKeepsExitingHasItsDatabaseRead(t *testing.T) {
 			_, open := r.Try("host", "--once")
 			return Expect(open, false)
 		})
-		r.holds(member.Damaged)
+		r.holds(verdict.Damaged)
 		r.putBack(whole)
 		r.opens()
 	}
@@ -225,7 +225,7 @@ func TestAnEtcdThatKeepsExitingHasItsDatabaseRead(t *testing.T) {
 }
 
 func (r *rig) mark() string {
-	marks, _ := filepath.Glob(r.StateDir + "/host/marks/*.json")
+	marks, _ := filepath.Glob(r.StateDir + "/host/records/*.json")
 	return marks[0]
 }
 
@@ -250,7 +250,7 @@ func TestADamagedMarkWarnsAndThePeersAreAsked(t *testing.T) {
 	r.write(1) // another leads
 	newest := r.rollBack()
 	Write(t, r.mark(), "{broken")
-	r.holds(member.Stale)
+	r.holds(verdict.Stale)
 	r.putBack(newest)
 	r.Do("host", "--once")
 	Equal(t, "it warns", Warns(r.Status(), mounter.RecordDamaged), true)
@@ -268,7 +268,7 @@ func TestABadSectorIsDamageThatCanBeAccepted(t *testing.T) {
 		return string(out), err
 	}
 	out, _ := failing("host", "--once")
-	Contains(t, out, "("+string(member.Damaged)+")")
+	Contains(t, out, "("+string(verdict.Damaged)+")")
 	r.opens() // a read that works again ends it
 	_, err := failing("accept", "etcd-main", "--yes")
 	Must(t, err)
@@ -292,7 +292,7 @@ func TestAReimagedNodeDoesNotBootstrapAmongRestoredPeers(t *testing.T) {
 	Link(t, NewDisk(t).Path, r.Device)
 	r.us.flags = []string{"--initial-cluster=" + r.initialCluster()}
 	r.declare()
-	r.holds(member.Missing)
+	r.holds(verdict.Missing)
 }
 
 func TestAnEtcdThatKeepsExitingForLackOfItsSnapshotFile(t *testing.T) {
@@ -313,5 +313,5 @@ func TestAnEtcdThatKeepsExitingForLackOfItsSnapshotFile(t *testing.T) {
 		_, open := r.Try("host", "--once")
 		return Expect(open, false)
 	})
-	r.holds(member.Damaged)
+	r.holds(verdict.Damaged)
 }

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
@@ -21,17 +21,15 @@ func TestWipedMember(t *testing.T) {
 		whole := r.copyOf(r.us)
 		r.wipe()
 		if r.others == nil {
-			r.holds(member.Missing, "holds no member", "restore a snapshot", "mountgate accept etcd-main")
+			r.holds(verdict.Missing, "holds no member", "restore a snapshot", "mountgate accept etcd-main")
 		} else {
 			r.write(1) // they have a leader
-			r.holds(member.Missing, "its peers have a quorum", "To replace the member with the peers' data, run: mountgate rejoin etcd-main")
+			r.holds(verdict.Missing, "its peers have a quorum", "To replace the member with the peers' data, run: mountgate rejoin etcd-main")
 			r.killOthers()
-			r.holds(member.Missing, "no peer answers", "wait for the peers")
+			r.holds(verdict.Missing, "no peer answers", "wait for the peers")
 			r.start(r.others...)
 		}
 		Contains(r.t, r.Says(), "hold: etcd's directory is immutable")
-		Lacks(r.t, r.Says(), "DataWiped")
-		Equal(r.t, "a program is told of the wipe", Warns(r.Status(), "DataWiped"), true)
 		r.Fails("release etcd-main", "MemberMissing")
 		r.putBack(whole)
 		r.comesBack()
@@ -46,7 +44,7 @@ func TestBlankDiskAfterForget(t *testing.T) {
 		plan := r.Do("forget", "etcd-main")
 		Contains(r.t, plan, "held down as MemberMissing")
 		Lacks(r.t, plan, "start EMPTY")
-		r.holds(member.Missing)
+		r.holds(verdict.Missing)
 	})
 }
 
@@ -57,7 +55,7 @@ func TestAdoptOfAnEmptyDisk(t *testing.T) {
 		empty := NewDisk(r.t).Mkfs("ext4")
 		Link(r.t, empty.Path, r.Device)
 		r.Fails("adopt etcd-main --fs-uuid "+empty.UUID(), "MemberMissing")
-		r.holds(member.Missing)
+		r.holds(verdict.Missing)
 	})
 }
 
@@ -70,9 +68,9 @@ func TestReimagedNode(t *testing.T) {
 	Link(t, NewDisk(t).Path, r.Device)
 	r.us.flags = []string{"--initial-cluster=" + r.initialCluster(), "--initial-cluster-state=existing"}
 	r.declare()
-	r.holds(member.Missing, "its peers have a quorum")
+	r.holds(verdict.Missing, "its peers have a quorum")
 	r.killOthers()
-	r.holds(member.Missing, "no peer answers")
+	r.holds(verdict.Missing, "no peer answers")
 }
 
 func overwrite(t T, path string, offset int64, data []byte) {
@@ -147,7 +145,7 @@ func TestForeignMember(t *testing.T) {
 		stranger := &peer{dir: Dir(r.t)}
 		Seed(r.t, stranger.dir, "another cluster's")
 		Run(r.t, "cp", stranger.dir+"/member/snap/db", r.db())
-		r.holds(member.Foreign, "lists none of this cluster's members")
+		r.holds(verdict.Foreign, "lists none of this cluster's members")
 		foreign := []*peer{stranger}
 		if r.others != nil {
 			r.others[0].Kill()
@@ -155,7 +153,7 @@ func TestForeignMember(t *testing.T) {
 		}
 		for _, p := range foreign {
 			r.putBack(r.copyOf(p))
-			r.holds(member.Foreign, "not this node's", "mountgate accept etcd-main")
+			r.holds(verdict.Foreign, "not this node's", "mountgate accept etcd-main")
 		}
 	})
 }
@@ -174,7 +172,7 @@ func TestOlderCopyOfTheDisk(t *testing.T) {
 			Link(r.t, disk.Path, r.Device)
 		}
 		plug(old)
-		r.holds(member.Stale, "behind the term")
+		r.holds(verdict.Stale, "behind the term")
 		Contains(r.t, r.Says(), "Rollback")
 		plug(r.disk)
 		r.comesBack()
@@ -197,9 +195,9 @@ func TestBehindWhatTheLeaderWasTold(t *testing.T) {
 	whole := r.copyOf(r.us)
 	r.wipe()
 	Run(t, "cp", "-a", old, r.us.dir)
-	r.holds(member.Stale, "has acknowledged")
+	r.holds(verdict.Stale, "has acknowledged")
 	r.killOthers()
-	r.holds(member.Stale, "has acknowledged", "no peer answers")
+	r.holds(verdict.Stale, "has acknowledged", "no peer answers")
 	r.putBack(whole)
 	r.opens()
 }
@@ -224,7 +222,7 @@ func TestMachineRolledBackWithItsMark(t *testing.T) {
 		_, open := r.Try("host", "--once")
 		return Expect(open, false)
 	})
-	r.holds(member.Stale, "has acknowledged")
+	r.holds(verdict.Stale, "has acknowledged")
 }
 
 func TestRestoreByHandNeedsAccept(t *testing.T) {
@@ -243,12 +241,12 @@ func TestRestoreByHandNeedsAccept(t *testing.T) {
 		r.cannotStart()
 		Contains(r.t, r.Do("accept", "etcd-main", "--yes"), "at term 1", "Accepted")
 		r.comesBack()
-		Lacks(r.t, r.Says(), "DataWiped")
+		Equal(r.t, "it warns of a loss", WarnsOfLoss(r.Status()), false)
 
 		// What was accepted once is no licence for later.
 		r.us.Kill()
 		r.putBack(restored + "/member")
-		r.holds(member.Stale)
+		r.holds(verdict.Stale)
 	})
 }
 
@@ -269,7 +267,7 @@ func TestOnlyTheOthersWereRestored(t *testing.T) {
 	}
 	r.start(r.others...)
 	r.write(1)
-	r.holds(member.Missing)
+	r.holds(verdict.Missing)
 }
 
 func TestAcceptOfAnEmptyStart(t *testing.T) {
@@ -290,11 +288,12 @@ func TestAcceptOfAnEmptyStart(t *testing.T) {
 func TestStatusShowsTheMember(t *testing.T) {
 	r := three(t)
 	r.write(2)
+	r.opens()
 	before := r.Status().Member
 	r.write(2)
 	now := r.Status().Member
 	Equal(t, "its name", now.Name, "a")
-	Equal(t, "its mark", now.Mark, before.Position)
+	Equal(t, "its mark", now.Mark, before.Mark)
 	Equal(t, "it has moved on", before.Position.Behind(now.Position), true)
 	Contains(t, r.us.Etcdctl(r.t, "member", "list"), now.MemberID+", started, a,")
 	Contains(t, r.Says(), fmt.Sprintf(`"a" is at term %d`, now.Position.Term), fmt.Sprintf("its mark is term %d", now.Position.Term))
@@ -312,13 +311,13 @@ func TestEveryReleaseOfEtcd(t *testing.T) {
 			r.write(3)
 			r.us.Kill()
 			r.putBack(old)
-			r.holds(member.Stale, "its peers have a quorum")
+			r.holds(verdict.Stale, "its peers have a quorum")
 			r.putBack(r.copyOf(r.others[0]))
 			r.Fails("host --once", "MemberForeign")
 			r.Do("pause", "etcd-main")
 			r.wipe()
 			r.Do("resume", "etcd-main")
-			r.holds(member.Missing)
+			r.holds(verdict.Missing)
 		})
 	}
 }

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -204,15 +204,15 @@ func (r *rig) refuses(reason mounter.Reason) {
 }
 
 // holds is a verdict that stands before and after a reboot, in the pass, in status and in the kernel.
-func (r *rig) holds(verdict mounter.Reason, parts ...string) {
+func (r *rig) holds(reason mounter.Reason, parts ...string) {
 	r.t.Helper()
-	Equal(r.t, "it is a verdict", slices.Contains(member.Verdicts, verdict) || verdict == member.MemberUnknown, true)
+	Equal(r.t, "it is a reason", slices.Contains(verdict.Losses, reason) || reason == verdict.Unknown, true)
 	for range 2 {
-		r.Fails("host --once", append(parts, "refused ("+string(verdict)+")")...)
+		r.Fails("host --once", append(parts, "refused ("+string(reason)+")")...)
 		Equal(r.t, "the manifest", r.Entry(), "absent")
 		r.cannotStart()
 		status := r.Status()
-		Equal(r.t, "status", fmt.Sprint(status.State, " ", status.Refusal.Reason), fmt.Sprint(mounter.StateShut, " ", verdict))
+		Equal(r.t, "status", fmt.Sprint(status.State, " ", status.Refusal.Reason), fmt.Sprint(mounter.StateShut, " ", reason))
 		r.Reboot()
 	}
 	r.Fails("host --once")

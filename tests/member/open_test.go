@@ -13,7 +13,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
@@ -128,14 +128,14 @@ func TestClockThatJumps(t *testing.T) {
 			Run(r.t, "find", r.StateDir, r.DataDir, "-exec", "touch", "-h", "-d", time.Now().AddDate(years, 0, 0).Format(time.RFC3339), "{}", "+")
 			r.comesBack()
 		}
-		marks, _ := filepath.Glob(r.StateDir + "/host/marks/*.json")
+		marks, _ := filepath.Glob(r.StateDir + "/host/records/*.json")
 		Lacks(r.t, Read(r.t, marks[0]), time.Now().Format(time.DateOnly))
 	})
 }
 
 func TestLostRecord(t *testing.T) {
 	each(t, func(r *rig) {
-		marks, _ := filepath.Glob(r.StateDir + "/host/marks/*.json")
+		marks, _ := filepath.Glob(r.StateDir + "/host/records/*.json")
 		Must(r.t, os.Remove(marks[0]))
 		r.comesBack()
 		r.us.Kill()
@@ -144,7 +144,7 @@ func TestLostRecord(t *testing.T) {
 		r.comesBack()
 		r.us.Kill()
 		r.wipe()
-		r.holds(member.Missing)
+		r.holds(verdict.Missing)
 	})
 }
 
@@ -170,7 +170,7 @@ func TestRemovedWhileItRan(t *testing.T) {
 	r.opens()
 	r.write(1)
 	r.wipe()
-	r.holds(member.Missing, "its peers have a quorum")
+	r.holds(verdict.Missing, "its peers have a quorum")
 }
 
 // kubeadm reset and join do the same.
@@ -180,7 +180,7 @@ func TestRemovedAndAddedByHand(t *testing.T) {
 	r.write(1)
 	r.wipe()
 	flags := r.readd()
-	r.holds(member.Missing, "is set to found a cluster of its own")
+	r.holds(verdict.Missing, "is set to found a cluster of its own")
 	r.us.flags = flags
 	r.declare()
 	r.Do("host", "--once")
@@ -231,7 +231,7 @@ func TestResetAndInit(t *testing.T) {
 		r.wipe()
 		r.Fails("host --once", "MemberMissing")
 		Write(r.t, ca, newCA(r.t)) // that alone is no new cluster
-		r.holds(member.Missing)
+		r.holds(verdict.Missing)
 		Run(r.t, "find", filepath.Dir(r.Manifest), filepath.Dir(ca), "-mindepth", "1", "-delete")
 		r.Fails("host --once", "run kubeadm init or join")
 
@@ -254,7 +254,7 @@ func TestAnEtcdThatHasMovedOffTheVolumeIsNotHeld(t *testing.T) {
 	Must(t, os.RemoveAll(r.DataDir+"/member"))
 	r.declare()
 	r.Do("host", "--once")
-	Equal(t, "it warns", Warns(r.Status(), "Ungated") && Warns(r.Status(), member.Missing), true)
+	Equal(t, "it warns", Warns(r.Status(), "Ungated") && Warns(r.Status(), verdict.Missing), true)
 }
 
 func TestTheLastOfThreeToBootstrapIsNotHeld(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"os"
 	"testing"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -102,10 +102,10 @@ func TestUpgradeUnderEtcd(t *testing.T) {
 		stopped bool
 	}{
 		"untouched":                 {},
-		"restored":                  {verdict: member.Foreign},
-		"restored-stopped":          {verdict: member.Foreign, stopped: true},
-		"restored-same-ids":         {verdict: member.Stale, flags: sameIDs},
-		"restored-same-ids-stopped": {verdict: member.Stale, flags: sameIDs, stopped: true},
+		"restored":                  {verdict: verdict.Foreign},
+		"restored-stopped":          {verdict: verdict.Foreign, stopped: true},
+		"restored-same-ids":         {verdict: verdict.Stale, flags: sameIDs},
+		"restored-same-ids-stopped": {verdict: verdict.Stale, flags: sameIDs, stopped: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			u := newUpgraded(t)
@@ -144,7 +144,7 @@ func (u *upgraded) upgrade(stopped, untouched bool) {
 	Must(u, err)
 	Equal(u, "the link is the same file", os.SameFile(link, now), true)
 	if untouched {
-		for _, alarm := range append([]mounter.Reason{mounter.DataWiped, mounter.Rollback, mounter.RecordDamaged, mounter.Unsealed}, member.Verdicts...) {
+		for _, alarm := range append([]mounter.Reason{mounter.Rollback, mounter.RecordDamaged, mounter.Unsealed}, verdict.Losses...) {
 			u.until("no "+string(alarm), func(r mounter.Report) bool { return !Warns(r, alarm) })
 		}
 	}
@@ -162,7 +162,7 @@ func (u *upgraded) holdsAWipe() {
 		_ = os.RemoveAll(dir + "/member") // the hold may be quicker than its last step
 	}
 	Must(u, u.volume.Down().Stage())
-	Refused(u, u.volume.Publish(), member.Missing)
-	u.until("the hold", func(r mounter.Report) bool { return r.Refusal != nil && r.Refusal.Reason == member.Missing })
+	Refused(u, u.volume.Publish(), verdict.Missing)
+	u.until("the hold", func(r mounter.Report) bool { return r.Refusal != nil && r.Refusal.Reason == verdict.Missing })
 	u.host.UntilEntry("absent")
 }

@@ -98,7 +98,7 @@ func (m move) finish(t *testing.T, h *Host, want string) {
 		h.Reboot()
 		h.Do("host", "--once")
 	}
-	Lacks(t, h.Says(), "DataWiped", "Rollback", "RecordDamaged")
+	Lacks(t, h.Says(), "MemberMissing", "MemberStale", "Rollback", "RecordDamaged")
 }
 
 // killed is the scenario in which this binary dies in the move or, with byRelease, the released one.

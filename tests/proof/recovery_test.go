@@ -125,7 +125,7 @@ func (v *victim) isWell() {
 	v.T.Helper()
 	says := v.Says()
 	Contains(v.T, says, ": open")
-	Lacks(v.T, says, "Member", "DataWiped", "Rollback", "RecordDamaged", "Unfinished")
+	Lacks(v.T, says, "Member", "Rollback", "RecordDamaged", "Unfinished")
 	Lacks(v.T, Names(v.T, v.Staging), ".tmp")
 }
 

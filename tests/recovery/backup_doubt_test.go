@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -88,7 +88,7 @@ func TestACutOffMembersBackupIsAsOldAsItsData(t *testing.T) {
 
 	b.Kubelet.Off()
 	a.Start()
-	Eventually(t, "a backup", func() error { return Expect(Warns(a.Status(), member.BackupDoubtful), true) })
+	Eventually(t, "a backup", func() error { return Expect(Warns(a.Status(), backup.Doubtful), true) })
 	picks(a, good, "BackupDoubtful")
 	Equal(t, "the time of the newest", newest(), before)
 

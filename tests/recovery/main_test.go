@@ -45,7 +45,7 @@ func isWell(m *Member) {
 	m.T.Helper()
 	for range 2 {
 		Contains(m.T, m.Says(), ": open")
-		Lacks(m.T, m.Says(), "MemberMissing", "MemberStale", "MemberForeign", "MemberDamaged", "DataWiped", "Rollback", "Unfinished", "Rejoin")
+		Lacks(m.T, m.Says(), "MemberMissing", "MemberStale", "MemberForeign", "MemberDamaged", "Rollback", "Unfinished", "Rejoin")
 		m.PowerOff()
 		out, open := m.Boot()
 		Equal(m.T, "the gate after a reboot: "+out, open, true)

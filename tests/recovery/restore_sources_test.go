@@ -60,7 +60,7 @@ func TestTheRecordOutranksTheSnapshotsMembers(t *testing.T) {
 	c.Do("rejoin", "etcd-main", "--yes")
 	Eventually(t, "a's record to have the third member", func() error {
 		a.Do("host", "--once")
-		marks, _ := filepath.Glob(a.StateDir + "/host/marks/*.json")
+		marks, _ := filepath.Glob(a.StateDir + "/host/records/*.json")
 		if mark := Read(t, marks[0]); !strings.Contains(mark, c.PeerURL) {
 			return fmt.Errorf("it is %s", mark)
 		}

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -47,7 +47,7 @@ func TestWhatRunHasFoundOutlivesIt(t *testing.T) {
 		p.Kill()
 		p.start().isHeld("MemberMissing")
 	}
-	a.start().isHeld("no new one is founded")
+	a.start().isHeld("no new cluster is founded")
 }
 
 // lonePod is a cluster of one.
@@ -118,7 +118,7 @@ func (c claim) untilNoVerdict() {
 		if r.State != mounter.StateOpen || r.Member == nil || r.Member.Mark.Term == 0 {
 			return fmt.Errorf("%+v", r)
 		}
-		for _, reason := range append(member.Verdicts, mounter.DataWiped, mounter.Rollback) {
+		for _, reason := range append(verdict.Losses, mounter.Rollback) {
 			if Warns(r, reason) {
 				return fmt.Errorf("%+v", r.Warnings)
 			}
@@ -176,7 +176,7 @@ func TestRunHoldsALeaderThatWasRolledBack(t *testing.T) {
 	})
 	claims[a].Up()
 	a.start().isHeld("MemberStale")
-	Equal(t, "the driver's verdict", claims[a].Status().Refusal.Reason, member.Stale)
+	Equal(t, "the driver's verdict", claims[a].Status().Refusal.Reason, verdict.Stale)
 
 	// With no driver, the directory stays frozen, and no member is removed in vain.
 	a.Kill()
@@ -218,7 +218,7 @@ func TestTheDriverKnowsANestedMemberFromItsFirstStart(t *testing.T) {
 	p.dir = v.Up().Target + "/first"
 	share("first", p.start())
 	Eventually(t, "the mark", func() error { // status would make one itself
-		marks, _ := filepath.Glob(v.Node.StateDir + "/marks/*.json")
+		marks, _ := filepath.Glob(v.Node.StateDir + "/records/*.json")
 		return Expect(len(marks) == 1 && strings.Contains(Read(t, marks[0]), `"witness"`), true)
 	})
 
@@ -240,7 +240,7 @@ func TestTheDriverKnowsANestedMemberFromItsFirstStart(t *testing.T) {
 	p.Stop()
 	v.Node.Kill()
 	Run(t, "sh", "-c", `chattr -R -i "$0"; rm -rf "$0"/*`, v.Target)
-	p.start().isHeld("no new one is founded")
+	p.start().isHeld("no new cluster is founded")
 }
 
 func TestRunFindsTheDriverThroughASubPath(t *testing.T) {

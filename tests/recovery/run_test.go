@@ -90,7 +90,7 @@ func TestRunFoundsAndHeals(t *testing.T) {
 			a, b, c := newPods(t, version, "rejoin", NewPKI(t))
 			a.start()
 			b.start().isHeld("may hold the cluster's data")
-			a.isHeld("no new one is founded")
+			a.isHeld("no new cluster is founded")
 			Equal(t, "on a waiting member's disk", Names(t, a.dir), "")
 			share("founded", a, b, c.start())
 			old := a.Standing(t).Header
@@ -165,7 +165,7 @@ func TestRunHoldsOnEachVerdict(t *testing.T) {
 
 	a.Kill()
 	Must(t, os.RemoveAll(a.dir+"/member"))
-	a.start().isHeld("less than an hour ago")
+	a.start().isHeld("less than an hour after")
 }
 
 func TestRunBecomesEtcd(t *testing.T) {

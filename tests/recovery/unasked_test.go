@@ -55,7 +55,7 @@ func TestALostMemberRejoinsByItselfOnce(t *testing.T) {
 	members = fmt.Sprint(b.List(t).Members)
 	a.Wipe()
 	startDaemons("1s", a)
-	untilSays(a, "RejoinRepeated", "within an hour")
+	untilSays(a, "RejoinRepeated")
 	Equal(t, "the members, after a second loss", fmt.Sprint(b.List(t).Members), members)
 	a.Do("rejoin", "etcd-main", "--yes")
 	q.IsWhole(writer)

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	member "github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/backup"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
@@ -25,7 +25,7 @@ func TestSetupSchedulesBackups(t *testing.T) {
 		files, _ := filepath.Glob(dir + "/*.db")
 		return Expect(len(files), 1)
 	})
-	Equal(t, "the warning", Warns(m.Status(), member.NoBackupSchedule), false)
+	Equal(t, "the warning", Warns(m.Status(), backup.NoSchedule), false)
 	m.Fails(strings.Join(m.Setup("--no-backups"), " "), dir, "Nothing was changed")
 	m.Stop()
 	m.Wipe()
@@ -37,7 +37,7 @@ func TestSetupIsToldToScheduleNone(t *testing.T) {
 	m := quorum(t, QuorumOptions{Ungated: true, Size: 1}).Members[0]
 	m.Fails(strings.Join(m.Setup("--no-backups", "--backup-dir", Dir(t)), " "), "no-backups")
 	Equal(t, "a schedule", schedules(m.Do(m.Setup("--no-backups")...)), false)
-	Equal(t, "the warning", Warns(m.Status(), member.NoBackupSchedule), true)
+	Equal(t, "the warning", Warns(m.Status(), backup.NoSchedule), true)
 	Contains(t, Run(t, Binary(), "status", "--check", "--state-dir", m.StateDir), "OK")
 }
 

@@ -49,7 +49,7 @@ initial-advertise-peer-urls: %[2]q, initial-cluster: "a=%[2]s", heartbeat-interv
 		}
 		k3s := start()
 		Run(t, Binary(), "host", "--once")
-		Lacks(t, Run(t, Binary(), "status", "-o", "json"), `"refusal"`, "MemberMissing", "MemberStale", "MemberForeign", "DataWiped", "Rollback")
+		Lacks(t, Run(t, Binary(), "status", "-o", "json"), `"refusal"`, "MemberMissing", "MemberStale", "MemberForeign", "Rollback")
 		return k3s
 	}
 

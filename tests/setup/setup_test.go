@@ -33,7 +33,7 @@ func isGated(m *Member) {
 	for range 2 {
 		Contains(m.T, m.Entry(), "link to")
 		Equal(m.T, "the filesystem", m.Status().FSUUID.String(), m.Disk.UUID())
-		Lacks(m.T, m.Says(), "Member", "DataWiped", "Unfinished", "shut")
+		Lacks(m.T, m.Says(), "Member", "Unfinished", "shut")
 		m.Has("key", "first")
 		m.PowerOff()
 		m.Boot()

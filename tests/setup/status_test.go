@@ -137,6 +137,9 @@ func TestSignalsForAMonitor(t *testing.T) {
 	untilSeries("mountgate_etcd_serving 0")
 	Equal(t, "the check", view(a, "--check"), "PROBLEM: etcd-main: shut (MemberMissing) [1]")
 	Contains(t, view(a), "[0]")
+	a.Do("pause", "etcd-main")
+	Eventually(t, "a warning", func() error { return Expect(strings.Contains(Scrape(t, addressOf(a)), `reason="Paused"`), true) })
+	untilSeries()
 	b.StateDir = Dir(t)
 	Equal(t, "the check", view(b, "--check"), "UNKNOWN: no volume is gated on this node [3]")
 

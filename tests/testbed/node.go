@@ -8,12 +8,14 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
 	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -194,4 +196,9 @@ func Kubeconfig(t T, server string) string {
 	path := Dir(t) + "/kubeconfig"
 	Write(t, path, `{clusters: [{name: c, cluster: {server: "`+server+`"}}], contexts: [{name: c, context: {cluster: c}}], current-context: c}`)
 	return path
+}
+
+// WarnsOfLoss reports whether a report has any verdict that proves a loss.
+func WarnsOfLoss(r mounter.Report) bool {
+	return slices.ContainsFunc(verdict.Losses, func(loss mounter.Reason) bool { return Warns(r, loss) || r.Refusal != nil && r.Refusal.Reason == loss })
 }

@@ -132,7 +132,7 @@ type (
 		_                         uint64
 		arg0, arg1, arg2, _, _, _ uint64
 	}
-	verdict struct {
+	outcome struct {
 		id, _    uint64
 		_, flags uint32
 	}
@@ -161,7 +161,7 @@ func (t *Trap) watch(listener, pid int) {
 			}
 			t.Instead()
 		}
-		v := verdict{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
+		v := outcome{id: n.id, flags: unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE}
 		_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(listener), unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&v)))
 	}
 }

@@ -5,72 +5,50 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 
-	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/linux/paths"
+	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
 var errHangs = errors.New("the disk has not answered a check; see dmesg")
 
-// look gathers the facts that Next needs, and brings the memory of the member up to date.
-func (v *Volume) look(ctx context.Context, rec *state.HostRecord) Facts {
-	f := Facts{Name: v.Config.Name, Device: v.Config.Device, Finisher: v.finisher(rec.Moving)}
-	if err := v.gather(ctx, &f); err != nil {
-		f.Unsure, f.Verified = fmt.Errorf("volume %s could not be checked: %w", f.Name, err), false
-	}
+// Look gathers the facts that Next needs, and brings the record up to date.
+func (v *Volume) Look(ctx context.Context, rec *state.HostRecord) Facts {
+	f := Facts{Name: v.Config.Name, Device: v.Config.Device}
+	err := v.gather(ctx, &f)
 	f.Report.ID, f.Report.DevicePath = f.Name, f.Device
-	inService := f.Unsure == nil && rec.Moving == "" && !rec.Released
-	lossKnown := false
-	m := v.update(f.Name, func(m *memory) {
-		if lossKnown = m.Lost != ""; inService {
-			v.memorize(m, &f)
-		}
-	})
+	inService := err == nil && rec.Moving == "" && !rec.Released
+	recordErr := v.remember(ctx, &f, inService)
+	f.Finisher = finisher(rec.Moving, f.Record.Recovery.Setup)
 	if inService && !f.Verified && f.Report.Usage != nil {
-		f.Misplaced, f.Unsure = v.findMisplaced(m.Shown, f)
+		f.Misplaced, err = v.findMisplaced(f)
 	}
-	m.warn(&f.Report)
-	if f.Report.Usage == nil {
-		v.forgetReading(f.Name)
-	} else if inService && f.Unsure == nil && f.Misplaced == "" && len(f.Ungated) == 0 {
-		v.lookAtMember(ctx, rec, &f, lossKnown)
+	if inService && err == nil && f.Report.Usage != nil && f.Misplaced == "" && len(f.Ungated) == 0 {
+		recordErr = v.judge(ctx, rec, &f) // which makes a refusal of a newer record
+	}
+	if v.OnLoss != record.Warn {
+		err = errors.Join(err, recordErr)
+	} else if recordErr != nil {
+		f.Report.Warnings = append(f.Report.Warnings, gate.CheckFailure(recordErr.Error()))
+	}
+	if err != nil {
+		f.Unsure, f.Verified = fmt.Errorf("volume %s could not be checked: %w", f.Name, err), false
 	}
 	return f
-}
-
-func (v *Volume) lookAtMember(ctx context.Context, rec *state.HostRecord, f *Facts, lossKnown bool) {
-	settings, _ := v.etcd(f.Running) // unknown is an answer
-	var err error
-	f.Finding, err = v.examine(ctx, subject{
-		Report: f.Report, policy: v.OnLoss, paused: rec.Paused, lossKnown: lossKnown,
-		settings: settings, dataDir: f.DataDir, newManifest: v.Launcher.IsNew(), hearing: v.hearing,
-	})
-	if f.rolledForward {
-		v.acknowledge(&f.Report, mounter.Rollback)
-	}
-	// An etcd whose files were deleted under it shows only in the kernel's list of locks.
-	if err == nil && f.Holds && !f.Running {
-		f.Running, err = etcddir.LockedOn(f.Report.Device)
-	}
-	if err != nil && v.OnLoss.holds() {
-		f.Unsure, f.Verified = fmt.Errorf("volume %s could not be checked: %w", f.Name, err), false
-	} else if err != nil {
-		f.Report.Warnings = append(f.Report.Warnings, checkFailed(err.Error()))
-	}
 }
 
 func (v *Volume) gather(ctx context.Context, f *Facts) error {
 	var linkErr, err error
 	f.DataDir, f.Dangling, linkErr = kmount.Follow(v.Config.DataDir)
-	if f.Report, err = v.inspect(ctx, f.Name); errors.Is(err, mounter.ErrUnknownVolume) {
+	if f.Report, err = v.Node.Inspect(ctx, f.Name); errors.Is(err, mounter.ErrUnknownVolume) {
 		err = nil
 	}
 	r := f.Report
@@ -111,7 +89,7 @@ func (f *Facts) lookAtDataDir() error {
 		f.UngatedOn = OwnDisk
 	case at.Mounted:
 		f.UngatedOn = OtherDisk
-	case deviceUnder(f.DataDir) == own && own != 0:
+	case paths.DeviceUnder(f.DataDir) == own && own != 0:
 		table, err := kmount.TableOf(0)
 		if err != nil {
 			return err
@@ -119,90 +97,21 @@ func (f *Facts) lookAtDataDir() error {
 		place := table.PlaceOf(f.DataDir)
 		f.Leftover, f.LeftoverSubdir = place.Mountpoint, filepath.Join(".", place.Inside)
 	}
-	f.Ungated, err = findThroughLinks(f.DataDir)
+	f.Ungated, err = gate.FindThroughLinks(f.DataDir)
 	return err
 }
 
-// deviceUnder returns the device that holds path, or would if it were created.
-func deviceUnder(path string) uint64 {
-	at, _ := kmount.Look(nearest(path))
-	return at.Device
-}
-
-// nearest returns the deepest directory on the way to path that exists.
-func nearest(path string) string {
-	if _, err := os.Lstat(path); errors.Is(err, fs.ErrNotExist) {
-		return nearest(filepath.Dir(path))
-	}
-	return path
-}
-
-// findThroughLinks also finds a member that etcd reaches by a link in dir, which a mount would hide as well.
-func findThroughLinks(dir string) (etcddir.Members, error) {
-	entries, _ := os.ReadDir(dir) // Find reports the error
-	var links []string
-	for _, e := range entries {
-		if e.Type() == fs.ModeSymlink && e.Name() != "member" {
-			links = append(links, e.Name())
-		}
-	}
-	return etcddir.Find(dir, links...)
-}
-
-func (v *Volume) memorize(m *memory, f *Facts) {
-	r := &f.Report
-	switch {
-	case f.Verified:
-		m.Shown = mapping{Subdir: r.Subdir, DataDir: f.DataDir}
-		m.Seals = slices.DeleteFunc(m.Seals, func(path string) bool { return path == f.DataDir })
-		declared, _ := v.Launcher.Etcd()
-		v.follow(m, r, sight{members: r.Members, etcdAt: declared.Under(f.DataDir), ca: fingerprint(declared)})
-		m.sawRunning(r.Members)
-		if declared.Embedder != "" && len(declared.ClientURLs) > 0 {
-			m.Embedded = declared
-		}
-	case m.Shown == mapping{} && len(r.Targets) > 0: // an earlier release opened it
-		m.Shown = mapping{Subdir: r.Subdir, DataDir: r.Targets[0]}
-	case m.Member == nil && f.notYetOurs():
-		m.Member = idsOf(sight{members: f.Ungated}.inUse())
-		m.sawRunning(f.Ungated)
-	}
-}
-
-// sawRunning remembers the settings of an etcd that can be seen at work.
-func (m *memory) sawRunning(members etcddir.Members) {
-	if running := members.Main().Running(); running != nil && running.Holder != 0 {
-		if settings, err := etcd.FromProcess(running.Holder); err == nil {
-			m.Etcd = settings
-		}
-	}
-}
-
-// etcd is the one answer to where the volume's etcd keeps its data. It prefers
-// the running process, then what would start it, and then how it last ran.
-func (v *Volume) etcd(running bool) (etcd.Settings, error) {
-	m, _ := v.memories.Load(v.Config.Name)
-	declared, err := v.Launcher.Etcd()
-	switch {
-	case m.Etcd.Source == "", err == nil && !running:
-		return declared, err
-	case !running:
-		m.Etcd.Source = "how it last ran"
-	}
-	m.Etcd.Client = declared.Client
-	return m.Etcd, nil
-}
-
 // findMisplaced returns a member that etcd could see before a change of subdir or dataDir, and could not now.
-func (v *Volume) findMisplaced(before mapping, f Facts) (string, error) {
-	if before == (mapping{}) || before == (mapping{Subdir: f.Report.Subdir, DataDir: f.DataDir}) {
+func (v *Volume) findMisplaced(f Facts) (string, error) {
+	before := f.Record.Host.Shown
+	if before == (record.Mapping{}) || before == (record.Mapping{Subdir: f.Report.Subdir, DataDir: f.DataDir}) {
 		return "", nil
 	}
 	old, err := etcddir.Find(filepath.Join(f.Report.Staging, before.Subdir))
 	if len(old) == 0 {
 		return "", err
 	}
-	settings, _ := v.etcd(false)
+	settings, _ := v.Etcd(f.Record, false)
 	oldPath, _ := kmount.Below(f.DataDir, filepath.Join(before.DataDir, old.Likeliest().Path)) // outside, it stays sealed
 	if path := cmp.Or(settings.Under(f.DataDir), oldPath); path != "" && f.Report.Members.At(path) == nil {
 		return filepath.Join(before.Subdir, old.Likeliest().Path), nil

@@ -7,6 +7,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -30,8 +32,8 @@ const (
 	Released Phase = "released" // the gate has been taken away
 )
 
-// recordedPhase returns the phase that a command has set, or "".
-func recordedPhase(rec *state.HostRecord) Phase {
+// RecordedPhase returns the phase that a command has set, or "".
+func RecordedPhase(rec *state.HostRecord) Phase {
 	switch {
 	case rec.Released:
 		return Released
@@ -53,9 +55,8 @@ const (
 	Mount            // seal dataDir, and stage the disk
 	Thaw             // clear the immutable flag of etcd's directory on the disk
 	Freeze           // set it
-	Sweep            // finish a wipe that the flag has cut short
+	Sweep            // remove what a wipe or a start has left, which the flag has cut short
 	Publish          // show the disk's subdirectory on dataDir
-	StopEtcd         // kill one that has started on a loss
 )
 
 // Permit is what a volume says to whatever starts its etcd.
@@ -85,7 +86,9 @@ type Facts struct {
 	// Finisher is the command that finishes the recorded intent, if there is one.
 	Finisher string
 	// Finding is zero unless the disk is staged and works.
-	Finding
+	gate.Finding
+	// Record is what is known of the member.
+	Record record.Record
 
 	// The rest is gathered only if the volume is not verified.
 
@@ -131,19 +134,17 @@ type Decision struct {
 func Next(rec *state.HostRecord, f Facts) Decision {
 	refuse := func(cause error) Decision { return Decision{Phase: Held, Permit: f.permitWhileHeld(), Cause: cause} }
 	take := func(step Step) Decision { return Decision{Phase: Held, Permit: f.permitWhileHeld(), Step: step} }
-	switch phase := recordedPhase(rec); {
+	switch phase := RecordedPhase(rec); {
 	case phase == Released:
 		return Decision{Phase: Released}
 	case phase == Moving:
-		return Decision{Phase: Moving, Permit: MayNotStart, Cause: moveUnfinished(f.Name, f.Finisher)}
+		return Decision{Phase: Moving, Permit: MayNotStart, Cause: f.UnfinishedMove()}
 	case phase == Paused:
 		return f.whilePaused()
 	case f.Unsure != nil:
 		return Decision{Phase: Unchecked, Cause: f.Unsure}
 	case f.Verified && f.flagStep() != Rest:
 		return take(f.flagStep())
-	case f.Verified && f.Intruder != 0 && f.Done < StopEtcd:
-		return take(StopEtcd)
 	case f.Verified && f.Holds:
 		return refuse(f.Verdict)
 	case f.Verified && f.Flagged:
@@ -157,11 +158,11 @@ func Next(rec *state.HostRecord, f Facts) Decision {
 	case f.Dangling != "":
 		return refuse(danglingLink(f))
 	case f.Leftover != "":
-		return refuse(leftoverMount(f))
+		return refuse(f.LeftoverMount())
 	case len(f.Ungated) > 0 && f.UngatedOn == BareDir:
 		return refuse(dataOnRootDisk(f))
 	case len(f.Ungated) > 0 && f.UngatedOn == OtherDisk:
-		return refuse(dataOnOtherDisk(f))
+		return refuse(f.DataOnOtherDisk())
 	case f.Failure != nil:
 		return refuse(f.Failure)
 	case f.Done < Mount:
@@ -196,7 +197,7 @@ func (f Facts) flagStep() Step {
 	switch {
 	case f.Holds && !f.Frozen && f.Done < Freeze:
 		return Freeze
-	case f.Holds && f.Husk && f.Done < Sweep:
+	case f.Holds && f.Leftovers && f.Done < Sweep:
 		return Sweep
 	case !f.Holds && f.Flagged && f.Done < Thaw:
 		return Thaw
@@ -206,25 +207,35 @@ func (f Facts) flagStep() Step {
 
 func (f Facts) permitWhileHeld() Permit {
 	switch {
-	case f.notYetOurs():
+	case f.NotYetOurs():
 		return NotYetOurs
-	case f.Done >= Mount && f.condemned(), f.Intruder != 0: // not before a repair has been tried
+	case f.Done >= Mount && f.condemned(), f.Holds && f.StartedOnLoss: // not before a repair has been tried
 		return MustStop
 	}
 	return MayNotStart
 }
 
-// notYetOurs: installing the gate must not stop an etcd that has not been adopted.
+// NotYetOurs means that etcd has its data outside the volume. Installing the gate must not stop an etcd that has not been adopted.
 // A leftover mount of an adopted disk is another matter: the data may have moved on it.
-func (f Facts) notYetOurs() bool {
+func (f Facts) NotYetOurs() bool {
 	onOwnDisk := f.UngatedOn == OwnDisk || f.Leftover != ""
-	oursAlready := onOwnDisk && f.adopted()
+	oursAlready := onOwnDisk && f.Adopted()
 	return len(f.Ungated) > 0 && !oursAlready
 }
 
-func (f Facts) adopted() bool { return f.Report.FSUUID != uuid.Nil }
+// Adopted reports whether the volume has a filesystem.
+func (f Facts) Adopted() bool { return f.Report.FSUUID != uuid.Nil }
 
 func (f Facts) condemned() bool {
 	reasons := []mounter.Reason{mounter.FilesystemDead, mounter.TargetOccupied, mounter.StagingOccupied}
 	return f.Report.Dead || mounter.RefusedFor(f.Failure, reasons...) || f.Report.Refusal != nil && slices.Contains(reasons, f.Report.Refusal.Reason)
+}
+
+// CheckMountable returns why the disk may not be mounted for a procedure, if anything but the disk itself is in the way.
+func (f Facts) CheckMountable() error {
+	if f.Unsure == nil && f.Dangling == "" && f.Leftover == "" && f.Former == "" && f.Misplaced == "" && len(f.Ungated) == 0 {
+		return nil
+	}
+	f.Done = Mount
+	return cmp.Or(Next(&state.HostRecord{}, f).Cause, error(notMounted(f, false)))
 }

@@ -9,7 +9,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -43,21 +45,21 @@ func TestNext(t *testing.T) {
 		Cause  mounter.Reason
 	}
 	var (
-		none     state.HostRecord
-		paused   = state.HostRecord{Paused: true}
-		moving   = state.HostRecord{Moving: "adopt", Paused: true}
-		released = state.HostRecord{Released: true}
-		adopted  = mounter.Report{FSUUID: uuid.New()}
-		member   = membersAt(".")
-		missing  = &mounter.Refusal{Reason: mounter.DeviceMissing}
-		dead     = &mounter.Refusal{Reason: mounter.FilesystemDead}
-		verdict  = &mounter.Refusal{Reason: Missing}
-		held     = Finding{Verdict: verdict, Holds: true}
-		frozen   = Finding{Verdict: verdict, Holds: true, Frozen: true, Flagged: true}
-		intruded = Finding{Verdict: verdict, Holds: true, Frozen: true, Flagged: true, Intruder: 7}
-		husk     = Finding{Verdict: verdict, Holds: true, Frozen: true, Flagged: true, Husk: true}
-		cured    = Finding{Frozen: true, Flagged: true}
-		occupied = &mounter.Refusal{Reason: mounter.TargetOccupied}
+		none      state.HostRecord
+		paused    = state.HostRecord{Paused: true}
+		moving    = state.HostRecord{Moving: "adopt", Paused: true}
+		released  = state.HostRecord{Released: true}
+		adopted   = mounter.Report{FSUUID: uuid.New()}
+		member    = membersAt(".")
+		missing   = &mounter.Refusal{Reason: mounter.DeviceMissing}
+		dead      = &mounter.Refusal{Reason: mounter.FilesystemDead}
+		loss      = &mounter.Refusal{Reason: verdict.Missing}
+		held      = gate.Finding{Verdict: loss, Holds: true}
+		frozen    = gate.Finding{Verdict: loss, Holds: true, Flags: gate.Flags{Frozen: true, Flagged: true}}
+		intruded  = gate.Finding{Verdict: loss, Holds: true, Flags: gate.Flags{Frozen: true, Flagged: true}, Decision: verdict.Decision{StartedOnLoss: true}}
+		leftovers = gate.Finding{Verdict: loss, Holds: true, Flags: gate.Flags{Frozen: true, Flagged: true, Leftovers: true}}
+		cured     = gate.Finding{Flags: gate.Flags{Frozen: true, Flagged: true}}
+		occupied  = &mounter.Refusal{Reason: mounter.TargetOccupied}
 	)
 	for name, c := range map[string]struct {
 		rec   state.HostRecord
@@ -85,16 +87,16 @@ func TestNext(t *testing.T) {
 		"a new dataDir, etcd runs":     {none, Facts{Former: "/old", Running: true}, outcome{Held, Rest, MayNotStart, GateFailed}},
 		"a new dataDir, old manifest":  {none, Facts{Former: "/old", FormerInUse: true}, outcome{Held, Rest, MayNotStart, GateFailed}},
 		"a subdir that hides a member": {none, Facts{Done: Mount, Misplaced: "data"}, outcome{Held, Rest, MayNotStart, mounter.DataElsewhere}},
-		"a verdict that only warns":    {none, Facts{Verified: true, Finding: Finding{Verdict: verdict}}, outcome{Open, Rest, MayStart, ""}},
+		"a verdict that only warns":    {none, Facts{Verified: true, Finding: gate.Finding{Verdict: loss}}, outcome{Open, Rest, MayStart, ""}},
 		"a loss":                       {none, Facts{Verified: true, Finding: held}, outcome{Held, Freeze, MayNotStart, ""}},
-		"a loss, frozen":               {none, Facts{Verified: true, Finding: frozen}, outcome{Held, Rest, MayNotStart, Missing}},
+		"a loss, frozen":               {none, Facts{Verified: true, Finding: frozen}, outcome{Held, Rest, MayNotStart, verdict.Missing}},
 		"a loss, after a boot":         {none, Facts{Done: Mount, Finding: held}, outcome{Held, Freeze, MayNotStart, ""}},
-		"a loss that will not freeze":  {none, Facts{Done: Freeze, Finding: held}, outcome{Held, Rest, MayNotStart, Missing}},
+		"a loss that will not freeze":  {none, Facts{Done: Freeze, Finding: held}, outcome{Held, Rest, MayNotStart, verdict.Missing}},
 		"a frozen loss is shown":       {none, Facts{Done: Freeze, Finding: frozen}, outcome{Held, Publish, MayNotStart, ""}},
-		"a wipe that was cut short":    {none, Facts{Verified: true, Finding: husk}, outcome{Held, Sweep, MayNotStart, ""}},
-		"an etcd on the loss":          {none, Facts{Verified: true, Finding: intruded}, outcome{Held, StopEtcd, MustStop, ""}},
+		"a wipe that was cut short":    {none, Facts{Verified: true, Finding: leftovers}, outcome{Held, Sweep, MayNotStart, ""}},
+		"an etcd on the loss":          {none, Facts{Verified: true, Finding: intruded}, outcome{Held, Rest, MustStop, verdict.Missing}},
 		"a loss that is cured":         {none, Facts{Verified: true, Finding: cured}, outcome{Held, Thaw, MayNotStart, ""}},
-		"a flag that will not go":      {none, Facts{Verified: true, Done: Thaw, Finding: cured}, outcome{Held, Rest, NoSay, GateFailed}},
+		"a flag that will not go":      {none, Facts{Verified: true, Done: Thaw, Finding: cured}, outcome{Held, Rest, NoSay, GateStopped}},
 		"paused and frozen":            {paused, Facts{Verified: true, Finding: frozen}, outcome{Paused, Thaw, HandsOff, ""}},
 		"paused and mounted":           {paused, Facts{Verified: true}, outcome{Paused, Rest, HandsOff, ""}},
 		"paused, after a boot":         {paused, Facts{}, outcome{Paused, Rest, HandsOff, mounter.MountLost}},
@@ -114,18 +116,18 @@ func drawFacts(t *rapid.T) (rec state.HostRecord, f Facts) {
 		func() { f.Unsure = errHangs }, func() { f.Verified = true }, func() { f.Running = true },
 		func() { f.Dangling = "/l" }, func() { f.Leftover = "/m" }, func() { f.Ungated = membersAt(".") },
 		func() { f.Former = "/old" }, func() { f.Misplaced = "data" }, func() { f.Failure = errHangs }, func() { f.Report.Dead = true },
-		func() { f.Holds, f.Verdict = true, &mounter.Refusal{Reason: Missing} }, func() { f.Flagged = true }, func() { f.Frozen, f.Flagged = true, true },
-		func() { f.Husk = true },
+		func() { f.Holds, f.Verdict = true, &mounter.Refusal{Reason: verdict.Missing} }, func() { f.Flagged = true }, func() { f.Frozen, f.Flagged = true, true },
+		func() { f.Leftovers = true },
 	} {
 		if rapid.IntRange(0, 4).Draw(t, string(rune('a'+i))) == 4 {
 			set()
 		}
 	}
 	if f.Unsure != nil { // a look that fails finds nothing
-		f.Finding = Finding{}
+		f.Finding = gate.Finding{}
 	}
 	f.UngatedOn = rapid.SampledFrom([]Ground{BareDir, OwnDisk, OtherDisk}).Draw(t, "ground")
-	f.Done = rapid.SampledFrom([]Step{Rest, LeaveFormer, Mount, Thaw, Freeze, Sweep, Publish, StopEtcd}).Draw(t, "done")
+	f.Done = rapid.SampledFrom([]Step{Rest, LeaveFormer, Mount, Thaw, Freeze, Sweep, Publish}).Draw(t, "done")
 	return rec, f
 }
 
@@ -133,7 +135,7 @@ func TestNextIsSafeWhateverTheFacts(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		rec, f := drawFacts(t)
 		d := Next(&rec, f)
-		acts, commanded := d.Step != Rest, recordedPhase(&rec) != ""
+		acts, commanded := d.Step != Rest, RecordedPhase(&rec) != ""
 		for fault, found := range map[string]bool{
 			"lets etcd start unverified":    d.Permit == MayStart && (!f.Verified || f.Unsure != nil || commanded),
 			"acts against a command":        acts && commanded && d.Step != Thaw,

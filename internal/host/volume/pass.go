@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"math"
@@ -12,9 +13,13 @@ import (
 	"github.com/containerd/continuity/sysx"
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/linux/treecopy"
+	"github.com/mountgate/mountgate/internal/record"
+	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -22,25 +27,47 @@ import (
 // UntilDone is the limit of a pass whose process ends with it. That would kill a long mkfs or e2fsck.
 const UntilDone = time.Duration(math.MaxInt64)
 
-// Glance looks at the volume, and does nothing about it.
-func (v *Volume) Glance(ctx context.Context) Standing {
-	rec, err := v.load()
+// Standing looks at the volume, and does nothing about it.
+func (v *Volume) Standing(ctx context.Context) Standing {
+	rec, err := v.Load()
 	if err != nil {
-		return Standing{}
+		return Standing{} // a pass reports it
 	}
-	f := v.look(ctx, rec)
+	f := v.Look(ctx, rec)
 	return standingOf(Next(rec, f), f)
 }
 
 // Pass takes the steps that Next decides on, until it decides on none. It waits
 // for each up to limit, after which the step goes on alone. The error is nil if
 // the gate is open or has been released.
-func (v *Volume) Pass(ctx context.Context, limit time.Duration) (report mounter.Report, err error) {
+func (v *Volume) Pass(ctx context.Context, limit time.Duration) (mounter.Report, error) {
+	report, _, err := v.pass(ctx, limit, retry.Forever)
+	return report, err
+}
+
+// MayStart is a pass for a start of etcd that waits. pid is its process, or 0. A member that cannot be judged does not start.
+func (v *Volume) MayStart(ctx context.Context, pid int) (d Decision, mayStart bool) {
+	settings, _ := etcd.FromProcess(pid) // then it goes by the launcher's
+	v.starting = &settings
+	retry.Until(ctx, 10*time.Millisecond, gate.StartWaits, func() bool {
+		// A procedure has the lock for as long as it moves the data, and must not find this start waiting at its end.
+		if d.Phase, d.Cause = v.Recorded(); d.Phase == Moving {
+			return true
+		}
+		var err error
+		_, d, err = v.pass(ctx, gate.StartWaits, 50*time.Millisecond)
+		d.Cause = cmp.Or(d.Cause, err)
+		return !state.IsLocked(err) && !errors.Is(err, errHangs)
+	})
+	return d, d.Phase == Released || slices.Contains([]Permit{MayStart, HandsOff, NotYetOurs}, d.Permit)
+}
+
+func (v *Volume) pass(ctx context.Context, limit, lockTimeout time.Duration) (report mounter.Report, d Decision, err error) {
 	report = mounter.Report{ID: v.Config.Name}
-	err = v.locked(ctx, func(rec *state.HostRecord) error {
-		v.hearing = &hearing{}
-		f := v.look(ctx, rec)
-		d := Next(rec, f)
+	err = v.lockedWithin(ctx, lockTimeout, func(rec *state.HostRecord) error {
+		v.peers = &gate.PeerCache{}
+		f := v.Look(ctx, rec)
+		d = Next(rec, f)
 		if d.Step != Rest && !f.Verified {
 			// A stale link would come alive with the staging mount, before dataDir is ready.
 			if err := v.Launcher.Follow(ctx, standingOf(d, f)); err != nil {
@@ -49,7 +76,7 @@ func (v *Volume) Pass(ctx context.Context, limit time.Duration) (report mounter.
 		}
 		for d.Step != Rest {
 			failure := v.take(ctx, d.Step, f, limit)
-			f = v.look(ctx, rec)
+			f = v.Look(ctx, rec)
 			f.Done, f.Failure = d.Step, failure
 			if d = Next(rec, f); d.Phase == Open {
 				klog.InfoS("The gate is open", "volume", f.Name, "dataDir", f.DataDir)
@@ -60,21 +87,21 @@ func (v *Volume) Pass(ctx context.Context, limit time.Duration) (report mounter.
 		return errors.Join(d.Cause, v.Launcher.Follow(ctx, standingOf(d, f)))
 	})
 	if report.State == "" && err != nil {
-		report.Warnings = append(report.Warnings, checkFailed(err.Error()))
+		report.Warnings = append(report.Warnings, gate.CheckFailure(err.Error()))
 	}
-	return report, err
+	return report, d, err
 }
 
 // noteCause counts a refusal of our own, and keeps for status an error that it could not see for itself.
 func (v *Volume) noteCause(rec *state.HostRecord, f Facts, d Decision) {
 	rec.Failure = ""
 	switch refusal, refused := errors.AsType[*mounter.Refusal](d.Cause); {
-	case refused && !errors.Is(d.Cause, f.Failure) && v.refused != nil:
-		v.refused(refusal)
+	case refused && !errors.Is(d.Cause, f.Failure):
+		v.Refused(refusal)
 	case !refused && d.Cause != nil && !errors.Is(d.Cause, errHangs):
 		rec.Failure = d.Cause.Error()
 	}
-	if err := v.records.Save(rec); err != nil {
+	if err := v.Save(rec); err != nil {
 		klog.ErrorS(err, "Cannot save the volume's record", "volume", f.Name)
 	}
 }
@@ -85,37 +112,34 @@ func (v *Volume) take(ctx context.Context, step Step, f Facts, limit time.Durati
 	switch step {
 	case LeaveFormer:
 		// Whatever still names that directory must fail there, and not start empty.
-		err := v.remember(ctx, f.Name, func(m *memory) { m.Seals = slices.Compact(append(m.Seals, f.Former)) })
+		err := record.Update(ctx, v.Record(), func(r *record.Record) { r.Host.Seals = slices.Compact(append(r.Host.Seals, f.Former)) })
 		if err != nil {
 			return err
 		}
-		return v.Gate.Withhold(ctx, f.Name, f.Former)
+		return v.Node.Disks.Withhold(ctx, f.Name, f.Former)
 	case Mount:
 		if err := mounter.Seal(f.DataDir); err != nil {
 			return err
 		}
-		return v.stage(ctx, v.requestFor(f))
+		return v.Stage(ctx, v.requestFor(f))
 	case Thaw:
-		return f.site.thaw()
+		return f.Dirs.Thaw()
 	case Freeze:
-		return f.site.freeze()
+		return f.Dirs.Freeze()
 	case Sweep:
-		return f.site.sweep()
-	case StopEtcd:
-		klog.InfoS("Killing the etcd that has started on a loss", "volume", f.Name, "pid", f.Intruder, "verdict", f.Verdict.Reason)
-		return f.stopIntruder()
+		return f.Dirs.Sweep()
 	default:
-		if err := inheritLabel(f); err != nil {
+		if err := InheritLabel(f); err != nil {
 			klog.ErrorS(err, "Cannot give the new directory the SELinux label of the bare one; run restorecon on it", "dataDir", f.DataDir)
 		}
-		return v.Gate.Publish(ctx, v.requestFor(f), mounter.Target{Path: f.DataDir})
+		return v.Node.Disks.Publish(ctx, v.requestFor(f), mounter.Target{Path: f.DataDir})
 	}
 }
 
-// stage lets changed mount options wait for the next boot.
-func (v *Volume) stage(ctx context.Context, request mounter.Volume) error {
-	if err := v.Gate.Stage(ctx, request); !mounter.RefusedFor(err, mounter.OptionsDiffer) {
-		return v.nameRejoin(err)
+// Stage lets changed mount options wait for the next boot.
+func (v *Volume) Stage(ctx context.Context, request mounter.Volume) error {
+	if err := v.Node.Disks.Stage(ctx, request); !mounter.RefusedFor(err, mounter.OptionsDiffer) {
+		return v.NameRejoin(ctx, err)
 	}
 	return nil
 }
@@ -134,8 +158,8 @@ func (v *Volume) requestFor(f Facts) mounter.Volume {
 	return request
 }
 
-// inheritLabel gives a new, empty directory the label that the system chose for dataDir.
-func inheritLabel(f Facts) error {
+// InheritLabel gives a new, empty directory the label that the system chose for dataDir.
+func InheritLabel(f Facts) error {
 	shown := filepath.Join(f.Report.Staging, f.Report.Subdir)
 	if entries, err := os.ReadDir(shown); f.Report.Usage == nil || f.Flagged || len(entries) > 0 || err != nil {
 		return nil // Publish reports what is wrong with it

@@ -9,30 +9,33 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/linux/paths"
+	"github.com/mountgate/mountgate/internal/procedure"
+	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
-// StateReleased is the state of a volume that the gate no longer serves.
-const StateReleased = mounter.State(Released)
-
 // Status verifies the volume now, and repairs nothing.
 func (v *Volume) Status(ctx context.Context) (mounter.Report, error) {
-	rec, err := v.load()
-	v.hearing = &hearing{}
-	v.readDirs(ctx, dirAnswersWithin, "")
-	f := v.look(ctx, rec)
+	rec, err := v.Load()
+	v.peers = &gate.PeerCache{}
+	v.Backups.ReadDirs(ctx, backup.DirWithin)
+	f := v.Look(ctx, rec)
 	if Next(rec, f).Step != Rest && !f.Verified {
 		f.Failure = v.wouldFail(ctx, rec, f)
 	}
-	f.Done = StopEtcd
+	f.Done = Publish
 	report := v.describe(rec, f, Next(rec, f))
 	if f.Verified && rec.Failure != "" {
-		report.Warnings = append(report.Warnings, checkFailed("the daemon's last pass failed: "+rec.Failure))
+		report.Warnings = append(report.Warnings, gate.CheckFailure("the daemon's last pass failed: "+rec.Failure))
 	}
 	return report, err
 }
@@ -40,9 +43,9 @@ func (v *Volume) Status(ctx context.Context) (mounter.Report, error) {
 // wouldFail returns the cause that holds now. The recorded one may be old: no
 // daemon may be running, or the root disk may be too full for it to write.
 func (v *Volume) wouldFail(ctx context.Context, rec *state.HostRecord, f Facts) error {
-	ctx, stop := context.WithTimeout(ctx, patience)
+	ctx, stop := context.WithTimeout(ctx, gate.InspectWithin)
 	defer stop()
-	_, err := v.Gate.Examine(ctx, v.requestFor(f))
+	_, err := v.Node.Disks.Examine(ctx, v.requestFor(f))
 	recorded := f.Report.Refusal
 	ofTheDisk := []mounter.Reason{
 		mounter.DeviceMissing, mounter.NotBlockDevice, mounter.Unreadable, mounter.DeviceBusy,
@@ -50,7 +53,7 @@ func (v *Volume) wouldFail(ctx context.Context, rec *state.HostRecord, f Facts) 
 	}
 	switch {
 	case mounter.RefusedFor(err, ofTheDisk...):
-		return v.nameRejoin(err)
+		return v.NameRejoin(ctx, err)
 	case rec.Failure != "":
 		return errors.New(rec.Failure)
 	case recorded == nil || recorded.Reason == mounter.MountLost || slices.Contains(ofTheDisk, recorded.Reason):
@@ -70,7 +73,7 @@ func (v *Volume) describe(rec *state.HostRecord, f Facts, d Decision) mounter.Re
 	refusal, refused := errors.AsType[*mounter.Refusal](d.Cause)
 	switch {
 	case d.Phase == Released:
-		r.State, r.Refusal, r.Warnings = StateReleased, nil, nil
+		r.State, r.Refusal, r.Warnings = status.StateReleased, nil, nil
 		r.Checks = []mounter.Check{{Name: "released", OK: true, Detail: "etcd's data lies in " + f.DataDir + "; the disk keeps an old copy, in *" + etcddir.Released + "*"}}
 	case d.Cause == nil:
 		r.Refusal = nil
@@ -78,11 +81,11 @@ func (v *Volume) describe(rec *state.HostRecord, f Facts, d Decision) mounter.Re
 		r.State, r.Refusal = mounter.StateShut, refusal
 	case errors.Is(d.Cause, errHangs): // the gate has warned of it
 	case f.Unsure != nil && r.State == mounter.StateOpen:
-		r.Refusal, r.Warnings = nil, append(r.Warnings, checkFailed(d.Cause.Error()))
+		r.Refusal, r.Warnings = nil, append(r.Warnings, gate.CheckFailure(d.Cause.Error()))
 	default:
-		r.State, r.Refusal = mounter.StateShut, f.refusal(GateFailed, d.Cause.Error(), "Cure the cause; it is tried again")
+		r.State, r.Refusal = mounter.StateShut, f.Refusal(GateFailed, d.Cause.Error(), "Fix the cause; it is tried again")
 	}
-	f.addTo(&r)
+	f.AddTo(&r)
 	if f.Holds && f.Flagged {
 		r.Checks = append(r.Checks, mounter.Check{Name: "hold", OK: true, Detail: "etcd's directory is immutable, so that no etcd starts there and nothing can be put in"})
 	}
@@ -93,19 +96,19 @@ func (v *Volume) describe(rec *state.HostRecord, f Facts, d Decision) mounter.Re
 		warn(DeviceMoved, f.Device+" no longer leads to the disk that is mounted", "Correct it before the next boot, which would be refused")
 	}
 	if f.Verified || d.Phase == Released {
-		r.Warnings = append(r.Warnings, v.leftBehind(rec, f)...)
+		r.Warnings = append(r.Warnings, leftBehind(rec, f)...)
 	}
 	if d.Phase != Released {
 		r.Checks = append(r.Checks, v.describeEtcd(f))
 		v.describeRecovery(&r, f, d)
-		v.describeBackups(&r)
+		v.Backups.Describe(&r, v.Home().Config.Name == f.Name) // a volume with only the WAL needs no schedule
 	}
 	return r
 }
 
 func (v *Volume) describeEtcd(f Facts) mounter.Check {
 	check := mounter.Check{Name: "settings", OK: true}
-	if settings, err := v.etcd(f.Running); err != nil {
+	if settings, err := v.Etcd(f.Record, f.Running); err != nil {
 		check.Detail = "where etcd keeps its data is unknown: " + err.Error()
 	} else {
 		check.Detail = fmt.Sprintf("etcd %s keeps its data in %s, going by %s", settings.Name, settings.DataDir, settings.Source)
@@ -114,14 +117,13 @@ func (v *Volume) describeEtcd(f Facts) mounter.Check {
 }
 
 // leftBehind warns of what has been set aside, hidden or kept sealed on the root disk.
-func (v *Volume) leftBehind(rec *state.HostRecord, f Facts) (warnings []mounter.Warning) {
+func leftBehind(rec *state.HostRecord, f Facts) (warnings []mounter.Warning) {
 	for _, path := range setAside(rec, f.DataDir) {
 		warnings = append(warnings, mounter.Warning{
 			Reason: OriginalKept, Found: path + " holds what mountgate has set aside, maybe with every Secret", Next: "Once etcd is healthy, delete it: rm -r " + words.Quote(path),
 		})
 	}
-	m, _ := v.memories.Load(f.Name)
-	for _, path := range m.Seals {
+	for _, path := range f.Record.Host.Seals {
 		if at, _ := kmount.Look(path); at.Sealed {
 			warnings = append(warnings, mounter.Warning{
 				Reason: SealKept, Found: path + " was dataDir, and stays sealed so that no etcd starts empty there",
@@ -129,7 +131,7 @@ func (v *Volume) leftBehind(rec *state.HostRecord, f Facts) (warnings []mounter.
 			})
 		}
 	}
-	if hidden, _ := hiddenBy(f.DataDir); len(hidden) > 0 && f.Verified {
+	if hidden, _ := HiddenBy(f.DataDir); len(hidden) > 0 && f.Verified {
 		warnings = append(warnings, mounter.Warning{
 			Reason: HiddenFiles, Found: fmt.Sprintf("the mount at %s hides %q", f.DataDir, hidden[:min(len(hidden), 3)]),
 			Next: "They do no harm, and release sets them aside. To reach them, bind the parent elsewhere: mount --bind " + words.Quote(filepath.Dir(f.DataDir)) + " /mnt",
@@ -139,24 +141,24 @@ func (v *Volume) leftBehind(rec *state.HostRecord, f Facts) (warnings []mounter.
 }
 
 // The marks in the names of what is set aside beside dataDir.
-const originalMark, hiddenMark = ".before-mountgate-", ".hidden-by-mountgate-"
+const OriginalMark, HiddenMark = ".before-mountgate-", ".hidden-by-mountgate-"
 
-func setAside(rec *state.HostRecord, dataDir string) (paths []string) {
+func setAside(rec *state.HostRecord, dataDir string) (found []string) {
 	if _, err := os.Lstat(rec.Original); err == nil {
-		paths = append(paths, rec.Original)
+		found = append(found, rec.Original)
 	}
 	entries, _ := os.ReadDir(filepath.Dir(dataDir))
 	for _, e := range entries {
 		path := filepath.Join(filepath.Dir(dataDir), e.Name())
-		if path != rec.Original && (strings.HasPrefix(path, dataDir+originalMark) || strings.HasPrefix(path, dataDir+hiddenMark)) {
-			paths = append(paths, path)
+		if path != rec.Original && (strings.HasPrefix(path, dataDir+OriginalMark) || strings.HasPrefix(path, dataDir+HiddenMark)) {
+			found = append(found, path)
 		}
 	}
-	return paths
+	return found
 }
 
-// hiddenBy lists the bare directory under any mount at path.
-func hiddenBy(path string) ([]string, error) {
+// HiddenBy lists the bare directory under any mount at path.
+func HiddenBy(path string) ([]string, error) {
 	bare, err := kmount.OpenBare(path)
 	if err != nil || bare.File == nil {
 		return nil, err
@@ -165,4 +167,30 @@ func hiddenBy(path string) ([]string, error) {
 	names, err := bare.File.Readdirnames(0)
 	slices.Sort(names)
 	return names, err
+}
+
+func (v *Volume) describeRecovery(report *mounter.Report, f Facts, d Decision) {
+	r := f.Record.Recovery
+	warn := func(w mounter.Warning) { report.Warnings = append(report.Warnings, w) }
+	for command, underway := range map[string]bool{procedure.RejoinCommand: r.Rejoin.Underway(), procedure.RestoreCommand: r.Restore != record.Restore{}, SetupCommand: r.Setup.Begun} {
+		if underway && d.Phase != Moving {
+			warn(mounter.Warning{Reason: RecoveryUnfinished, Found: "a " + command + " is running, or has been interrupted", Next: "If it has, finish it: " + words.Command(command, f.Name)})
+		}
+	}
+	if f.Report.Usage != nil && d.Phase != Moving && r.Restore == (record.Restore{}) {
+		if left, _ := paths.Exists(v.Scratch()); left {
+			warn(mounter.Warning{
+				Reason: RecoveryUnfinished, Found: "a restore is running, or was interrupted before it changed anything, and has a copy of its snapshot, with every Secret, in " + v.Scratch(),
+				Next: "If it was interrupted, run it again, or delete that: rm -r " + words.Quote(v.Scratch()),
+			})
+		}
+	}
+	if r.Obstacle != nil && d.Phase != Open && v.OnLoss == record.AutoRejoin {
+		warn(*r.Obstacle)
+	}
+	if settings, err := v.Etcd(f.Record, f.Running); err == nil && f.Verified && settings.Under(f.DataDir) != "" {
+		for _, path := range procedure.SetAsideOf(settings) {
+			warn(mounter.Warning{Reason: OriginalKept, Found: path + " holds a member that has been replaced, with every Secret", Next: "Once etcd is healthy, delete it: rm -r " + words.Quote(path)})
+		}
+	}
 }

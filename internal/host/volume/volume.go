@@ -1,14 +1,24 @@
+// Package volume is the host's site of the gate. It looks at a host volume (look.go), decides its next
+// step (next.go), takes that (pass.go), and carries out the plan of any procedure on it (procedure.go).
 package volume
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"time"
 
 	"github.com/google/uuid"
 
+	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/record"
+	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -18,15 +28,20 @@ const ManifestsDir = "mountgate-manifests"
 
 // Volume is a host volume.
 type Volume struct {
-	*Node
+	Node   *gate.Node
 	Config state.HostConfig
 	// Request is what the gate is asked for.
 	Request  mounter.Volume
-	OnLoss   OnLoss
-	Backups  BackupPolicy
+	OnLoss   record.OnLoss
+	Backups  *backup.Set
 	Launcher Launcher
 
-	hearing *hearing
+	// Refused counts a refusal.
+	Refused func(*mounter.Refusal)
+
+	peers *gate.PeerCache
+	// starting is set while an etcd waits for the verdict. It has that one's settings, if they can be read.
+	starting *etcd.Settings
 }
 
 // Launcher is whatever starts a volume's etcd: kubelet from a manifest, or systemd.
@@ -35,6 +50,8 @@ type Launcher interface {
 	Etcd() (etcd.Settings, error)
 	// IsNew reports whether someone has just written what would start etcd.
 	IsNew() bool
+	// ChecksEachStart reports whether it asks the gate itself, as a unit with the drop-in does.
+	ChecksEachStart() bool
 	// HowToStop says what an operator must do before etcd stays down, or is "" if that is done or not known.
 	HowToStop() string
 	// Follow lets etcd start, or keeps it from starting.
@@ -81,23 +98,38 @@ func standingOf(d Decision, f Facts) Standing {
 	return Standing{Permit: d.Permit, Running: f.Running, Opened: len(f.Report.Targets) > 0, Device: f.Report.Device, DataDir: f.DataDir}
 }
 
-// load reads the record. A damaged one starts afresh.
-func (v *Volume) load() (*state.HostRecord, error) {
-	rec, err := v.records.Load(v.Config.Name)
+// Record is what is known of the volume's member.
+func (v *Volume) Record() record.File { return v.Node.Records.Of(v.Config.Name) }
+
+// Policy is the config's, whatever the record says.
+func (v *Volume) Policy(record.Record) record.OnLoss { return v.OnLoss }
+
+func (v *Volume) hostRecords() state.HostRecords { return state.HostRecordsIn(v.Node.Records.StateDir) }
+
+// Save needs the volume's lock.
+func (v *Volume) Save(rec *state.HostRecord) error { return v.hostRecords().Save(rec) }
+
+// Load reads the volume's phase and intent. A damaged file starts afresh.
+func (v *Volume) Load() (*state.HostRecord, error) {
+	rec, err := v.hostRecords().Load(v.Config.Name)
 	if !state.Replaceable(err) {
-		return rec, fmt.Errorf("%w; cure that, or delete the file", err)
+		return rec, fmt.Errorf("%w; fix that, or delete the file", err)
 	}
 	return rec, nil
 }
 
-// locked runs work under the volume's lock.
-func (v *Volume) locked(ctx context.Context, work func(*state.HostRecord) error) error {
-	unlock, err := state.Patiently(ctx, v.records.Lock, v.Config.Name)
+// Locked runs work under the volume's lock.
+func (v *Volume) Locked(ctx context.Context, work func(*state.HostRecord) error) error {
+	return v.lockedWithin(ctx, retry.Forever, work)
+}
+
+func (v *Volume) lockedWithin(ctx context.Context, timeout time.Duration, work func(*state.HostRecord) error) error {
+	unlock, err := state.WaitForLock(ctx, timeout, v.hostRecords().Lock, v.Config.Name)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	rec, err := v.load()
+	rec, err := v.Load()
 	if err != nil {
 		return err
 	}
@@ -111,23 +143,23 @@ func (v *Volume) locked(ctx context.Context, work func(*state.HostRecord) error)
 
 // Recorded returns the phase that a command has put the volume in, or "".
 func (v *Volume) Recorded() (Phase, error) {
-	rec, err := v.load()
-	return recordedPhase(rec), err
+	rec, err := v.Load()
+	return RecordedPhase(rec), err
 }
 
 // SetPaused stops or resumes all repair and withdrawal.
 func (v *Volume) SetPaused(ctx context.Context, paused bool) error {
-	return v.locked(ctx, func(rec *state.HostRecord) error {
+	return v.Locked(ctx, func(rec *state.HostRecord) error {
 		rec.Paused = paused
-		return v.records.Save(rec)
+		return v.Save(rec)
 	})
 }
 
 // Thaw clears the flag of a paused volume now, so that the operator's next command finds it gone.
 func (v *Volume) Thaw(ctx context.Context) error {
-	return v.locked(ctx, func(rec *state.HostRecord) error {
-		if f := v.look(ctx, rec); Next(rec, f).Step == Thaw {
-			return f.site.thaw()
+	return v.Locked(ctx, func(rec *state.HostRecord) error {
+		if f := v.Look(ctx, rec); Next(rec, f).Step == Thaw {
+			return f.Dirs.Thaw()
 		}
 		return nil
 	})
@@ -136,31 +168,42 @@ func (v *Volume) Thaw(ctx context.Context) error {
 // Forget drops what the node knows of the volume's disk, and any unfinished move within that disk.
 func (v *Volume) Forget(ctx context.Context, confirm func(uuid.UUID) error) error {
 	var shown uuid.UUID
-	err := v.locked(ctx, func(*state.HostRecord) error {
+	err := v.Locked(ctx, func(*state.HostRecord) error {
 		return v.Node.Forget(ctx, v.Config.Name, func(old uuid.UUID) error {
 			shown = old
-			return errSeen
+			return gate.ErrSeen
 		})
 	})
-	if errors.Is(err, errSeen) {
+	if errors.Is(err, gate.ErrSeen) {
 		err = confirm(shown)
 	}
 	if err != nil {
 		return err
 	}
-	return v.locked(ctx, func(rec *state.HostRecord) error {
+	return v.Locked(ctx, func(rec *state.HostRecord) error {
 		err := v.Node.Forget(ctx, v.Config.Name, func(old uuid.UUID) error {
 			if old != shown {
-				return errChanged
+				return gate.ErrChanged
 			}
 			return nil
 		})
 		if err != nil {
 			return err
 		}
-		if intentOf(rec).sinks() {
+		if MovesWithinDisk(intentOf(rec)) {
 			rec.Moving, rec.MovingTo = "", ""
 		}
-		return v.records.Save(rec)
+		return v.Save(rec)
 	})
+}
+
+// Home returns the volume that has the data directory of this volume's etcd.
+func (v *Volume) Home() *Volume {
+	settings, _ := v.Launcher.Etcd()
+	return cmp.Or(v.Launcher.VolumeOf(settings.DataDir), v)
+}
+
+// Scratch is where a restored member is built: at the volume's root, which etcd does not see.
+func (v *Volume) Scratch() string {
+	return filepath.Join(v.Request.Staging, "mountgate-restore"+etcddir.Unfinished)
 }

@@ -1,0 +1,106 @@
+package backup
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"github.com/mountgate/mountgate/internal/words"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// The warnings about backups.
+const (
+	NoSchedule     mounter.Reason = "NoBackupSchedule"
+	Failed         mounter.Reason = "BackupFailed"
+	DirUnavailable mounter.Reason = "BackupDirUnavailable"
+	Doubtful       mounter.Reason = "BackupDoubtful"
+	Kept           mounter.Reason = "BackupsKept"
+)
+
+// Describe goes by the ledger alone: the directory may be one that hangs.
+func (s *Set) Describe(r *mounter.Report, needsSchedule bool) {
+	l, dir := s.loadLedger(), s.Schedule.Dir
+	warn := func(reason mounter.Reason, found, next string) {
+		r.Warnings = append(r.Warnings, mounter.Warning{Reason: reason, Found: found, Next: next})
+	}
+	if detail := l.describeNewest(dir); detail != "" {
+		r.Checks = append(r.Checks, mounter.Check{Name: "backup", OK: true, Detail: detail})
+	}
+	if dir == "" && needsSchedule {
+		warn(NoSchedule, "no backups are scheduled, so there is nothing to restore if every member is lost",
+			"Add backup: {dir: DIRECTORY} to this volume in the config, with a directory on another disk, and restart mountgate")
+	}
+	if l.Unavailable != "" && dir != "" {
+		warn(DirUnavailable, "no backup can be saved or found: "+l.Unavailable, "Bring it back. "+s.howToAcceptDir(dir))
+	}
+	if l.Failure != "" && dir != "" {
+		warn(Failed, "the last backup has failed: "+l.Failure, "Fix the cause; it is tried again")
+	}
+	if last := l.last(); !last.isGood() {
+		warn(Doubtful, fmt.Sprintf("the last backup, of %s, does not count and deletes none, because %s", last.clusterName(), last.Doubt), nextAfter(last.Doubt))
+	}
+	cluster := l.last().Cluster
+	if r.Member != nil {
+		cluster = cmp.Or(r.Member.ClusterID, cluster)
+	}
+	if earlier := l.newestOfEarlierCluster(dir, cluster); earlier.Path != "" {
+		warn(Kept, fmt.Sprintf("the backups of an earlier history of etcd are never deleted; the newest is of %s, at revision %d: %s", earlier.clusterName(), earlier.Revision, earlier.Path),
+			"If that is the data you need, restore it: "+words.Command("restore", s.Volume, "--snapshot", earlier.Path)+". If not, move those files away, or delete them")
+	}
+}
+
+func (s *Set) howToAcceptDir(dir string) string {
+	return "If the directory is meant to be on the disk where it is now, run: " + words.Command("backup", s.Volume, "--to", dir, "--accept-dir")
+}
+
+func (b Backup) clusterName() string {
+	if b.Cluster == "" {
+		return "a cluster whose id was not recorded"
+	}
+	return "cluster " + b.Cluster
+}
+
+func (l *ledger) describeNewest(dir string) string {
+	describe := func(b Backup) string {
+		return fmt.Sprintf("%s old, of %s: %s", time.Since(b.Time).Round(time.Second), b.clusterName(), b.Path)
+	}
+	switch newest := l.newestGood(); {
+	case newest.Path != "":
+		return "the newest verified one is " + describe(newest)
+	case dir == "":
+		return ""
+	case len(l.Others) > 0:
+		return "this node has no good one yet; another node's newest is " + describe(l.Others[len(l.Others)-1])
+	}
+	return "there is none yet in " + dir
+}
+
+func nextAfter(d Doubt) string {
+	switch d {
+	case doubtEmpty:
+		return "A new cluster needs nothing: a good backup follows its first write. If etcd should have data, restore an earlier backup"
+	case doubtNoQuorum:
+		return "See why in: mountgate status --cluster. A good backup follows once the member serves"
+	case doubtCorrupt:
+		return "Replace the corrupt member or restore an earlier backup, and clear the alarm"
+	case doubtChanged:
+		return "Delete the file, and check the disk that it is on"
+	case doubtNewHistory:
+		return "If etcd has lost data, restore an earlier backup. If the cluster is meant to be as it is, move the earlier backups away"
+	}
+	return "If etcd has lost data, restore an earlier backup. If not, fix the cause"
+}
+
+// newestOfEarlierCluster returns the newest good backup of a history that the present cluster does not continue, or a zero one.
+func (l *ledger) newestOfEarlierCluster(dir, cluster string) Backup {
+	if l.last().Doubt == doubtNewHistory {
+		return l.baseline(cluster)
+	}
+	own := lastWhere(l.Backups, func(b Backup) bool {
+		return b.isGood() && b.dir() == dir && (b.Kept || differ(b.Cluster, cluster))
+	})
+	return cmp.Or(own, lastWhere(l.Others, func(b Backup) bool {
+		return b.dir() == dir && differ(b.Cluster, cluster) && l.cameAfter(b)
+	}))
+}

@@ -1,0 +1,58 @@
+// Package backup takes a member's snapshots, and decides which of them count and which are deleted.
+// It takes no lock that the gate needs, and no directory that hangs holds it up for long.
+package backup
+
+import (
+	"context"
+	"path/filepath"
+	"sync/atomic"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/record"
+	"github.com/mountgate/mountgate/internal/state"
+)
+
+// Set is the backups of one volume.
+type Set struct {
+	// Volume is its name, and Identity what tells it from that of any other node.
+	Volume, Identity string
+	// MemberName is "" while it is not known. The ledger still tells which files are this node's.
+	MemberName func() string
+	Schedule   Policy
+	// StateDir has the ledger. With ReadOnly, what is learned is kept only as long as the Set.
+	StateDir string
+	ReadOnly bool
+
+	unsaved atomic.Pointer[ledger]
+}
+
+// Member is what a site knows of the member that is to be saved.
+type Member struct {
+	Settings etcd.Settings
+	Known    record.Member
+	Running  bool
+	// Birth tells its directory from any other.
+	Birth string
+	// Lost means that there is a verdict, and GateShut that etcd runs although the gate is not open.
+	Lost, GateShut bool
+	// SettingUp means that etcd is not expected to serve yet.
+	SettingUp bool
+	// IsOnItsDisk reports whether a directory would be lost with the member.
+	IsOnItsDisk func(dir string) bool
+}
+
+func (s *Set) ledgers() state.Store[ledger, *ledger] {
+	return state.Store[ledger, *ledger]{Dir: filepath.Join(s.StateDir, "backups")}
+}
+
+// Highest is the highest revision of any backup that is known.
+func (s *Set) Highest() int64 { return s.loadLedger().highest() }
+
+// NewestGood reads the directories. While the schedule's is away it returns "", because an older file elsewhere is no substitute.
+func (s *Set) NewestGood(ctx context.Context) (path string) {
+	s.ReadDirs(ctx, SlowDirWithin)
+	if l := s.loadLedger(); l.Unavailable == "" || s.Schedule.Dir == "" {
+		return l.newestGood().Path
+	}
+	return ""
+}

@@ -1,0 +1,145 @@
+// Package volumes is the CSI driver's site of the gate. The driver has the record and the privilege.
+// It knows none of etcd's settings, so it asks no peer: mountgate run does, in the pod.
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"sync"
+
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/linux/paths"
+	"github.com/mountgate/mountgate/internal/record"
+	"github.com/mountgate/mountgate/internal/verdict"
+	"github.com/mountgate/mountgate/internal/words"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// Node is the gate of a node's CSI volumes.
+type Node struct {
+	*gate.Node
+	turns sync.Map // a *sync.Mutex for each volume, so that an older verdict is never enforced after a newer one
+}
+
+// New opens the one that the options describe.
+func New(options mounter.Options) (*Node, error) {
+	node, err := gate.NewNode(options)
+	return &Node{Node: node}, err
+}
+
+// site is a volume that is staged, and works.
+type site struct {
+	node   *Node
+	report mounter.Report
+	// named is the policy of a publish, which the record may not have taken.
+	named record.OnLoss
+	// starting means that an etcd waits for the verdict.
+	starting bool
+}
+
+func (s site) Name() string         { return s.report.ID }
+func (s site) Record() record.Store { return s.node.Records.Of(s.report.ID) }
+
+func (s site) Dirs(r record.Record) gate.Dirs {
+	dirs := gate.DirsOn(s.report, "", etcd.Settings{}, r.Known())
+	dirs.Place = cmp.Or(r.Pod.Place, dirs.Place)
+	return dirs
+}
+
+func (s site) Etcd(r record.Record) gate.Etcd {
+	return gate.Etcd{OnLoss: cmp.Or(s.named, s.node.Policy(r)), ChecksItself: r.Pod.Channel != "", Exempt: isBeingReplaced(r), Starting: s.starting}
+}
+
+func (s site) Cures(r record.Record) verdict.Cures {
+	c := verdict.Cures{Accept: words.Command("accept", s.Name()), PutBack: "as member.md says"}
+	c.Otherwise = "and the other members have a quorum, remove this one and add it again on a new claim; if they have none, keep this claim, which may hold the last copy"
+	if r.Pod.Channel != "" {
+		c.Otherwise = "see the pod's log: with --on-loss rejoin, mountgate run replaces the member once the others have a quorum"
+	}
+	return c
+}
+
+// defaultFile tells every command on the node that its driver's default is Warn.
+func (n *Node) defaultFile() string { return filepath.Join(n.Records.StateDir, "warn-by-default") }
+
+// SetDefaultOnLoss is the driver's choice for the volumes that name no policy.
+func (n *Node) SetDefaultOnLoss(policy record.OnLoss) error {
+	switch {
+	case policy == n.Policy(record.Record{}):
+		return nil
+	case policy == record.Hold:
+		return durable.Remove(n.defaultFile())
+	}
+	if err := durable.MkdirAll(n.Records.StateDir, 0o700); err != nil {
+		return err
+	}
+	return durable.WriteFile(n.defaultFile(), n.Records.StateDir, nil, 0o600)
+}
+
+// Policy returns the one that a volume was last published with, or the default.
+func (n *Node) Policy(r record.Record) record.OnLoss {
+	if warns, _ := paths.Exists(n.defaultFile()); warns {
+		return cmp.Or(r.Pod.OnLoss, record.Warn)
+	}
+	return cmp.Or(r.Pod.OnLoss, record.Hold)
+}
+
+// Publish judges the member first, and shows a new target only if that has worked and holds nothing. It never
+// refuses one under a running pod. A pod that mountgate run starts gets its frozen directory, so that it can heal.
+// policy is "" for the default.
+func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, policy record.OnLoss) error {
+	return n.Disks.PublishIf(ctx, v, t, func(report mounter.Report, published bool) error {
+		if err := record.Update(ctx, n.Records.Of(v.ID), func(r *record.Record) { r.Pod.OnLoss = policy }); err != nil {
+			klog.V(1).ErrorS(err, "Cannot record the volume's onLoss", "volume", v.ID)
+		}
+		f, err := n.enforce(ctx, site{node: n, report: report, named: policy})
+		if len(report.Members) > 0 && !published {
+			n.CheckSoon(v.ID) // for the metrics
+		}
+		if f.RolledForward {
+			go func() { _ = n.AcknowledgeRollback(context.WithoutCancel(ctx), v.ID) }() // once this call has ended
+		}
+		refusal := err
+		if f.Holds && (f.Record.Pod.Channel == "" || err != nil) {
+			refusal = f.Verdict
+		}
+		if refusal == nil {
+			return nil // before the kernel's list of locks, which takes longer to read than all the rest
+		}
+		onlyWarns := !f.Holds && n.Policy(record.Record{Pod: record.Pod{OnLoss: policy}}) == record.Warn
+		if running, _ := etcddir.LockedOn(report.Device); !published && !running && !onlyWarns {
+			return refusal
+		} else if err != nil {
+			klog.ErrorS(err, "Cannot check the member", "volume", v.ID)
+		}
+		return nil
+	})
+}
+
+// Unpublish first brings the mark up to where etcd has stopped, so that no older copy passes for the member.
+func (n *Node) Unpublish(ctx context.Context, id, target string) error {
+	looking, stop := context.WithTimeout(ctx, gate.InspectWithin)
+	defer stop()
+	_, _ = n.Report(looking, id) // a disk that fails must still be let go of
+	return n.Disks.Unpublish(ctx, id, target)
+}
+
+// Release unmounts a volume. What a driver that has stopped has frozen is thawed, for whoever mounts it next.
+func (n *Node) Release(ctx context.Context, id string) error {
+	if _, err := n.Enforce(ctx, id); err != nil {
+		klog.V(1).ErrorS(err, "Cannot check the member", "volume", id)
+	}
+	return n.Disks.Release(ctx, id)
+}
+
+// Drop forgets the member of a volume that has been deleted.
+func (n *Node) Drop(id string) error {
+	n.turns.Delete(id)
+	return n.Node.Drop(id)
+}

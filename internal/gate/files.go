@@ -1,0 +1,107 @@
+package gate
+
+import (
+	"cmp"
+	"context"
+	"path/filepath"
+	"sync"
+
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/record"
+	"github.com/mountgate/mountgate/internal/verdict"
+)
+
+// Reading a member's files.
+
+// readFiles also counts etcd's starts, in the mark.
+func (g *Gate) readFiles(ctx context.Context, name string, dirs Dirs, mark *record.Mark, starting bool) (files verdict.Files, err error) {
+	files.Dir = filepath.Join(cmp.Or(dirs.SeenAt, dirs.Shown()), cmp.Or(dirs.Data, dirs.WAL))
+	cached, _ := g.readings.LoadOrStore(name, &reading{})
+	if files.Contents, err = cached.(*reading).read(ctx, dirs); err != nil {
+		return files, err
+	}
+	if !starting { // it is counted once it has been made
+		countStart(&mark.Starts, files.Contents)
+	}
+	files.Damage = damageIn(ctx, &mark.Starts, files.Contents)
+	if files.Unknown != "" {
+		locked, _ := etcddir.LockedOn(dirs.Device) // without it, they are held
+		files.InUse = files.Running || locked && !files.HasDB
+	}
+	if witness := mark.Known().Witness; witness != (etcddir.Witness{}) && files.LogRead && !verdict.IsAnothers(*mark, files) {
+		files.BegunAgain, err = files.Lacks(witness)
+	}
+	return files, err
+}
+
+// reading is what the last check read of a member, to save reading it again.
+type reading struct {
+	sync.Mutex
+	cursor  etcddir.Cursor
+	stopped etcddir.Contents
+}
+
+// read tries again if the files change under it: what a starting etcd or a copy is in the middle of is no damage.
+func (r *reading) read(ctx context.Context, dirs Dirs) (etcddir.Contents, error) {
+	r.Lock()
+	defer r.Unlock()
+	if r.stopped.Unreadable {
+		r.stopped = etcddir.Contents{}
+	}
+	before, err := dirs.OutlineBelow(dirs.top())
+	for err == nil && !before.Running && before.Signature != r.stopped.Signature {
+		contents, checkErr := before.Check(ctx)
+		if before, err = dirs.OutlineBelow(dirs.top()); err == nil && !before.Running && before.Signature == contents.Signature {
+			if err = checkErr; err == nil {
+				r.stopped = contents
+			}
+		}
+		err = cmp.Or(err, ctx.Err())
+	}
+	if err != nil || !before.Running {
+		r.stopped.Touched = before.Touched
+		return r.stopped, err
+	}
+	return before.Follow(&r.cursor)
+}
+
+// A normal start waits for a few pages of the database only. A bad page elsewhere makes etcd exit
+// at every start, so when it keeps exiting, the database is read through once.
+const readThroughAfter = 2
+
+// countStart notes a start since the last check.
+func countStart(s *record.Starts, found etcddir.Contents) {
+	switch {
+	case found.Empty():
+		*s = record.Starts{}
+	case found.Position.Index > s.Index:
+		*s = record.Starts{Touched: found.Touched, Index: found.Position.Index}
+	case found.Touched != s.Touched:
+		s.Failed++
+		s.Touched, s.Index = found.Touched, found.Position.Index
+	}
+}
+
+// damageIn reads the database through if etcd keeps exiting, or if files that were damaged have changed.
+func damageIn(ctx context.Context, s *record.Starts, found etcddir.Contents) string {
+	due := s.Signature == "" && s.Failed >= readThroughAfter || s.Damage != "" && s.Signature != found.Signature
+	switch {
+	case found.Running || !found.HasDB || found.Damage != "" || found.Unknown != "":
+		return found.Damage
+	case s.Failed >= readThroughAfter && found.LacksSnapshotFile():
+		return "etcd keeps exiting, and the .snap file of its last snapshot is gone or broken"
+	case due:
+		damage, err := found.ReadThrough(ctx)
+		if err != nil {
+			klog.V(1).ErrorS(err, "Cannot read etcd's database through")
+		}
+		if s.Damage != "" && damage == "" { // they have been put right
+			s.Failed, s.Signature, s.Damage = 0, "", ""
+		} else {
+			s.Signature, s.Damage = found.Signature, damage
+		}
+	}
+	return s.Damage
+}

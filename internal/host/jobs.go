@@ -1,0 +1,111 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/backup"
+	"github.com/mountgate/mountgate/internal/dialog"
+	"github.com/mountgate/mountgate/internal/host/recovery"
+	"github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/procedure"
+	"github.com/mountgate/mountgate/internal/record"
+	"github.com/mountgate/mountgate/internal/retry"
+	"github.com/mountgate/mountgate/internal/words"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// BackgroundJobs are the daemon's work beside the gate. Each has a goroutine of its own, which no pass waits for.
+type BackgroundJobs struct {
+	// RejoinAfter is how long a loss must last before onLoss: rejoin acts.
+	RejoinAfter time.Duration
+	// MetricsAddress, if set, has the cluster looked at too, at every Interval.
+	MetricsAddress string
+	Interval       time.Duration
+	// Passed is told of every volume's report after each pass.
+	Passed func([]mounter.Report)
+}
+
+func (h *Host) startJobs(ctx context.Context, v Volume, jobs BackgroundJobs, automatic *procedure.Automatic) {
+	if automatic.After = jobs.RejoinAfter; h.member(v).OnLoss == record.AutoRejoin {
+		go repeat(ctx, v, time.Second, "The member has not been replaced yet", func() error { return h.rejoinIfDue(ctx, v, automatic) })
+	}
+	if v.Backups().Every > 0 {
+		go h.backUp(ctx, v)
+	}
+	if jobs.MetricsAddress != "" {
+		go wait.UntilWithContext(ctx, func(ctx context.Context) { h.measureCluster(ctx, v) }, jobs.Interval)
+	}
+	go repeat(ctx, v, 5*time.Second, "Cannot follow up a rejoin or a restore", func() error {
+		woken, err := recovery.FollowRestore(ctx, h.member(v))
+		if woken {
+			retry.Sleep(ctx, time.Minute) // for kubelet to do its work
+		}
+		return errors.Join(err, recovery.StartIfOwed(ctx, h.member(v)))
+	})
+}
+
+// repeat logs each error of a job once.
+func repeat(ctx context.Context, v Volume, interval time.Duration, failure string, job func() error) {
+	said := ""
+	wait.UntilWithContext(ctx, func(context.Context) {
+		if err := job(); err != nil && words.OneLine(err) != said {
+			said = words.OneLine(err)
+			klog.ErrorS(err, failure, "volume", v.Name)
+		}
+	}, interval)
+}
+
+func (h *Host) rejoinIfDue(ctx context.Context, v Volume, automatic *procedure.Automatic) error {
+	if r, err := h.member(v).Record().Load(ctx); !automatic.IsDue(r.Recovery) {
+		return err
+	} else if phase, err := h.member(v).Recorded(); phase == volume.Paused {
+		return err
+	}
+	defer retry.Sleep(ctx, 3*time.Second)
+	defer h.wake()
+	return recovery.RejoinAutomatically(ctx, h.member(v).Home(), automatic)
+}
+
+func (h *Host) backUp(ctx context.Context, v Volume) {
+	set := h.member(v).Backups
+	// At a boot or a setup, the first tries come before etcd serves.
+	backoff := wait.Backoff{Duration: time.Second, Factor: 2, Steps: math.MaxInt, Cap: min(set.Schedule.Every, time.Minute)}
+	nextDelay := backoff.DelayFunc()
+	quiet := dialog.Unattended(func(line string) { klog.InfoS(line, "volume", v.Name) })
+	for ctx.Err() == nil {
+		// A backup by hand, a restore, a deleted file or a step of the clock moves the next one.
+		set.ReadDirs(ctx, backup.SlowDirWithin)
+		r, _ := h.member(v).Record().Load(ctx) // the backup fails with that error
+		if due := set.Due(r.Known().ClusterID); due > 0 {
+			retry.Sleep(ctx, min(due, time.Minute))
+			continue
+		}
+		result, err := h.member(v).TakeBackup(ctx, backup.Request{Policy: set.Schedule, Scheduled: true, AwaitedMount: awaitedMount, Dialog: quiet})
+		switch h.wake(); {
+		case errors.Is(err, backup.ErrNotNeeded):
+			retry.Sleep(ctx, nextDelay())
+		case err != nil:
+			klog.ErrorS(err, "The backup has failed", "volume", v.Name)
+			retry.Sleep(ctx, nextDelay())
+		default:
+			nextDelay = backoff.DelayFunc()
+			klog.InfoS("Saved a backup", "volume", v.Name, "file", result.Made.Path, "pruned", len(result.Pruned))
+		}
+	}
+}
+
+func awaitedMount(dir string) string { return (&installer{}).AwaitedMount(dir) }
+
+// Backup saves one snapshot now.
+func (h *Host) Backup(ctx context.Context, v Volume, request backup.Request) (backup.Result, error) {
+	defer h.wake()
+	h.setStanding(v, h.member(v).Standing(ctx)) // so that a config file on the volume may be read
+	request.AwaitedMount = awaitedMount
+	return h.member(v).TakeBackup(ctx, request)
+}

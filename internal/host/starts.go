@@ -1,0 +1,100 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/coreos/go-systemd/v22/activation"
+	"golang.org/x/sys/unix"
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/record"
+)
+
+// Every start of etcd is judged first. While no daemon listens, an etcd that runs goes on, and none starts.
+
+// listen returns what ends it, which must be called once no pass is under way.
+func (h *Host) listen(ctx context.Context, watchers map[string]*events) (stop func()) {
+	changed := func(name string) { signal(watchers[name].command) }
+	starts := h.node.Listen(ctx, gate.Hooks{
+		Changed: changed,
+		MayStart: func(name string, pid int) bool {
+			mayStart := h.mayStart(ctx, name, pid)
+			if !mayStart {
+				changed(name)
+			}
+			return mayStart
+		},
+		Paused: func(name string) bool {
+			v, _ := h.Find(name)
+			phase, _ := h.member(v).Recorded() // a freeze does no harm
+			return phase == volume.Paused
+		},
+	})
+	if starts != nil {
+		if err := keepInSystemd(starts.Fd()); err != nil {
+			klog.ErrorS(err, "If the daemon is killed, an etcd may start unjudged until systemd has noticed")
+		}
+	}
+	return func() {
+		if err := h.Shut(context.WithoutCancel(ctx)); err != nil {
+			klog.ErrorS(err, "Cannot keep etcd from starting while the daemon is stopped")
+		}
+		starts.Close()
+	}
+}
+
+// mayStart also asks the volume that has the WAL.
+func (h *Host) mayStart(ctx context.Context, name string, pid int) bool {
+	v, _ := h.Find(name)
+	asked := []*volume.Volume{h.member(v)}
+	settings, _ := launcher{h, v}.Etcd() // there may be none
+	if other := (launcher{h, v}).VolumeOf(settings.WALDir); other != nil && other.Config.Name != name {
+		asked = append(asked, other)
+	}
+	for _, m := range asked {
+		if d, mayStart := m.MayStart(ctx, pid); !mayStart {
+			klog.ErrorS(d.Cause, "Refused a start of etcd", "volume", m.Config.Name, "pid", pid, "phase", d.Phase)
+			return false
+		}
+	}
+	return true
+}
+
+// Shut freezes the directory of each etcd that the daemon would hold, and that does not ask the gate itself.
+func (h *Host) Shut(ctx context.Context) (errs error) {
+	for _, v := range h.volumes {
+		m := h.member(v)
+		phase, err := m.Recorded()
+		if phase == "" && m.OnLoss != record.Warn && !m.Launcher.ChecksEachStart() {
+			err = errors.Join(err, h.node.Shut(ctx, v.Name))
+		}
+		errs = errors.Join(errs, err)
+	}
+	return errs
+}
+
+// keepInSystemd has systemd keep the marks of a daemon that is killed, so that a start waits until the unit's ExecStopPost has
+// frozen the directory. It lets go of the last daemon's marks: whoever waited for that finds the directory frozen, and fails.
+func keepInSystemd(fd int) error {
+	socket := os.Getenv("NOTIFY_SOCKET")
+	if socket == "" {
+		return nil
+	}
+	for _, inherited := range activation.Files(true) {
+		inherited.Close()
+	}
+	conn, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(conn)
+	to := &unix.SockaddrUnix{Name: socket}
+	return errors.Join(
+		unix.Sendmsg(conn, []byte("FDSTOREREMOVE=1\nFDNAME=starts"), nil, to, 0),
+		unix.Sendmsg(conn, []byte("FDSTORE=1\nFDNAME=starts\nFDPOLL=0"), unix.UnixRights(fd), to, 0),
+	)
+}

@@ -1,0 +1,149 @@
+package volume
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"k8s.io/klog/v2"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/procedure"
+	"github.com/mountgate/mountgate/internal/record"
+	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/verdict"
+	"github.com/mountgate/mountgate/internal/words"
+)
+
+// The member on a host volume.
+
+// site is a volume that is staged, and works.
+type site struct {
+	volume *Volume
+	facts  *Facts
+	paused bool
+	// settings are zero if they are not known.
+	settings etcd.Settings
+}
+
+func (s site) Name() string         { return s.facts.Name }
+func (s site) Record() record.Store { return s.volume.Record() }
+
+func (s site) Dirs(r record.Record) gate.Dirs {
+	return gate.DirsOn(s.facts.Report, s.facts.DataDir, s.settings, r.Known())
+}
+
+func (s site) Etcd(record.Record) gate.Etcd {
+	v := s.volume
+	// To hold an etcd that keeps all its data off the volume would protect nothing.
+	isElsewhere := s.settings.DataDir.Host != "" && s.settings.Under(s.facts.DataDir) == "" && len(s.facts.Report.Members) == 0
+	return gate.Etcd{
+		Settings: s.settings, Peers: v.peers, OnLoss: v.OnLoss, Exempt: isElsewhere, Paused: s.paused,
+		ChecksItself: v.Launcher.ChecksEachStart(), Starting: v.starting != nil, NewManifest: v.Launcher.IsNew(),
+	}
+}
+
+func (s site) Cures(record.Record) verdict.Cures {
+	return verdict.Cures{
+		Rejoin: words.Command(procedure.RejoinCommand, s.Name()), Restore: words.Command(procedure.RestoreCommand, s.Name()), Accept: words.Command("accept", s.Name()),
+		PutBack: "between mountgate pause and resume", WasReset: s.settings.WasReset(),
+	}
+}
+
+func (v *Volume) judge(ctx context.Context, rec *state.HostRecord, f *Facts) (err error) {
+	settings, _ := v.Etcd(f.Record, f.Running)                  // unknown is an answer
+	if v.starting != nil && v.starting.Under(f.DataDir) != "" { // its manifest may have changed since it was started
+		v.starting.Client = settings.Client
+		settings = *v.starting
+	}
+	if f.Finding, err = v.Node.Judge(ctx, site{v, f, rec.Paused, settings}); f.RolledForward {
+		v.Node.EndRollback(&f.Report)
+	}
+	// An etcd whose files were deleted under it shows only in the kernel's list of locks.
+	if err == nil && f.Holds && !f.Running {
+		f.Running, err = etcddir.LockedOn(f.Report.Device)
+	}
+	return err
+}
+
+// remember loads the record, and adds what only the host sees. If that cannot be saved, the next look catches up.
+func (v *Volume) remember(ctx context.Context, f *Facts, inService bool) (err error) {
+	if f.Record, err = v.Record().Load(ctx); err != nil {
+		return err
+	}
+	change := func(*record.Record) {} // which still migrates it
+	if inService {
+		change = v.observe(f)
+	}
+	change(&f.Record)
+	if err := record.Update(ctx, v.Record(), change); err != nil {
+		klog.V(1).ErrorS(err, "Cannot save the member's record", "volume", f.Name)
+	}
+	return nil
+}
+
+// observe returns the change that the facts make to a record.
+func (v *Volume) observe(f *Facts) func(*record.Record) {
+	members := f.Ungated
+	if f.Verified {
+		members = f.Report.Members
+	}
+	var running etcd.Settings
+	if m := members.Main().Running(); m != nil && m.Holder != 0 {
+		running, _ = etcd.FromProcess(m.Holder) // k3s is no etcd
+	}
+	declared, _ := v.Launcher.Etcd()
+	return func(r *record.Record) {
+		if running.Source != "" && (f.Verified || f.NotYetOurs()) {
+			r.Host.Etcd = running
+		}
+		switch {
+		case f.Verified:
+			r.Host.Shown = record.Mapping{Subdir: f.Report.Subdir, DataDir: f.DataDir}
+			r.Host.Seals = slices.DeleteFunc(r.Host.Seals, func(path string) bool { return path == f.DataDir })
+			if declared.Embedder != "" && len(declared.ClientURLs) > 0 {
+				r.Host.Embedded = declared
+			}
+		case r.Host.Shown == record.Mapping{} && len(f.Report.Targets) > 0: // the first releases did not record it
+			r.Host.Shown = record.Mapping{Subdir: f.Report.Subdir, DataDir: f.Report.Targets[0]}
+		case r.Member == nil && f.NotYetOurs():
+			r.Member = record.WithIDs(MemberInUse(f.Ungated, ""))
+		}
+	}
+}
+
+// MemberInUse returns the one that etcd uses, or nil if there is none or no telling. etcdAt is where its settings put it, or "".
+func MemberInUse(all etcddir.Members, etcdAt string) *etcddir.Member {
+	main := all.Main()
+	if len(main) == 1 {
+		return &main[0]
+	}
+	return cmp.Or(main.Running(), all.At(etcdAt))
+}
+
+// Etcd is the one answer to where the volume's etcd keeps its data. It prefers
+// the running process, then what would start it, and then how it last ran.
+func (v *Volume) Etcd(r record.Record, running bool) (etcd.Settings, error) {
+	declared, err := v.Launcher.Etcd()
+	last := r.Host.Etcd
+	switch {
+	case last.Source == "", err == nil && !running:
+		return declared, err
+	case !running:
+		last.Source = "how it last ran"
+	}
+	last.Client = declared.Client
+	return last, nil
+}
+
+// Accept lets etcd start on what the volume holds now, and acknowledges the warnings of a loss.
+func Accept(_ context.Context, s Situation) (*procedure.Plan, error) {
+	if s.Unfinished.Command != "" {
+		return nil, s.UnfinishedMove()
+	}
+	text, err := s.DescribeAccept(s.Report)
+	accept := func(ctx context.Context) error { return s.Volume.Node.Accept(ctx, s.Name, s.Finding) }
+	return &procedure.Plan{Text: text, Steps: []procedure.Action{accept}, Releases: s.Phase == Released}, err
+}

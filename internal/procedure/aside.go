@@ -1,0 +1,73 @@
+package procedure
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/containerd/continuity/sysx"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/linux/paths"
+	"github.com/mountgate/mountgate/internal/linux/treecopy"
+)
+
+// Setting a member aside.
+
+// putAside renames path, if it is there.
+func putAside(path, time string) error {
+	if entries, err := os.ReadDir(path); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err == nil && len(entries) == 0 {
+		return durable.Remove(path)
+	}
+	to := path + etcddir.SetAside + time
+	for n := 2; ; n++ {
+		if _, err := os.Lstat(to); err != nil {
+			return durable.Rename(path, to)
+		}
+		to = fmt.Sprint(path, etcddir.SetAside, time, "-", n)
+	}
+}
+
+// SetAsideOf lists what putAside has left beside an etcd's directories.
+func SetAsideOf(s etcd.Settings) (found []string) {
+	for _, path := range []string{filepath.Join(s.DataDir.Host, "member"), s.WALDir.Host} {
+		if filepath.IsAbs(path) {
+			entries, _ := os.ReadDir(filepath.Dir(path))
+			for _, e := range entries {
+				if strings.HasPrefix(e.Name(), filepath.Base(path)+etcddir.SetAside) {
+					found = append(found, filepath.Join(filepath.Dir(path), e.Name()))
+				}
+			}
+		}
+	}
+	return found
+}
+
+// copyOwnerAndLabel gives a tree the owner and the SELinux label of what lies at like, or else of the directory above that.
+func (m *Member) copyOwnerAndLabel(tree, like string) error {
+	like = paths.Nearest(like)
+	owner := paths.Stat(like)
+	uid, gid, known := m.Settings.Owner()
+	if owner.Uid != 0 || !known {
+		uid, gid = int(owner.Uid), int(owner.Gid)
+	}
+	label, _ := sysx.LGetxattr(like, treecopy.Label)
+	return filepath.WalkDir(tree, func(path string, _ fs.DirEntry, err error) error {
+		if err == nil && label != nil {
+			if now, _ := sysx.LGetxattr(path, treecopy.Label); string(now) != string(label) {
+				err = sysx.LSetxattr(path, treecopy.Label, label, 0)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		return os.Lchown(path, uid, gid)
+	})
+}

@@ -1,0 +1,110 @@
+package procedure
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/mountgate/mountgate/internal/etcd/cluster"
+	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/words"
+)
+
+// The rejoins of one cluster take turns: two members that stop at once can cost the quorum.
+
+func (r *rejoiner) turn() cluster.Turn { return r.voters().TurnOf(r.ownURLs) }
+
+// takeTurn renews the turn until done is called. The turn then lasts a few more seconds, for the
+// next step to take over: that of mountgate run is in another process. done is never nil.
+func (r *rejoiner) takeTurn(ctx context.Context) (done func(), _ error) {
+	limited, stop := context.WithTimeout(ctx, settleWithin)
+	defer stop()
+	turn := r.turn()
+	if err := turn.Take(limited); err != nil {
+		return func() {}, err
+	}
+	renewing, done := context.WithCancel(ctx)
+	go turn.Keep(renewing)
+	return done, nil
+}
+
+// turnRefusal is nil if the rejoin may go on. Under an alarm it does so with no turn, or the alarm could never be ended.
+func turnRefusal(err error) error {
+	switch {
+	case err == nil, errors.Is(err, cluster.ErrNoLeases):
+		return nil
+	case errors.Is(err, cluster.ErrTurnTaken):
+		return errAnotherRejoin
+	}
+	return obstacle("the cluster cannot be asked whether another rejoin is under way: "+words.OneLine(err), "Fix this, and run this again")
+}
+
+var errAnotherRejoin = obstacle(cluster.ErrTurnTaken.Error(), "Let it finish, and run this again")
+
+// queue is what one command knows of the other rejoins, over all its plans.
+type queue struct {
+	// deadline ends its wait.
+	deadline time.Time
+	// members is the list as last seen, and changedAt when it was first seen so, unless it has never changed.
+	members   []etcddir.Peer
+	changedAt time.Time
+}
+
+// changeLasts is how long a change of members counts as the sign of a rejoin that has no turn to show.
+const changeLasts = 30 * time.Second
+
+func (q *queue) saw(members []etcddir.Peer) {
+	if q.members != nil && !cluster.SameMembers(q.members, members) {
+		q.changedAt = time.Now()
+	}
+	q.members = slices.Clone(members)
+}
+
+// waitFor turns a refusal into a wait, if another rejoin is its likely cause.
+func (r *rejoin) waitFor(ctx context.Context, refusal error) error {
+	c := &r.cluster
+	if c.view.Source.URL != "" {
+		r.queue.saw(c.view.Peers())
+	}
+	if _, refused := errors.AsType[*Obstacle](refusal); !refused {
+		return refusal
+	}
+	switch {
+	case errors.Is(refusal, errAnotherRejoin), c.view.Source.URL != "" && c.turn().IsAnothers(ctx):
+		return busy{r.refuse(errAnotherRejoin), cluster.ErrTurnTaken.Error(), r.queue.deadline}
+	case time.Since(r.queue.changedAt) < changeLasts:
+		return busy{r.refuse(refusal), "the cluster's members are being changed", r.queue.deadline}
+	}
+	return refusal
+}
+
+// claim takes the turn, before etcd is stopped.
+func (r *rejoin) claim(ctx context.Context) (err error) {
+	c := &r.cluster
+	r.keepsTurn, err = c.takeTurn(ctx)
+	noTurns := errors.Is(err, cluster.ErrNoLeases)
+	if err = turnRefusal(err); err == nil && c.entry.Status.MemberID != 0 {
+		// The others may be counting on this member, so the guards must hold now that no other rejoin can begin.
+		planned := c.entry.ID
+		if _, err = c.surveyUntil(ctx, electionWithin); err == nil && c.entry.ID != planned {
+			err = gate.ErrChanged
+		} else if err == nil && noTurns && c.remove {
+			// A member that leaves while it runs costs no quorum, and etcd takes one change of members at a time.
+			err = c.removeEntry(ctx)
+		}
+	}
+	if err != nil {
+		r.endTurn(ctx)
+	}
+	return r.waitFor(ctx, err)
+}
+
+func (r *rejoin) endTurn(ctx context.Context) {
+	if r.keepsTurn != nil {
+		r.keepsTurn()
+		r.keepsTurn = nil
+		r.cluster.turn().Release(ctx)
+	}
+}

@@ -1,0 +1,44 @@
+package status
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/etcd/cluster"
+	"github.com/mountgate/mountgate/internal/record"
+)
+
+// Overview is a cluster as one node sees it.
+type Overview struct {
+	cluster.View
+	// OwnURLs are the peer URLs of that node's member.
+	OwnURLs []string
+}
+
+// Own returns that member's entry, or one that says why there is none.
+func (o Overview) Own() cluster.Member {
+	if i := slices.IndexFunc(o.Members, func(m cluster.Member) bool { return m.At(o.OwnURLs) }); i >= 0 {
+		return o.Members[i]
+	}
+	return cluster.Member{Status: cluster.Status{Err: errors.New("the cluster does not list it")}}
+}
+
+// OverviewOf asks the members that the record names, or else the settings. It also asks at endpoints, which are client URLs.
+func OverviewOf(ctx context.Context, settings etcd.Settings, known record.Member, endpoints ...string) Overview {
+	if len(settings.PeerURLs) == 0 {
+		settings.PeerURLs = known.OwnURLs
+	}
+	asking, stop := context.WithTimeout(ctx, 300*time.Millisecond)
+	defer stop()
+	settings = cluster.WithPeerURLs(asking, settings)
+	flags := settings
+	if len(known.OwnURLs) > 0 { // the recorded list is newer
+		flags.InitialCluster = ""
+	}
+	urls := slices.Concat(settings.OwnPeerURLs(), known.Peers(flags))
+	query := cluster.Query{PeerURLs: slices.Sorted(slices.Values(urls)), Endpoints: endpoints, ClusterID: known.ClusterID, Quick: true}
+	return Overview{cluster.Survey(ctx, settings, query), settings.OwnPeerURLs()}
+}
