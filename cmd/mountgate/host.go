@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/internal/host/config"
 	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -32,7 +33,7 @@ its verdict. While it is stopped, an etcd that runs goes on, and none starts.`,
 		Args:    cobra.NoArgs,
 	}
 	flags, dir := cmd.Flags(), addStateDir(cmd)
-	config := flags.String("config", defaultConfig, "the config file")
+	configFile := flags.String("config", defaultConfig, "the config file")
 	once := flags.Bool("once", false, "make one pass, and exit 0 only if every gate is open")
 	untilOpen := flags.Bool("until-open", false, "keep trying, and exit 0 as soon as every gate is open")
 	validate := flags.Bool("validate", false, "only check the config, and print it as it was understood")
@@ -46,13 +47,13 @@ its verdict. While it is stopped, an etcd that runs goes on, and none starts.`,
 	cmd.MarkFlagsMutuallyExclusive("once", "until-open", "validate", "stopped", "shutdown", "check-removal")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if *shutdown {
-			return shutDown(cmd.Context(), *config, dir)
+			return shutDown(cmd.Context(), *configFile, dir)
 		} else if *stopped {
 			return afterStop(cmd.Context(), dir)
 		} else if *removal {
-			return checkRemoval(*config, dir)
+			return checkRemoval(*configFile, dir)
 		}
-		volumes, err := host.LoadConfig(*config, dir.String())
+		volumes, err := config.Load(*configFile, dir.String())
 		if err := errors.Join(err, dir.checkOutside(defaultKubeletDir)); err != nil {
 			return err
 		}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/driver/pool"
 	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/internal/host/config"
 	"github.com/mountgate/mountgate/internal/host/install"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
@@ -37,12 +38,12 @@ hold an encrypted disk's data in the clear. The plan says which.`,
 		Example: "  mountgate setup\n  mountgate setup --device /dev/sdb --backup-dir /mnt/backups/etcd",
 		Args:    cobra.MaximumNArgs(1), // the volume, as other commands name it when they say how to finish
 	}
-	var o host.SetupOptions
+	var o install.Options
 	flags, dir, talk := cmd.Flags(), addStateDir(cmd), newDialog(addStrictConfirm(cmd))
 	flags.StringVar(&o.Device, "device", "", "the disk's `path`; its stable name is recorded, if it has one")
 	flags.StringVar(&o.Manifest, "manifest", "", "the `file` of etcd's static pod, if there is a doubt")
 	flags.StringVar(&o.Unit, "unit", "", "the `service` that runs etcd, if there is a doubt")
-	flags.StringVar(&o.BackupDir, "backup-dir", "", "save a backup in this `directory` every hour, and keep 24 (default: "+host.DefaultBackupDir+")")
+	flags.StringVar(&o.BackupDir, "backup-dir", "", "save a backup in this `directory` every hour, and keep 24 (default: "+install.DefaultBackupDir+")")
 	flags.BoolVar(&o.NoBackups, "no-backups", false, "schedule no backups")
 	flags.StringVar(&o.Config, "config", defaultConfig, "the config `file` to write; one that exists is kept")
 	flags.DurationVar(&o.Timeout, "timeout", 5*time.Minute, "how long to wait for etcd to serve again")
@@ -76,8 +77,8 @@ hold an encrypted disk's data in the clear. The plan says which.`,
 	return cmd
 }
 
-func listCandidates(o host.SetupOptions) error {
-	if volumes, err := host.LoadConfig(o.Config, o.StateDir); err == nil {
+func listCandidates(o install.Options) error {
+	if volumes, err := config.Load(o.Config, o.StateDir); err == nil {
 		for _, v := range volumes {
 			fmt.Printf("This node has its disk: %s puts volume %s on %s.\n", o.Config, v.Name, v.Device)
 		}
@@ -95,7 +96,7 @@ func listCandidates(o host.SetupOptions) error {
 	if err != nil {
 		return err
 	}
-	found, notFound := host.Discover(o.Manifest, o.Unit)
+	found, notFound := install.Discover(o.Manifest, o.Unit)
 	table, next := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0), "No disk can serve. Attach a blank one, and run this again."
 	_, _ = fmt.Fprintln(table, "DISK\tSIZE\tCAN SERVE\tWHY")
 	for _, d := range slices.DeleteFunc(disks, func(d pool.Disk) bool { return d.State == pool.DiskAbsent }) {

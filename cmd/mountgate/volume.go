@@ -13,6 +13,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/driver/volumes"
 	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/internal/host/config"
 	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -40,7 +41,7 @@ func (f volumeFlags) findHost(name string) (*host.Host, host.Volume, error) {
 	} else if *f.kind != "" && *f.kind != "host" {
 		return nil, host.Volume{}, fmt.Errorf("invalid --kind %q: use host or csi", *f.kind)
 	}
-	volumes, err := host.LoadConfig(*f.config, f.dir.String())
+	volumes, err := config.Load(*f.config, f.dir.String())
 	if err != nil && f.cmd.Flags().Changed("config") {
 		return nil, host.Volume{}, err
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {

@@ -167,7 +167,7 @@ func (h *Host) sleep(ctx context.Context, v Volume, on *events, delay time.Durat
 // mountsChanged is cheap enough for every mount event of a busy node.
 func (h *Host) mountsChanged(v Volume) bool {
 	last := h.standing(v)
-	return slices.ContainsFunc([]string{v.staging(h.stateDir), last.DataDir}, func(path string) bool {
+	return slices.ContainsFunc([]string{v.Staging(h.stateDir), last.DataDir}, func(path string) bool {
 		at, err := kmount.Look(path)
 		return err != nil || !at.Mounted || at.ReadOnly || at.Device != last.Device
 	})

@@ -1,3 +1,6 @@
+// Package host gates the etcd under a cluster's own API server: a static pod or
+// a systemd service, which cannot use CSI. It reads the config, waits for events
+// and keeps the manifest. What a volume does next is package volume's decision.
 package host
 
 import (
@@ -6,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/google/uuid"
@@ -13,12 +17,17 @@ import (
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/dialog"
 	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/host/config"
+	"github.com/mountgate/mountgate/internal/host/install"
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
+
+// Volume is one entry of the config.
+type Volume = config.Volume
 
 // Host is the gate of a machine's own etcd volumes.
 type Host struct {
@@ -76,7 +85,7 @@ func (h *Host) Find(name string) (Volume, bool) {
 
 func (h *Host) member(v Volume) *volume.Volume {
 	onLoss, _ := record.ParseHostOnLoss(v.Params) // checked with the config
-	m := &volume.Volume{Node: h.node, Config: state.HostConfig(v), Request: v.request(h.stateDir), OnLoss: onLoss, Launcher: launcher{h, v}, Refused: h.metrics.Refused}
+	m := &volume.Volume{Node: h.node, Config: state.HostConfig(v), Request: v.Request(h.stateDir), OnLoss: onLoss, Launcher: launcher{h, v}, Refused: h.metrics.Refused}
 	set, _ := h.backups.LoadOrStore(v.Name, &backup.Set{
 		Volume: v.Name, Identity: m.Request.Identity, Schedule: v.Backups(), MemberName: m.MemberName,
 		StateDir: h.node.Records.StateDir, ReadOnly: h.node.Records.ReadOnly,
@@ -141,4 +150,24 @@ func (h *Host) wakeFile() string { return filepath.Join(state.HostDir(h.stateDir
 
 func (h *Host) wake() {
 	_ = os.WriteFile(h.wakeFile(), []byte("\n"), 0o600) // without it, the timer does
+}
+
+// Setup puts this node's etcd under the gate.
+func Setup(ctx context.Context, o install.Options, d dialog.Dialog) error {
+	in, volumes, v, err := install.NewInstaller(o)
+	if err != nil {
+		return err
+	}
+	h, err := New(o.StateDir, volumes, nil)
+	if err != nil {
+		return err
+	}
+	if in.Unit != "" {
+		h.found = []string{strings.TrimSuffix(in.Unit, ".service") + ".service"}
+	}
+	settings, _ := launcher{h, v}.Etcd() // there may be none yet
+	if err := in.UseUnit(v, launcher{h, v}.unit(), settings); err != nil {
+		return err
+	}
+	return h.Do(ctx, v, install.Setup(in), d)
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/dialog"
 	"github.com/mountgate/mountgate/internal/host/recovery"
+	"github.com/mountgate/mountgate/internal/host/system"
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/procedure"
 	"github.com/mountgate/mountgate/internal/record"
@@ -86,7 +87,7 @@ func (h *Host) backUp(ctx context.Context, v Volume) {
 			retry.Sleep(ctx, min(due, time.Minute))
 			continue
 		}
-		result, err := h.member(v).TakeBackup(ctx, backup.Request{Policy: set.Schedule, Scheduled: true, AwaitedMount: awaitedMount, Dialog: quiet})
+		result, err := h.member(v).TakeBackup(ctx, backup.Request{Policy: set.Schedule, Scheduled: true, AwaitedMount: system.AwaitedMount, Dialog: quiet})
 		switch h.wake(); {
 		case errors.Is(err, backup.ErrNotNeeded):
 			retry.Sleep(ctx, nextDelay())
@@ -100,12 +101,10 @@ func (h *Host) backUp(ctx context.Context, v Volume) {
 	}
 }
 
-func awaitedMount(dir string) string { return (&installer{}).AwaitedMount(dir) }
-
 // Backup saves one snapshot now.
 func (h *Host) Backup(ctx context.Context, v Volume, request backup.Request) (backup.Result, error) {
 	defer h.wake()
 	h.setStanding(v, h.member(v).Standing(ctx)) // so that a config file on the volume may be read
-	request.AwaitedMount = awaitedMount
+	request.AwaitedMount = system.AwaitedMount
 	return h.member(v).TakeBackup(ctx, request)
 }

@@ -10,6 +10,7 @@ import (
 	"slices"
 
 	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/host/system"
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/words"
@@ -21,9 +22,6 @@ type launcher struct {
 	*Host
 	v Volume
 }
-
-// dropIn makes a unit wait for its gate.
-const dropIn = "etcd-gate.conf"
 
 func (l launcher) Etcd() (etcd.Settings, error) {
 	settings, err := l.declared()
@@ -67,7 +65,7 @@ func (h *Host) readUnlessShut(path string) ([]byte, error) {
 
 // unitSettings finds the unit whose etcd uses this volume or, failing that, the one that waits for the gate.
 func (l launcher) unitSettings() (etcd.Settings, error) {
-	gated := etcd.ThisHost.WithDropIn(dropIn)
+	gated := etcd.ThisHost.WithDropIn(system.DropIn)
 	fallback, why := etcd.Settings{}, errors.New("no systemd unit is known to run an etcd on this volume")
 	for _, name := range slices.Concat(l.found, gated, etcd.DefaultUnits) {
 		settings, err := etcd.ThisHost.FromUnit(name, l.readUnlessShut)
@@ -97,7 +95,7 @@ func (l launcher) IsNew() bool {
 }
 
 func (l launcher) ChecksEachStart() bool {
-	return slices.Contains(etcd.ThisHost.WithDropIn(dropIn), l.unit())
+	return slices.Contains(etcd.ThisHost.WithDropIn(system.DropIn), l.unit())
 }
 
 func (l launcher) HowToStop() string {

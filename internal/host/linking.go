@@ -26,7 +26,7 @@ func (m *manifest) hold() error {
 	if !m.isOpen(m.volumes[0]) {
 		return nil
 	}
-	if kept := m.kept(m.volumes[0].staging(m.stateDir)); kept != nil {
+	if kept := m.kept(m.volumes[0].Staging(m.stateDir)); kept != nil {
 		return m.remember(kept, m.rec.Withdrawn)
 	}
 	return nil
@@ -148,7 +148,7 @@ func (m *manifest) relink(dir, target string, previous []byte) error {
 
 // openHome opens the root of the volume that keeps the manifest, if all its volumes are still mounted.
 func (m *manifest) openHome() (*kmount.Dir, error) {
-	root, err := kmount.Open(m.volumes[0].staging(m.stateDir))
+	root, err := kmount.Open(m.volumes[0].Staging(m.stateDir))
 	if err != nil {
 		return nil, err
 	}

@@ -16,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
+	"github.com/mountgate/mountgate/internal/host/install"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/internal/record"
@@ -112,7 +113,7 @@ func (h *Host) Clusters(ctx context.Context, endpoints []string, here func() sta
 		})
 	}
 	if len(h.volumes) == 0 {
-		found, err := Discover("", "")
+		found, err := install.Discover("", "")
 		if err != nil || found.Source == "" {
 			return nil, cmp.Or(err, errors.New("no etcd is known on this node; run this on one that has a member"))
 		}

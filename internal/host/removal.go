@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/host/system"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/words"
 )
@@ -12,22 +13,22 @@ import (
 // CheckRemoval returns an error if an etcd of this node could not start after a reboot without mountgate.
 func CheckRemoval(volumes []Volume, stateDir string) (errs error) {
 	for _, v := range volumes {
-		if v.isGated(stateDir) {
+		if isGated(v, stateDir) {
 			errs = errors.Join(errs, fmt.Errorf("volume %s is still gated, so etcd would not start after a reboot; first stop etcd, and run: %s", v.Name, words.Command("release", v.Name)))
 		}
 	}
 	if errs != nil {
 		return errs
 	}
-	for _, unit := range etcd.ThisHost.WithDropIn(dropIn) {
-		errs = errors.Join(errs, fmt.Errorf("%s runs mountgate before each start, and would fail without it; first delete its drop-in %s, whose path this shows: systemctl cat %s", unit, dropIn, words.Quote(unit)))
+	for _, unit := range etcd.ThisHost.WithDropIn(system.DropIn) {
+		errs = errors.Join(errs, fmt.Errorf("%s runs mountgate before each start, and would fail without it; first delete its drop-in %s, whose path this shows: systemctl cat %s", unit, system.DropIn, words.Quote(unit)))
 	}
 	return errs
 }
 
 // isGated goes by what is in etcd's way, and not by the record: an operator may have taken the gate down by hand.
-func (v Volume) isGated(stateDir string) bool {
-	if _, isMounted := v.stagingMount(stateDir); isMounted {
+func isGated(v Volume, stateDir string) bool {
+	if _, isMounted := stagingMount(v, stateDir); isMounted {
 		return true
 	}
 	if manifest, _ := readEntry(v.Manifest, false); manifest.kind == linked {

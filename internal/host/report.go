@@ -103,7 +103,7 @@ func (m *manifest) howToGetOne(v Volume, reset, hasMember bool) string {
 	case err == nil || m.rec.File != "":
 		return "Move it back to start etcd"
 	}
-	return "Run kubeadm init or join; one that the disk may hold in " + filepath.Join(v.staging(m.stateDir), volume.ManifestsDir) + " is not this node's, and is not linked"
+	return "Run kubeadm init or join; one that the disk may hold in " + filepath.Join(v.Staging(m.stateDir), volume.ManifestsDir) + " is not this node's, and is not linked"
 }
 
 // strays lists copies of the manifest. kubelet runs every file whose name does not start with a dot.

@@ -37,7 +37,7 @@ func SystemIsStopping(ctx context.Context) bool {
 func Shutdown(ctx context.Context, volumes []Volume, stateDir string) error {
 	var mounted []kmount.Point
 	for _, v := range volumes {
-		if staging, isMounted := v.stagingMount(stateDir); isMounted {
+		if staging, isMounted := stagingMount(v, stateDir); isMounted {
 			mounted = append(mounted, staging)
 		}
 	}

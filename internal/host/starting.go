@@ -6,18 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/host/system"
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
@@ -43,28 +41,6 @@ func (l launcher) unit() string {
 	return ""
 }
 
-func isThere(path string) bool {
-	_, err := os.Lstat(path)
-	return err == nil
-}
-
-func systemdRuns() bool { return isThere("/run/systemd/system") }
-
-func systemctl(ctx context.Context, verb string, units ...string) error {
-	ctx, stop := context.WithTimeout(ctx, 2*time.Minute)
-	defer stop()
-	args := strings.Fields(verb)
-	if len(units) > 0 {
-		args = append(append(args, "--"), units...)
-	}
-	out, err := exec.CommandContext(ctx, "systemctl", args...).CombinedOutput()
-	if err != nil {
-		err = fmt.Errorf("systemctl %s: %s", verb, cmp.Or(strings.Join(strings.Fields(string(out)), " "), err.Error()))
-		klog.V(1).ErrorS(err, "systemd has not done as it was asked", "units", units)
-	}
-	return err
-}
-
 // Stop leaves a pod to the withdrawn manifest. Whatever still runs afterwards is signalled.
 func (l launcher) Stop(ctx context.Context) (wasUp bool) {
 	unit := l.unit()
@@ -72,7 +48,7 @@ func (l launcher) Stop(ctx context.Context) (wasUp bool) {
 		return false
 	}
 	state, _ := exec.CommandContext(ctx, "systemctl", "is-active", "--", unit).Output()
-	_ = systemctl(ctx, "stop", unit)
+	_ = system.Systemctl(ctx, "stop", unit)
 	return slices.Contains([]string{"active", "activating", "reloading"}, strings.TrimSpace(string(state)))
 }
 
@@ -124,11 +100,11 @@ func (l launcher) Join(ctx context.Context, roster etcd.Roster) error {
 	case path == l.v.Manifest:
 		err = l.withManifest(ctx, path, func(m *manifest) error { return m.holdAs(content) })
 	default:
-		err = rewrite(path, content)
+		err = system.Rewrite(path, content)
 	}
 	// Before the gate can open: it goes by the files, and systemd by what it has loaded.
-	if err == nil && l.unit() != "" && systemdRuns() {
-		err = systemctl(ctx, "daemon-reload")
+	if err == nil && l.unit() != "" && system.SystemdRuns() {
+		err = system.Systemctl(ctx, "daemon-reload")
 	}
 	if settings, readErr := l.Etcd(); err == nil && !settings.Joins(roster) {
 		return cmp.Or(readErr, fmt.Errorf("%s is set to join, but something overrides it", path))
@@ -144,28 +120,6 @@ func (m *manifest) holdAs(content []byte) error {
 	return m.remember(content, true)
 }
 
-// rewrite keeps the mode and the owner of a file that exists, and any link to it.
-func rewrite(path string, content []byte) error {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		path = resolved
-	}
-	old, err := os.Stat(path)
-	if err != nil {
-		if err := durable.MkdirAll(filepath.Dir(path), 0o755); err != nil {
-			return err
-		}
-		return durable.WriteFile(path, filepath.Dir(path), content, 0o644)
-	}
-	// Under another name first, so that etcd's user can read it at every moment.
-	next, owner := beside(path, "new"), old.Sys().(*syscall.Stat_t)
-	if err := durable.WriteFile(next, filepath.Dir(path), content, old.Mode()); err != nil {
-		return err
-	} else if err := os.Chown(next, int(owner.Uid), int(owner.Gid)); err != nil {
-		return err
-	}
-	return durable.Rename(next, path)
-}
-
 // Joined leaves a manifest and a config file as they are: changing the one would restart
 // etcd, and either is safer so. But the drop-in would hide any later change of ExecStart.
 func (l launcher) Joined(ctx context.Context) error {
@@ -174,7 +128,7 @@ func (l launcher) Joined(ctx context.Context) error {
 		return nil
 	}
 	err := durable.Remove(etcd.ThisHost.JoinDropInOf(unit))
-	_ = systemctl(ctx, "daemon-reload") // there may be no systemd
+	_ = system.Systemctl(ctx, "daemon-reload") // there may be no systemd
 	return err
 }
 
@@ -189,8 +143,8 @@ func (l launcher) Ready(ctx context.Context, restored bool) error {
 		}
 		return nil
 	})
-	if plane := controlPlaneBeside(l.v.Manifest); err == nil && plane.exists() {
-		plane.halt(ctx, restored)
+	if plane := system.ControlPlaneBeside(l.v.Manifest); err == nil && plane.Exists() {
+		plane.Halt(ctx, restored)
 	}
 	return err
 }
@@ -199,22 +153,22 @@ func (l launcher) Start(ctx context.Context) (byHand string) {
 	unit := l.unit()
 	if _, err := l.Etcd(); err != nil {
 		return "Start etcd now."
-	} else if unit == "" && !controlPlaneBeside(l.v.Manifest).exists() {
+	} else if unit == "" && !system.ControlPlaneBeside(l.v.Manifest).Exists() {
 		return ""
 	} else if unit != "" {
-		_ = systemctl(ctx, "daemon-reload") // the start reports what is wrong
-		_ = systemctl(ctx, "reset-failed", unit)
+		_ = system.Systemctl(ctx, "daemon-reload") // the start reports what is wrong
+		_ = system.Systemctl(ctx, "reset-failed", unit)
 	}
-	unit = cmp.Or(unit, kubelet)
-	if err := systemctl(ctx, "start --no-block", unit); err != nil {
+	unit = cmp.Or(unit, system.Kubelet)
+	if err := system.Systemctl(ctx, "start --no-block", unit); err != nil {
 		return fmt.Sprintf("Start %s yourself, if it does not run (%v).", words.Quote(unit), err)
 	}
 	return ""
 }
 
 func (l launcher) Wake(ctx context.Context) {
-	if plane := controlPlaneBeside(l.v.Manifest); l.unit() == "" && plane.exists() && !plane.runs() {
+	if plane := system.ControlPlaneBeside(l.v.Manifest); l.unit() == "" && plane.Exists() && !plane.Runs() {
 		klog.InfoS("Restarting kubelet, to end its backoff after the restore", "volume", l.v.Name)
-		_ = systemctl(ctx, "try-restart", kubelet) // the backoff ends by itself
+		_ = system.Systemctl(ctx, "try-restart", system.Kubelet) // the backoff ends by itself
 	}
 }

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/host/system"
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
@@ -31,35 +31,11 @@ const SmallestDisk = 2 * procedure.WALRoom
 // ErrSetUp means that a setup has nothing to do.
 var ErrSetUp = errors.New("it is set up already")
 
-// Installer is what a setup does to the node, apart from etcd's data. Each step can be repeated.
-type Installer interface {
-	// Missing says what Install would do.
-	Missing() []string
-	// Notes are what else the plan must say.
-	Notes() []string
-	// Install writes the config, and has the gate run at every boot. Activate starts it, or says what the operator must start.
-	Install(context.Context) error
-	Activate(context.Context) (byHand string)
-	// Uninstall takes back all that Install does.
-	Uninstall(context.Context) error
-	// HasConfig reports whether there was one before Install.
-	HasConfig() bool
-	// Manages reports whether units can be started here, so that a failure to is an error.
-	Manages() bool
-	// AwaitedMount names a directory, at or above dir, that the system is set to mount and has not. It is "" if there is none.
-	AwaitedMount(dir string) string
-	// NeedsMount names the mount unit of a directory, if etcd's unit would not start without that.
-	NeedsMount(mountpoint string) string
-	// RetireMount keeps the system from mounting anything on a directory again.
-	RetireMount(ctx context.Context, mountpoint string) error
-}
-
 // setup puts a node's etcd under the gate.
 type setup struct {
 	situation
 	record.Setup
-	installer Installer
-	timeout   time.Duration
+	installer *Installer
 	settings  etcd.Settings
 	// formats, copies and unmounts are what is left to do, before the disk is adopted.
 	formats, copies, unmounts bool
@@ -68,10 +44,10 @@ type setup struct {
 	notes     []string
 }
 
-// Setup installs the gate, brings etcd's data under it, and waits up to timeout for the member to serve again.
-func Setup(installer Installer, timeout time.Duration) volume.Procedure {
+// Setup installs the gate, brings etcd's data under it, and waits for the member to serve again.
+func Setup(installer *Installer) volume.Procedure {
 	return func(ctx context.Context, s volume.Situation) (*procedure.Plan, error) {
-		u := &setup{situation: situation{Situation: s}, Setup: s.Record.Recovery.Setup, installer: installer, timeout: timeout}
+		u := &setup{situation: situation{Situation: s}, Setup: s.Record.Recovery.Setup, installer: installer}
 		text, err := u.check(ctx)
 		return &procedure.Plan{Text: text, End: u.carryOut}, procedure.Refuse(s.Name, CannotSetUp, err)
 	}
@@ -79,7 +55,7 @@ func Setup(installer Installer, timeout time.Duration) volume.Procedure {
 
 func (u *setup) check(ctx context.Context) (text []string, err error) {
 	u.settings, _ = u.Volume.Launcher.Etcd() // there may be none yet
-	unfinished, missing := u.Unfinished.Command, u.installer.Missing()
+	unfinished, missing := u.Unfinished.Command, u.installer.missing()
 	switch u.GoesBack = u.GoesBack && (u.Phase == volume.Released || unfinished == volume.ReleaseCommand); {
 	case u.GoesBack:
 		return []string{"An interrupted setup was putting everything back, which will be finished."}, nil
@@ -97,14 +73,14 @@ func (u *setup) check(ctx context.Context) (text []string, err error) {
 		u.Restarts, text = true, append(text, "etcd will be stopped meanwhile, and so will kubelet and the API server, if it is a static pod on this node.")
 		text = append(text, dangers...)
 	}
-	return slices.Concat(missing, text, u.installer.Notes()), err
+	return slices.Concat(missing, text, u.installer.notes), err
 }
 
 func (u *setup) checkDisk(ctx context.Context) (text []string, err error) {
 	at, err := kmount.Look(u.DataDir)
 	u.unmounts = u.Unfinished.Command == volume.SetupCommand || at.Mounted && u.UngatedOn == volume.OwnDisk
 	u.copies = u.Unfinished.Original != "" || len(u.Ungated) > 0 && u.UngatedOn == volume.BareDir
-	switch awaited := u.installer.AwaitedMount(u.DataDir); {
+	switch awaited := system.AwaitedMount(u.DataDir); {
 	case err != nil:
 		return nil, err
 	case awaited != "" && !u.Begun && !u.Adopted():
@@ -168,7 +144,7 @@ func (u *setup) checkMount() error {
 	if len(mounts) > 1 || len(mounts) == 1 && table.PlaceOf(u.DataDir).Inside != "/" {
 		return obstacle(fmt.Sprintf("%s is mounted at %q, and not just once as a whole", u.Device, mounts), "Take the others away, or use mountgate adopt")
 	}
-	if unit := u.installer.NeedsMount(u.DataDir); unit != "" {
+	if unit := system.NeedsMount(u.installer.Unit, u.DataDir); unit != "" {
 		return obstacle(u.settings.Source+" requires "+unit+", which would be retired", "Take that out of its Requires= or BindsTo=; the gate does the waiting")
 	}
 	entries, _ := os.ReadDir(u.DataDir) // the look has reported that

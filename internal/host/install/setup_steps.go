@@ -13,6 +13,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/host/system"
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/fitness"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
@@ -39,12 +40,12 @@ func (u *setup) carryOut(ctx context.Context, failure error) error {
 		return u.goBack(ctx, errors.New("etcd did not serve on the new disk"))
 	}
 	if !u.Begun {
-		u.Begun, u.Wrote = true, !u.installer.HasConfig()
+		u.Begun, u.Wrote = true, !u.installer.hasConfig()
 	}
 	if err := u.note(ctx, u.Setup); err != nil {
 		return err
 	}
-	if err := procedure.RunAll(ctx, u.installer.Install, u.measure, u.halt, u.unmount, u.adopt, u.open); err != nil {
+	if err := procedure.RunAll(ctx, u.installer.install, u.measure, u.halt, u.unmount, u.adopt, u.open); err != nil {
 		return u.giveUp(context.WithoutCancel(ctx), err)
 	}
 	return u.start(ctx)
@@ -52,13 +53,13 @@ func (u *setup) carryOut(ctx context.Context, failure error) error {
 
 // start has the gate and etcd started, and ends the setup once etcd serves.
 func (u *setup) start(ctx context.Context) error {
-	gateByHand, etcdByHand := u.installer.Activate(ctx), ""
+	gateByHand, etcdByHand := u.installer.activate(ctx), ""
 	if u.Restarts || u.wasTrying {
 		etcdByHand = u.Volume.Launcher.Start(ctx)
 	}
 	done := "Set up: the gate is open, and etcd may start."
 	switch byHand := strings.TrimSpace(gateByHand + " " + etcdByHand); {
-	case byHand != "" && u.installer.Manages():
+	case byHand != "" && u.installer.manages():
 		return fmt.Errorf("the gate is open, but systemd has refused a start. %s\n%s", byHand, volume.HowToFinish(volume.SetupCommand, u.Name))
 	case u.Restarts && etcdByHand == "":
 		if err := u.untilServes(ctx); err != nil {
@@ -166,7 +167,7 @@ func (u *setup) unmount(ctx context.Context) error {
 			return nil
 		}
 		unmount := func(ctx context.Context) error {
-			if err := u.installer.RetireMount(ctx, s.DataDir); err != nil || !isMounted() {
+			if err := system.RetireMount(ctx, s.DataDir); err != nil || !isMounted() {
 				return err
 			}
 			return kmount.Unmount(ctx, s.DataDir)
@@ -210,7 +211,7 @@ func (u *setup) untilServes(ctx context.Context) error {
 	if settings, err := u.Volume.Launcher.Etcd(); err == nil { // k3s has them on the volume, which is open now
 		u.settings = settings
 	}
-	return retry.While(ctx, 100*time.Millisecond, u.timeout, retry.AnyError, func() error { return cluster.ProbeOwn(ctx, u.settings).Err })
+	return retry.While(ctx, 100*time.Millisecond, u.installer.Timeout, retry.AnyError, func() error { return cluster.ProbeOwn(ctx, u.settings).Err })
 }
 
 // notServing goes back only to an original that is as new as the copy.
@@ -261,7 +262,7 @@ func (u *setup) giveUp(ctx context.Context, cause error) error {
 func (u *setup) uninstall(ctx context.Context, cause error) (err error) {
 	if u.Wrote {
 		_ = u.Volume.Node.Forget(ctx, u.Name, func(uuid.UUID) error { return nil }) // so that the next setup may name another disk
-		err = u.installer.Uninstall(ctx)
+		err = u.installer.uninstall(ctx)
 	}
 	byHand := ""
 	if u.Restarts || u.wasTrying {

@@ -40,3 +40,9 @@ func DeviceUnder(path string) uint64 {
 	at, _ := kmount.Look(Nearest(path))
 	return at.Device
 }
+
+// IsThere is Exists for a caller to whom a path that cannot be looked at is as good as none.
+func IsThere(path string) bool {
+	exists, _ := Exists(path)
+	return exists
+}

@@ -1,4 +1,4 @@
-package host
+package install
 
 import (
 	"errors"
@@ -15,6 +15,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/linux/paths"
 )
 
 // Finding the etcd of a node that has no config yet.
@@ -136,7 +137,7 @@ func (f Found) gatedDir(device, stateDir string) (string, error) {
 	}
 	dir := kmount.Resolve(f.DataDir.Host)
 	parent := filepath.Dir(dir)
-	if f.Embedder != "" && isThere(filepath.Join(parent, "state.db")) && f.isEmpty() {
+	if f.Embedder != "" && paths.IsThere(filepath.Join(parent, "state.db")) && f.isEmpty() {
 		return "", fmt.Errorf("this %s keeps its data in SQLite, and has no etcd to guard; start it once with --cluster-init, which moves the data to etcd", f.Embedder)
 	}
 	_, logInside := f.WALDir.Under(dir)

@@ -1,4 +1,4 @@
-package host
+package system
 
 import (
 	"context"
@@ -15,17 +15,18 @@ import (
 	"github.com/mountgate/mountgate/internal/yamlsize"
 )
 
-// On a stacked node, kubelet's API server has no other etcd than the local one. While that is
+// Kubelet is its unit. On a stacked node, kubelet's API server has no other etcd than the local one. While that is
 // down, each call of kubelet's waits 34 s, and it reads no manifest meanwhile. A call that is
 // refused costs nothing, so the quick way is to end the API server, and start kubelet afresh.
 
-const kubelet, apiServer = "kubelet.service", "kube-apiserver"
+const Kubelet, apiServer = "kubelet.service", "kube-apiserver"
 
-// controlPlane has the command lines of the static pods beside etcd's, by program.
-type controlPlane map[string][]string
+// ControlPlane has the command lines of the static pods beside etcd's, by program.
+type ControlPlane map[string][]string
 
-func controlPlaneBeside(manifest string) controlPlane {
-	plane := controlPlane{}
+// ControlPlaneBeside reads the manifests beside etcd's.
+func ControlPlaneBeside(manifest string) ControlPlane {
+	plane := ControlPlane{}
 	if manifest == "" {
 		return plane
 	}
@@ -39,10 +40,11 @@ func controlPlaneBeside(manifest string) controlPlane {
 	return plane
 }
 
-func (p controlPlane) exists() bool { return p[apiServer] != nil }
+// Exists reports whether there is an API server among them.
+func (p ControlPlane) Exists() bool { return p[apiServer] != nil }
 
 // processes finds those with a pod's very command line. The node may also host other clusters' API servers.
-func (p controlPlane) processes(program string) procfs.Procs {
+func (p ControlPlane) processes(program string) procfs.Procs {
 	want := strings.TrimRight(strings.Join(p[program], "\x00"), "\x00") // procfs drops empty arguments at the end
 	all, _ := procfs.AllProcs()
 	return slices.DeleteFunc(all, func(proc procfs.Proc) bool {
@@ -51,7 +53,8 @@ func (p controlPlane) processes(program string) procfs.Procs {
 	})
 }
 
-func (p controlPlane) runs() bool {
+// Runs reports whether all of them do.
+func (p ControlPlane) Runs() bool {
 	for program := range p {
 		if len(p.processes(program)) == 0 {
 			return false
@@ -60,10 +63,10 @@ func (p controlPlane) runs() bool {
 	return true
 }
 
-// halt stops kubelet and the API server, unless that has other etcds to serve from. After a restore, all of them have stale caches.
-func (p controlPlane) halt(ctx context.Context, restored bool) {
+// Halt stops kubelet and the API server, unless that has other etcds to serve from. After a restore, all of them have stale caches.
+func (p ControlPlane) Halt(ctx context.Context, restored bool) {
 	servesOn := slices.ContainsFunc(p[apiServer], func(arg string) bool { return strings.HasPrefix(arg, "--etcd-servers=") && strings.Contains(arg, ",") })
-	_ = systemctl(ctx, "stop", kubelet) // if it runs on, it is only slower
+	_ = Systemctl(ctx, "stop", Kubelet) // if it runs on, it is only slower
 	for program := range p {
 		if !restored && (program != apiServer || servesOn) {
 			continue

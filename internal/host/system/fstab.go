@@ -1,4 +1,4 @@
-package host
+package system
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/linux/paths"
 )
 
 // The system's own mount of etcd's disk, which a setup retires.
@@ -21,7 +22,8 @@ const fstab = "/etc/fstab"
 
 func mountUnit(mountpoint string) string { return unit.UnitNamePathEscape(mountpoint) + ".mount" }
 
-func (in *installer) AwaitedMount(dir string) string {
+// AwaitedMount names a directory, at or above dir, that the system is set to mount and has not. It is "" if there is none.
+func AwaitedMount(dir string) string {
 	table, _ := etcd.ReadFile(fstab) // there may be none
 	mountpoints := map[string]bool{}
 	for line := range strings.Lines(string(table)) {
@@ -30,26 +32,28 @@ func (in *installer) AwaitedMount(dir string) string {
 	for ; dir != "/"; dir = filepath.Dir(dir) {
 		if at, _ := kmount.Look(dir); at.Mounted {
 			break
-		} else if mountpoints[dir] || isThere(filepath.Join(etcd.ThisHost[0], mountUnit(dir))) {
+		} else if mountpoints[dir] || paths.IsThere(filepath.Join(etcd.ThisHost[0], mountUnit(dir))) {
 			return dir
 		}
 	}
 	return ""
 }
 
-func (in *installer) NeedsMount(mountpoint string) string {
-	if name := mountUnit(mountpoint); in.Unit != "" && slices.Contains(etcd.ThisHost.Required(in.Unit), name) {
+// NeedsMount names the mount unit of a directory, if a service would not start without that.
+func NeedsMount(service, mountpoint string) string {
+	if name := mountUnit(mountpoint); service != "" && slices.Contains(etcd.ThisHost.Required(service), name) {
 		return name
 	}
 	return ""
 }
 
-func (in *installer) RetireMount(ctx context.Context, mountpoint string) error {
+// RetireMount keeps the system from mounting anything on a directory again.
+func RetireMount(ctx context.Context, mountpoint string) error {
 	table, err := etcd.ReadFile(fstab)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	} else if retired := retireIn(string(table), mountpoint); retired != string(table) {
-		if err := rewrite(fstab, []byte(retired)); err != nil {
+		if err := Rewrite(fstab, []byte(retired)); err != nil {
 			return err
 		}
 	}
@@ -57,16 +61,16 @@ func (in *installer) RetireMount(ctx context.Context, mountpoint string) error {
 		name := unit.UnitNamePathEscape(mountpoint) + kind
 		for _, dir := range etcd.ThisHost {
 			// Disabling is not enough: any unit that needs the directory would pull it in.
-			if path := filepath.Join(dir, name); isThere(path) {
-				_ = systemctl(ctx, "disable", name) // a link that leads nowhere does nothing
+			if path := filepath.Join(dir, name); paths.IsThere(path) {
+				_ = Systemctl(ctx, "disable", name) // a link that leads nowhere does nothing
 				if err := durable.Rename(path, path+".before-mountgate"); err != nil {
 					return err
 				}
 			}
 		}
 	}
-	if systemdRuns() {
-		return systemctl(ctx, "daemon-reload")
+	if SystemdRuns() {
+		return Systemctl(ctx, "daemon-reload")
 	}
 	return nil
 }

@@ -1,7 +1,5 @@
-// Package host gates the etcd under a cluster's own API server: a static pod or
-// a systemd service, which cannot use CSI. It reads the config, waits for events
-// and keeps the manifest. What a volume does next is package volume's decision.
-package host
+// Package config reads and checks the host gate's config.
+package config
 
 import (
 	"bytes"
@@ -9,11 +7,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -21,7 +17,6 @@ import (
 
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
-	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/yamlsize"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -34,8 +29,8 @@ const maxConfigSize, maxVolumes = 1 << 20, 64
 
 var validName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,62}$`)
 
-// LoadConfig reads and checks the whole file, and touches nothing else.
-func LoadConfig(path, stateDir string) ([]Volume, error) {
+// Load reads and checks the whole file, and touches nothing else.
+func Load(path, stateDir string) ([]Volume, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, fmt.Errorf("read the config: %w", err)
@@ -45,7 +40,7 @@ func LoadConfig(path, stateDir string) ([]Volume, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the config: %w", err)
 	}
-	volumes, err := parseConfig(text, stateDir)
+	volumes, err := Parse(text, stateDir)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
@@ -59,7 +54,8 @@ func at(node *yaml.Node, format string, args ...any) error {
 	return lineError{fmt.Errorf("line %d: %w", node.Line, fmt.Errorf(format, args...))}
 }
 
-func parseConfig(text []byte, stateDir string) ([]Volume, error) {
+// Parse is Load for a file's text.
+func Parse(text []byte, stateDir string) ([]Volume, error) {
 	list, err := volumeList(text)
 	if err != nil {
 		return nil, err
@@ -113,117 +109,6 @@ func volumeList(text []byte) ([]*yaml.Node, error) {
 
 const unexpectedKey = "unexpected key %q; the file has one key, volumes"
 
-// decode has the library fill a struct from a mapping, strictly, and runs check, if any, after each key.
-// It hands over one key at a time, because the library knows keys only in one letter case, and its errors name no key.
-func decode[T any](mapping *yaml.Node, into *T, unknownKey string, check func() error) error {
-	if mapping.Kind != yaml.MappingNode && mapping.Tag != "!!null" {
-		return at(mapping, `expected lines of the form "key: value"`)
-	}
-	strict := struct {
-		Known   *T                   `yaml:",inline"`
-		Unknown map[string]yaml.Node `yaml:",inline"`
-	}{Known: into}
-	seen := map[string]bool{}
-	for pair := range slices.Chunk(mapping.Content, 2) {
-		key, lower := pair[0], &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: strings.ToLower(pair[0].Value)}
-		err := (&yaml.Node{Kind: yaml.MappingNode, Content: []*yaml.Node{lower, pair[1]}}).Decode(&strict)
-		switch {
-		case seen[lower.Value]:
-			return at(key, "%s is given twice; keep one", key.Value)
-		case len(strict.Unknown) > 0:
-			return at(key, unknownKey, key.Value)
-		case errors.As(err, new(lineError)):
-			return err
-		case errors.As(err, new(*yaml.TypeError)):
-			return at(key, "%s takes a single value", key.Value)
-		case err != nil:
-			return at(key, "%s %w", key.Value, err)
-		}
-		if seen[lower.Value] = true; check == nil {
-			continue
-		} else if err := check(); err != nil {
-			return at(key, "%w", err)
-		}
-	}
-	return nil
-}
-
-// trimmed is a single value of the config, and absolutePath one that is empty or such a path.
-type (
-	trimmed      string
-	absolutePath string
-)
-
-func (t *trimmed) UnmarshalYAML(node *yaml.Node) error {
-	var text string
-	err := node.Decode(&text)
-	*t = trimmed(strings.TrimSpace(text))
-	return err
-}
-
-func (p *absolutePath) UnmarshalYAML(node *yaml.Node) error {
-	var text trimmed
-	if err := node.Decode(&text); err != nil || text == "" {
-		return err
-	} else if !filepath.IsAbs(string(text)) {
-		return fmt.Errorf("%q must be an absolute path", text)
-	}
-	*p = absolutePath(filepath.Clean(string(text)))
-	return nil
-}
-
-// mountOptions is a list, or a single value.
-type mountOptions []string
-
-func (o *mountOptions) UnmarshalYAML(node *yaml.Node) error {
-	if node.Kind == yaml.SequenceNode {
-		return node.Decode((*[]string)(o))
-	}
-	var text trimmed
-	err := node.Decode(&text)
-	if text != "" {
-		*o = mountOptions{string(text)}
-	}
-	return err
-}
-
-// volumeKeys is a Volume as the config spells it.
-type volumeKeys struct {
-	Name, ID                                      trimmed
-	Device, DataDir, Manifest                     absolutePath
-	OnLoss, FSType, Format, FSUUID, Subdir, Owner trimmed
-	MountOptions                                  mountOptions
-	Backup                                        backupKeys
-	Client                                        clientKeys
-}
-
-func (k *volumeKeys) params() map[string]string {
-	params := map[string]string{"subdir": string(k.Subdir)}
-	for key, keyword := range map[string]trimmed{record.OnLossKey: k.OnLoss, "fstype": k.FSType, "format": k.Format, "fsuuid": k.FSUUID, "owner": k.Owner} {
-		params[key] = strings.ToLower(string(keyword))
-	}
-	maps.DeleteFunc(params, func(_, value string) bool { return value == "" })
-	return params
-}
-
-func (k *volumeKeys) check() error {
-	if k.Device == "/" || k.DataDir == "/" || k.Manifest == "/" {
-		return errors.New("device, dataDir and manifest must each be an absolute path below /")
-	}
-	_, _, paramErr := mounter.ParseParams(k.params())
-	_, onLossErr := record.ParseHostOnLoss(k.params())
-	return cmp.Or(paramErr, onLossErr)
-}
-
-func parseVolume(node *yaml.Node) (Volume, error) {
-	var k volumeKeys
-	err := decode(node, &k, "unknown key %q; a volume has name, device, dataDir, manifest, id, onLoss, backup, client, mountOptions, fsType, format, fsUUID, subdir and owner", k.check)
-	return Volume{
-		Name: string(k.Name), ID: string(k.ID), Device: string(k.Device), DataDir: string(k.DataDir), Manifest: string(k.Manifest),
-		MountOptions: k.MountOptions, Params: k.params(), Backup: state.BackupConfig(k.Backup), Client: state.ClientConfig(k.Client),
-	}, err
-}
-
 // ResolvedDataDir is where dataDir leads just now. Its links may change at any time.
 func (v Volume) ResolvedDataDir() string { return kmount.Resolve(v.DataDir) }
 
@@ -233,13 +118,14 @@ func (v Volume) identity() string {
 	return cmp.Or(v.ID, hostname+"/"+v.Name)
 }
 
-// staging lies beside the state directory, so that removing that cannot reach etcd's data.
-func (v Volume) staging(stateDir string) string { return filepath.Join(stateDir+"-mnt", v.Name) }
+// Staging lies beside the state directory, so that removing that cannot reach etcd's data.
+func (v Volume) Staging(stateDir string) string { return filepath.Join(stateDir+"-mnt", v.Name) }
 
-func (v Volume) request(stateDir string) mounter.Volume {
+// Request is what the mounter is asked for.
+func (v Volume) Request(stateDir string) mounter.Volume {
 	params, _, _ := mounter.ParseParams(v.Params) // checked with the config
 	return mounter.Volume{
-		ID: v.Name, Identity: v.identity(), Devices: []string{v.Device}, Staging: v.staging(stateDir),
+		ID: v.Name, Identity: v.identity(), Devices: []string{v.Device}, Staging: v.Staging(stateDir),
 		MountFlags: v.MountOptions, Layout: mounter.LayoutSubdir, Params: params,
 	}
 }
@@ -250,7 +136,7 @@ func overlap(a, b string) bool {
 }
 
 func (v Volume) check(stateDir string) error {
-	request := v.request(stateDir)
+	request := v.Request(stateDir)
 	flags, _ := kmount.ParseOptions(v.MountOptions) // Validate reports the error
 	switch {
 	case !validName.MatchString(v.Name):

@@ -1,20 +1,18 @@
-package host
+package install
 
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"slices"
-	"strings"
 	"time"
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/mountgate/mountgate/internal/dialog"
-	"github.com/mountgate/mountgate/internal/host/install"
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/host/config"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/record"
 )
@@ -22,8 +20,8 @@ import (
 // SetupName is the volume that a setup makes.
 const SetupName = "etcd-main"
 
-// SetupOptions are the operator's choices.
-type SetupOptions struct {
+// Options are the operator's choices.
+type Options struct {
 	// Device may be empty if the config has the volume called Name.
 	Device, Name     string
 	Manifest, Unit   string
@@ -33,37 +31,6 @@ type SetupOptions struct {
 	// Packaged means that those two are where the package's units look for them.
 	Packaged bool
 	Timeout  time.Duration
-}
-
-// Setup puts this node's etcd under the gate. A config that exists is kept, and must agree with the options.
-func Setup(ctx context.Context, o SetupOptions, d dialog.Dialog) error {
-	in := &installer{SetupOptions: o}
-	volumes, err := LoadConfig(o.Config, o.StateDir)
-	if errors.Is(err, fs.ErrNotExist) && o.Device != "" {
-		volumes, err = in.propose()
-	}
-	if err != nil {
-		return err
-	}
-	v, err := in.choose(volumes)
-	if err != nil {
-		return err
-	}
-	h, err := New(o.StateDir, volumes, nil)
-	if err != nil {
-		return err
-	}
-	if in.Unit != "" {
-		h.found = []string{strings.TrimSuffix(in.Unit, ".service") + ".service"}
-	}
-	if in.Unit = (launcher{h, v}).unit(); in.Unit == "" && v.Manifest == "" {
-		return fmt.Errorf("%s names no manifest, and no unit is known to run an etcd on %s; name it with --unit", o.Config, v.DataDir)
-	} else if err := in.check(); err != nil {
-		return err
-	}
-	settings, _ := launcher{h, v}.Etcd() // there may be none yet
-	in.notes = append(in.describeBackups(v), describeOwnSnapshots(v, settings)...)
-	return h.Do(ctx, v, install.Setup(in, o.Timeout), d)
 }
 
 // proposal is the config that a setup writes.
@@ -81,7 +48,7 @@ type proposal struct {
 	} `yaml:"backup,omitempty"`
 }
 
-func (in *installer) propose() ([]Volume, error) {
+func (in *Installer) propose() ([]config.Volume, error) {
 	found, err := Discover(in.Manifest, in.Unit)
 	if err != nil {
 		return nil, err
@@ -97,7 +64,7 @@ func (in *installer) propose() ([]Volume, error) {
 		p.Owner = fmt.Sprint(uid, ":", gid)
 	}
 	if p.Backup.Dir, in.whyNoBackups = in.chooseBackupDir(); p.Backup.Dir != "" {
-		p.Backup.Every, p.Backup.Keep = usualEvery, usualKeep
+		p.Backup.Every, p.Backup.Keep = config.DefaultEvery, config.DefaultKeep
 	}
 	var text bytes.Buffer
 	encoder := yaml.NewEncoder(&text)
@@ -105,21 +72,21 @@ func (in *installer) propose() ([]Volume, error) {
 	if err := encoder.Encode(struct{ Volumes []proposal }{[]proposal{p}}); err != nil {
 		return nil, err
 	}
-	in.config, in.Unit = text.Bytes(), found.Unit
-	volumes, err := parseConfig(in.config, in.StateDir)
+	in.proposed, in.Unit = text.Bytes(), found.Unit
+	volumes, err := config.Parse(in.proposed, in.StateDir)
 	if err != nil {
-		return nil, fmt.Errorf("this config would not work: %w\n%s", err, in.config)
+		return nil, fmt.Errorf("this config would not work: %w\n%s", err, in.proposed)
 	}
 	return volumes, nil
 }
 
-func (in *installer) choose(volumes []Volume) (Volume, error) {
-	i := slices.IndexFunc(volumes, func(v Volume) bool {
+func (in *Installer) choose(volumes []config.Volume) (config.Volume, error) {
+	i := slices.IndexFunc(volumes, func(v config.Volume) bool {
 		isDevice := v.Device == in.Device || blockdev.NumberAt(in.Device) != 0 && blockdev.NumberAt(v.Device) == blockdev.NumberAt(in.Device)
 		return (in.Device == "" || isDevice) && (in.Name == "" || v.Name == in.Name)
 	})
 	if i < 0 {
-		return Volume{}, fmt.Errorf("this node has its disk: %s puts volume %s on %s. Nothing was changed. To replace a dead disk, put the new one's name there as device, restart mountgate, and run: mountgate rejoin %[2]s", in.Config, volumes[0].Name, volumes[0].Device)
+		return config.Volume{}, fmt.Errorf("this node has its disk: %s puts volume %s on %s. Nothing was changed. To replace a dead disk, put the new one's name there as device, restart mountgate, and run: mountgate rejoin %[2]s", in.Config, volumes[0].Name, volumes[0].Device)
 	}
 	v := volumes[i]
 	dir := v.Backups().Dir
@@ -138,4 +105,25 @@ func (in *installer) choose(volumes []Volume) (Volume, error) {
 		return v, fmt.Errorf("%s is on etcd's own disk, and would be lost with it; choose a --backup-dir on another", dir)
 	}
 	return v, nil
+}
+
+// NewInstaller returns the volumes of the config, and the one to set up. A config that exists is kept, and must agree with the options.
+func NewInstaller(o Options) (in *Installer, volumes []config.Volume, v config.Volume, err error) {
+	in = &Installer{Options: o}
+	if volumes, err = config.Load(o.Config, o.StateDir); errors.Is(err, fs.ErrNotExist) && o.Device != "" {
+		volumes, err = in.propose()
+	}
+	if err == nil {
+		v, err = in.choose(volumes)
+	}
+	return in, volumes, v, err
+}
+
+// UseUnit is told what runs the volume's etcd, which is "" for a static pod, and with which settings.
+func (in *Installer) UseUnit(v config.Volume, unit string, settings etcd.Settings) error {
+	if in.Unit = unit; unit == "" && v.Manifest == "" {
+		return fmt.Errorf("%s names no manifest, and no unit is known to run an etcd on %s; name it with --unit", in.Config, v.DataDir)
+	}
+	in.notes = append(in.describeBackups(v), describeOwnSnapshots(v, settings)...)
+	return in.check()
 }

@@ -1,4 +1,4 @@
-package host
+package install
 
 import (
 	"cmp"
@@ -9,6 +9,8 @@ import (
 
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/host/config"
+	"github.com/mountgate/mountgate/internal/host/system"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
@@ -19,7 +21,7 @@ import (
 const DefaultBackupDir = "/var/backups/etcd"
 
 // chooseBackupDir returns "" and the reason if there are to be no backups.
-func (in *installer) chooseBackupDir() (dir, whyNot string) {
+func (in *Installer) chooseBackupDir() (dir, whyNot string) {
 	if in.BackupDir != "" {
 		return in.BackupDir, ""
 	} else if in.NoBackups {
@@ -29,7 +31,7 @@ func (in *installer) chooseBackupDir() (dir, whyNot string) {
 		dir = in.StateDir + "-backups"
 	}
 	device, fsType := filesystemUnder(dir)
-	switch awaited := in.AwaitedMount(kmount.Resolve(dir)); {
+	switch awaited := system.AwaitedMount(kmount.Resolve(dir)); {
 	case awaited != "":
 		return "", fmt.Sprintf("%s belongs on %s, which is not mounted", dir, awaited)
 	case fsType == "tmpfs" || fsType == "ramfs":
@@ -64,16 +66,16 @@ func losesEncryption(device, dir string) bool {
 }
 
 // describeBackups says where backups go, or why there are none.
-func (in *installer) describeBackups(v Volume) []string {
+func (in *Installer) describeBackups(v config.Volume) []string {
 	p := v.Backups()
 	switch {
-	case p.Dir == "" && in.HasConfig():
+	case p.Dir == "" && in.hasConfig():
 		return []string{"WARNING: no backups are scheduled. To have some, add backup: {dir: DIRECTORY} to " + in.Config + "."}
 	case p.Dir == "":
 		return []string{"WARNING: no backups will be scheduled, because " + in.whyNoBackups + ". To have some, name a directory with --backup-dir."}
 	}
-	text := []string{fmt.Sprintf("A backup, with every Secret, will be saved in %s every %s, and the last %d are kept.", p.Dir, cmp.Or(v.Backup.Every, usualEvery), p.Keep)}
-	if !in.HasConfig() && in.BackupDir == "" {
+	text := []string{fmt.Sprintf("A backup, with every Secret, will be saved in %s every %s, and the last %d are kept.", p.Dir, cmp.Or(v.Backup.Every, config.DefaultEvery), p.Keep)}
+	if !in.hasConfig() && in.BackupDir == "" {
 		text[0] += " For another directory, give --backup-dir; for none, --no-backups."
 	}
 	if losesEncryption(v.Device, p.Dir) {
@@ -86,7 +88,7 @@ func (in *installer) describeBackups(v Volume) []string {
 }
 
 // describeOwnSnapshots warns of the snapshots that k3s and RKE2 take themselves.
-func describeOwnSnapshots(v Volume, s etcd.Settings) []string {
+func describeOwnSnapshots(v config.Volume, s etcd.Settings) []string {
 	dir := filepath.Join(filepath.Dir(s.DataDir.Host), "snapshots")
 	if _, gated := kmount.Below(v.ResolvedDataDir(), kmount.Resolve(dir)); s.Embedder == "" || !gated {
 		return nil
@@ -94,6 +96,3 @@ func describeOwnSnapshots(v Volume, s etcd.Settings) []string {
 	return []string{fmt.Sprintf("WARNING: by default, %[1]s saves its own snapshots in %[2]s. That is on etcd's disk, so they would be lost with it. "+
 		"Put them on another: set etcd-snapshot-dir: /var/backups/%[1]s in /etc/rancher/%[1]s/config.yaml, and restart %[1]s.", s.Embedder, dir)}
 }
-
-// Notes are what the plan says of backups.
-func (in *installer) Notes() []string { return in.notes }
