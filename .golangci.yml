@@ -21,53 +21,188 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
-    # The floors of docs/map.md. Each lists what it may import of this module.
+    # The floors of docs/map.md, from the bottom up. Each may import those below it, and nothing else of this module.
     depguard:
       rules:
         ground:
-          files: ["**/internal/linux/**", "**/internal/etcddir/**", "**/internal/state/**", "**/internal/words/**", "**/internal/yamlsize/**", "!$test"]
-          list-mode: lax
-          deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on a higher floor}]
-          allow:
-            - github.com/mountgate/mountgate/internal/linux/
-            - github.com/mountgate/mountgate/internal/retry
-        gate-and-etcd:
-          files: ["**/pkg/mounter/**", "**/internal/etcd/*.go", "!$test"]
+          files: ["**/internal/linux/**", "**/internal/etcddir/**", "**/internal/state/**", "**/internal/words/**", "**/internal/yamlsize/**", "**/internal/retry/**", "**/internal/room/**", "**/internal/dialog/**", "**/internal/version/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:
-            - github.com/mountgate/mountgate/internal/linux/
-            - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/linux
             - github.com/mountgate/mountgate/internal/etcddir
             - github.com/mountgate/mountgate/internal/state
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
-        etcd-clients:
-          files: ["**/internal/etcd/*/*.go", "**/internal/channel/**", "!$test"]
+            - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/room
+            - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/version
+        disks-and-etcd:
+          files: ["**/pkg/mounter/**", "**/internal/etcd/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:
-            - github.com/mountgate/mountgate/internal/linux/
-            - github.com/mountgate/mountgate/internal/retry
-            - github.com/mountgate/mountgate/internal/etcd
-            - github.com/mountgate/mountgate/internal/words
-        member:
-          files: ["**/internal/member/**", "**/internal/metrics/**", "**/internal/status/**", "!$test"]
-          list-mode: lax
-          deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
-          allow:
-            - github.com/mountgate/mountgate/internal/linux/
-            - github.com/mountgate/mountgate/internal/retry
-            - github.com/mountgate/mountgate/internal/etcd
+            - github.com/mountgate/mountgate/internal/linux
             - github.com/mountgate/mountgate/internal/state
             - github.com/mountgate/mountgate/internal/words
-            - github.com/mountgate/mountgate/internal/channel
+            - github.com/mountgate/mountgate/internal/yamlsize
+            - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/room
+            - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/version
+            - github.com/mountgate/mountgate/internal/etcd
+        record:
+          files: ["**/internal/record/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
+          allow:
+            - github.com/mountgate/mountgate/internal/linux
+            - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/words
+            - github.com/mountgate/mountgate/internal/yamlsize
+            - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/room
+            - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
-            - github.com/mountgate/mountgate/internal/member
+            - github.com/mountgate/mountgate/internal/etcd
+        rule:
+          files: ["**/internal/verdict/**", "**/internal/channel/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
+          allow:
+            - github.com/mountgate/mountgate/internal/linux
+            - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/words
+            - github.com/mountgate/mountgate/internal/yamlsize
+            - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/room
+            - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/version
+            - github.com/mountgate/mountgate/pkg/mounter
+            - github.com/mountgate/mountgate/internal/etcd
+            - github.com/mountgate/mountgate/internal/record
+        gate:
+          files: ["**/internal/gate/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
+          allow:
+            - github.com/mountgate/mountgate/internal/linux
+            - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/words
+            - github.com/mountgate/mountgate/internal/yamlsize
+            - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/room
+            - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/version
+            - github.com/mountgate/mountgate/pkg/mounter
+            - github.com/mountgate/mountgate/internal/etcd
+            - github.com/mountgate/mountgate/internal/record
+            - github.com/mountgate/mountgate/internal/verdict
+            - github.com/mountgate/mountgate/internal/channel
+        procedures:
+          files: ["**/internal/procedure/**", "**/internal/backup/**", "**/internal/status/**", "**/internal/metrics/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
+          allow:
+            - github.com/mountgate/mountgate/internal/linux
+            - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/words
+            - github.com/mountgate/mountgate/internal/yamlsize
+            - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/room
+            - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/version
+            - github.com/mountgate/mountgate/pkg/mounter
+            - github.com/mountgate/mountgate/internal/etcd
+            - github.com/mountgate/mountgate/internal/record
+            - github.com/mountgate/mountgate/internal/verdict
+            - github.com/mountgate/mountgate/internal/channel
+            - github.com/mountgate/mountgate/internal/gate
+        sites:
+          files: ["**/internal/host/volume/**", "**/internal/driver/volumes/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
+          allow:
+            - github.com/mountgate/mountgate/internal/linux
+            - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/words
+            - github.com/mountgate/mountgate/internal/yamlsize
+            - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/room
+            - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/version
+            - github.com/mountgate/mountgate/pkg/mounter
+            - github.com/mountgate/mountgate/internal/etcd
+            - github.com/mountgate/mountgate/internal/record
+            - github.com/mountgate/mountgate/internal/verdict
+            - github.com/mountgate/mountgate/internal/channel
+            - github.com/mountgate/mountgate/internal/gate
+            - github.com/mountgate/mountgate/internal/procedure
+            - github.com/mountgate/mountgate/internal/backup
+            - github.com/mountgate/mountgate/internal/status
+            - github.com/mountgate/mountgate/internal/metrics
+        host-parts:
+          files: ["**/internal/host/config/**", "**/internal/host/system/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
+          allow:
+            - github.com/mountgate/mountgate/internal/linux
+            - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/words
+            - github.com/mountgate/mountgate/internal/yamlsize
+            - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/room
+            - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/version
+            - github.com/mountgate/mountgate/pkg/mounter
+            - github.com/mountgate/mountgate/internal/etcd
+            - github.com/mountgate/mountgate/internal/record
+            - github.com/mountgate/mountgate/internal/verdict
+            - github.com/mountgate/mountgate/internal/channel
+            - github.com/mountgate/mountgate/internal/gate
+            - github.com/mountgate/mountgate/internal/procedure
+            - github.com/mountgate/mountgate/internal/backup
+            - github.com/mountgate/mountgate/internal/status
+            - github.com/mountgate/mountgate/internal/metrics
+            - github.com/mountgate/mountgate/internal/host/volume
+            - github.com/mountgate/mountgate/internal/driver/volumes
+        host-procedures:
+          files: ["**/internal/host/install/**", "**/internal/host/recovery/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
+          allow:
+            - github.com/mountgate/mountgate/internal/linux
+            - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/words
+            - github.com/mountgate/mountgate/internal/yamlsize
+            - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/room
+            - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/version
+            - github.com/mountgate/mountgate/pkg/mounter
+            - github.com/mountgate/mountgate/internal/etcd
+            - github.com/mountgate/mountgate/internal/record
+            - github.com/mountgate/mountgate/internal/verdict
+            - github.com/mountgate/mountgate/internal/channel
+            - github.com/mountgate/mountgate/internal/gate
+            - github.com/mountgate/mountgate/internal/procedure
+            - github.com/mountgate/mountgate/internal/backup
+            - github.com/mountgate/mountgate/internal/status
+            - github.com/mountgate/mountgate/internal/metrics
+            - github.com/mountgate/mountgate/internal/host/volume
+            - github.com/mountgate/mountgate/internal/driver/volumes
+            - github.com/mountgate/mountgate/internal/host/config
+            - github.com/mountgate/mountgate/internal/host/system
         front-ends:
-          files: ["**/internal/host/**", "**/internal/pod/**", "**/internal/run/**", "**/internal/driver/**", "**/internal/kube/**", "!$test"]
+          files: ["**/internal/host/*.go", "**/internal/pod/**", "**/internal/run/**", "**/internal/driver/**", "**/internal/kube/**", "!$test"]
           deny:
             - {pkg: github.com/mountgate/mountgate/pkg/driver, desc: one front end does not call another}
+            - {pkg: github.com/mountgate/mountgate/internal/run, desc: one front end does not call another}
+        not-the-host:
+          files: ["**/pkg/driver/**", "**/internal/pod/**", "**/internal/run/**", "**/internal/driver/**", "**/internal/kube/**", "!$test"]
+          deny:
             - {pkg: github.com/mountgate/mountgate/internal/host, desc: one front end does not call another}
     errcheck:
       # Whatever must reach the disk is flushed, and checked, before it is closed.
