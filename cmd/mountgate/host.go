@@ -11,11 +11,11 @@ import (
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/mountgate/mountgate/internal/host"
 	"github.com/mountgate/mountgate/internal/host/config"
 	"github.com/mountgate/mountgate/internal/metrics"
+	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -112,7 +112,7 @@ func publishStatus(h *host.Host, server *metrics.Server) func([]mounter.Report) 
 func notifySystemd(ctx context.Context) {
 	_, _ = daemon.SdNotify(false, daemon.SdNotifyReady)
 	if limit, _ := daemon.SdWatchdogEnabled(false); limit > 0 {
-		wait.UntilWithContext(ctx, func(context.Context) { _, _ = daemon.SdNotify(false, daemon.SdNotifyWatchdog) }, limit/3)
+		retry.Every(ctx, limit/3, func() { _, _ = daemon.SdNotify(false, daemon.SdNotifyWatchdog) })
 	}
 }
 

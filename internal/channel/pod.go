@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 // Announce tells a driver, if there is one, that run starts this etcd. It also keeps a note for the next run, of up to 4 KiB.
@@ -50,21 +50,21 @@ func Ask(ctx context.Context, top string, request Request, within time.Duration)
 	path := filepath.Join(top, Dir)
 	defer func() { _ = os.Remove(filepath.Join(path, RequestFile)) }()
 	var unsent error
-	err := wait.PollUntilContextTimeout(ctx, 10*time.Millisecond, within, true, func(context.Context) (bool, error) {
+	answered := retry.Until(ctx, 10*time.Millisecond, within, func() bool {
 		_ = os.Mkdir(path, 0o700) // in a directory that is frozen, the driver does
 		dir, err := os.OpenRoot(path)
 		if unsent = err; err != nil {
-			return false, nil
+			return false
 		}
 		defer dir.Close()
 		if reply, _ = read[Reply](dir, replyFile); reply.ID == request.ID {
-			return true, nil
+			return true
 		} else if sent, _ := read[Request](dir, RequestFile); sent.ID != request.ID {
 			unsent = write(dir, RequestFile, request)
 		}
-		return false, nil
+		return false
 	})
-	if err != nil {
+	if !answered {
 		return Reply{}, errors.Join(ErrSilent, unsent)
 	}
 	return reply, nil

@@ -58,13 +58,12 @@ func (n *Node) Shut(ctx context.Context, id string) error {
 	ctx, stop := context.WithTimeout(ctx, InspectWithin)
 	defer stop()
 	dirs := Dirs{Staging: disk.Staging.Path, Subdir: disk.Staging.Subdir, Device: disk.Staging.Device, Place: r.Member.Place}
-	_, err = hang.Await(ctx, func() (struct{}, error) {
+	return hang.Run(ctx, func() error {
 		if at, err := kmount.Look(dirs.Staging); !at.Mounted { // the seal holds etcd
-			return struct{}{}, err
+			return err
 		}
-		return struct{}{}, dirs.Freeze()
+		return dirs.Freeze()
 	})
-	return err
 }
 
 // AcknowledgeRollback ends that warning. It waits for its turn: kubelet keeps trying to publish a volume that is held.

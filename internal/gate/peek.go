@@ -2,7 +2,6 @@ package gate
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -82,21 +81,6 @@ func readContents(root *kmount.Dir, likely []string) (c Disk, _ error) {
 	c.Names = slices.DeleteFunc(c.Names, NotEtcds)
 	c.Members, err = etcddir.Find(root.Pinned(), append(likely, c.Stored)...)
 	return c, err
-}
-
-// ErrSeen stops a call of the gate at its question.
-var ErrSeen = errors.New("seen")
-
-// Candidate returns the filesystem that the gate would adopt, and changes nothing.
-func (n *Node) Candidate(ctx context.Context, a mounter.Adoption) (c mounter.Candidate, _ error) {
-	a.Confirm = func(found mounter.Candidate) error {
-		c = found
-		return ErrSeen
-	}
-	if err := n.Disks.Adopt(ctx, a); !errors.Is(err, ErrSeen) {
-		return c, err
-	}
-	return c, nil
 }
 
 // DescribeAdoption is the first lines of its plan.

@@ -40,7 +40,7 @@ func (h *Host) startJobs(ctx context.Context, v Volume, jobs BackgroundJobs, aut
 		go h.backUp(ctx, v)
 	}
 	if jobs.MetricsAddress != "" {
-		go wait.UntilWithContext(ctx, func(ctx context.Context) { h.measureCluster(ctx, v) }, jobs.Interval)
+		go retry.Every(ctx, jobs.Interval, func() { h.measureCluster(ctx, v) })
 	}
 	go repeat(ctx, v, 5*time.Second, "Cannot follow up a rejoin or a restore", func() error {
 		woken, err := recovery.FollowRestore(ctx, h.member(v))
@@ -54,12 +54,12 @@ func (h *Host) startJobs(ctx context.Context, v Volume, jobs BackgroundJobs, aut
 // repeat logs each error of a job once.
 func repeat(ctx context.Context, v Volume, interval time.Duration, failure string, job func() error) {
 	said := ""
-	wait.UntilWithContext(ctx, func(context.Context) {
+	retry.Every(ctx, interval, func() {
 		if err := job(); err != nil && words.OneLine(err) != said {
 			said = words.OneLine(err)
 			klog.ErrorS(err, failure, "volume", v.Name)
 		}
-	}, interval)
+	})
 }
 
 func (h *Host) rejoinIfDue(ctx context.Context, v Volume, automatic *procedure.Automatic) error {

@@ -10,12 +10,12 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 // systemd takes the gate's mounts for local ones, and stops no container, so it would
@@ -59,7 +59,7 @@ func lockHolders(mounted []kmount.Point) (pids []int) {
 }
 
 func stopLockHolders(ctx context.Context, mounted []kmount.Point) error {
-	stopped := func(context.Context) (bool, error) { return len(lockHolders(mounted)) == 0, nil }
+	stopped := func() bool { return len(lockHolders(mounted)) == 0 }
 	for _, signal := range []unix.Signal{unix.SIGTERM, unix.SIGKILL} {
 		for _, pid := range lockHolders(mounted) {
 			if pid > 0 {
@@ -67,7 +67,7 @@ func stopLockHolders(ctx context.Context, mounted []kmount.Point) error {
 				_ = unix.Kill(pid, signal) // it may have exited by itself
 			}
 		}
-		if wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, shutdownGrace, true, stopped) == nil {
+		if retry.Until(ctx, 20*time.Millisecond, shutdownGrace, stopped) {
 			return nil
 		}
 	}
@@ -87,8 +87,8 @@ func unmountDisk(ctx context.Context, staging kmount.Point) error {
 		}
 	}
 	// etcd drops its locks before it exits, and its container's mount goes only then.
-	released := func(context.Context) (bool, error) { return !blockdev.HasLiveFilesystem(staging.Device), nil }
-	if wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, releaseWithin, true, released) != nil {
+	released := func() bool { return !blockdev.HasLiveFilesystem(staging.Device) }
+	if !retry.Until(ctx, 20*time.Millisecond, releaseWithin, released) {
 		klog.InfoS("Another container still has the filesystem mounted", "path", staging.Path)
 	}
 	return errs

@@ -10,11 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/treecopy"
 	"github.com/mountgate/mountgate/internal/record"
+	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/words"
 )
 
@@ -233,18 +232,14 @@ func (r *rejoin) end(ctx context.Context, failure error) error {
 func (r *rejoin) catchUp(ctx context.Context) error {
 	ctx, stop := context.WithTimeout(ctx, r.options.Timeout)
 	defer stop()
-	total, shown := r.cluster.view.Source.DBBytes, make(chan struct{})
-	go func() {
-		defer close(shown)
-		wait.UntilWithContext(ctx, func(context.Context) {
-			if size, err := treecopy.Size(filepath.Join(r.Data.Path(), "snap")); err == nil {
-				r.Dialog.Progress("catching up", min(size, total-1), total)
-			}
-		}, 500*time.Millisecond)
-	}()
-	err := r.cluster.promote(ctx)
-	stop()
-	if <-shown; err == nil {
+	total := r.cluster.view.Source.DBBytes
+	show := func() {
+		if size, err := treecopy.Size(filepath.Join(r.Data.Path(), "snap")); err == nil {
+			r.Dialog.Progress("catching up", min(size, total-1), total)
+		}
+	}
+	err := retry.During(500*time.Millisecond, show, func() error { return r.cluster.promote(ctx) })
+	if err == nil {
 		r.Dialog.Progress("catching up", total, total)
 	}
 	return err

@@ -26,8 +26,6 @@ type Adoption struct {
 	Subdir string
 	// Staging, if set, is where the volume is staged. A mount there is its own, even if the record is lost.
 	Staging string
-	// Confirm is shown what would be accepted, with no lock held. Its error changes nothing.
-	Confirm func(Candidate) error
 }
 
 // Candidate is a filesystem that is about to be adopted.
@@ -40,23 +38,22 @@ type Candidate struct {
 	Replaces uuid.UUID // the filesystem that the volume has had, if any
 }
 
+// Candidate returns the filesystem that Adopt would accept, and changes nothing.
+func (g *Gate) Candidate(ctx context.Context, a Adoption) (Candidate, error) {
+	found := make(chan Candidate, 1) // the work may outlast the call
+	err := g.withCandidate(ctx, a, func(_ *operation, c Candidate) error {
+		found <- c
+		return nil
+	})
+	if err != nil {
+		return Candidate{}, err
+	}
+	return <-found, nil
+}
+
 // Adopt records a filesystem as the volume's. It only reads the disk. Adopting
 // the filesystem that the volume has already acknowledges its warnings.
 func (g *Gate) Adopt(ctx context.Context, a Adoption) error {
-	if a.Confirm != nil {
-		var shown Candidate
-		err := g.withCandidate(ctx, a, func(_ *operation, c Candidate) error {
-			shown = c
-			return nil
-		})
-		if err == nil {
-			err = a.Confirm(shown)
-		}
-		if err != nil {
-			return err
-		}
-		a.Device, a.FSUUID = shown.Device, shown.FSUUID // no other disk may have come in its place
-	}
 	return g.withCandidate(ctx, a, func(op *operation, c Candidate) error {
 		if c.FSUUID != op.rec.FSUUID {
 			// Once it is replaced, the old disk's dead mounts would look like someone else's.

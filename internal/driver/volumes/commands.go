@@ -44,7 +44,7 @@ func (n *Node) Accept(ctx context.Context, id string, confirm func(plan string) 
 
 // Adopt accepts a disk as a volume's, and says first what it holds.
 func (n *Node) Adopt(ctx context.Context, a mounter.Adoption, confirm func(plan string) error) error {
-	c, err := n.Candidate(ctx, a)
+	c, err := n.Disks.Candidate(ctx, a)
 	if err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func (n *Node) Adopt(ctx context.Context, a mounter.Adoption, confirm func(plan 
 	if err := confirm(strings.Join(text, "\n")); err != nil {
 		return err
 	}
-	a.Device, a.FSUUID, a.Confirm = c.Device, c.FSUUID, nil
+	a.Device, a.FSUUID = c.Device, c.FSUUID // no other disk may come in its place
 	if err := n.Disks.Adopt(ctx, a); err != nil {
 		return err
 	}

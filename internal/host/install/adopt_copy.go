@@ -101,7 +101,7 @@ func (c *copyIn) findDisk(ctx context.Context) (err error) {
 		}
 		c.adoption.FSUUID = c.Unfinished.FSUUID
 	}
-	found, foundErr := c.Volume.Node.Candidate(ctx, c.adoption)
+	found, foundErr := c.Volume.Node.Disks.Candidate(ctx, c.adoption)
 	if foundErr != nil {
 		return cmp.Or(err, foundErr)
 	}

@@ -28,7 +28,7 @@ import (
 
 // planAdoptDisk takes over a disk with the member where it lies.
 func (s situation) planAdoptDisk(ctx context.Context, a mounter.Adoption) (*procedure.Plan, error) {
-	c, err := s.Volume.Node.Candidate(ctx, a)
+	c, err := s.Volume.Node.Disks.Candidate(ctx, a)
 	if err != nil {
 		return nil, err
 	}

@@ -124,7 +124,7 @@ func (u *setup) checkDisk(ctx context.Context) (text []string, err error) {
 // notBlank looks into a disk before it speaks of erasing it.
 func (u *setup) notBlank(ctx context.Context, found string) error {
 	var disk gate.Disk
-	c, err := u.Volume.Node.Candidate(ctx, mounter.Adoption{ID: u.Name, Device: u.Device})
+	c, err := u.Volume.Node.Disks.Candidate(ctx, mounter.Adoption{ID: u.Name, Device: u.Device})
 	if err == nil {
 		disk, err = gate.Peek(ctx, c.Device, c.FSType, kmount.SkipJournal, nil, nil)
 	}

@@ -168,13 +168,14 @@ func (v *Volume) Thaw(ctx context.Context) error {
 // Forget drops what the node knows of the volume's disk, and any unfinished move within that disk.
 func (v *Volume) Forget(ctx context.Context, confirm func(uuid.UUID) error) error {
 	var shown uuid.UUID
+	errSeen := errors.New("seen") // it ends the first call at the question, which is asked with no lock held
 	err := v.Locked(ctx, func(*state.HostRecord) error {
 		return v.Node.Forget(ctx, v.Config.Name, func(old uuid.UUID) error {
 			shown = old
-			return gate.ErrSeen
+			return errSeen
 		})
 	})
-	if errors.Is(err, gate.ErrSeen) {
+	if errors.Is(err, errSeen) {
 		err = confirm(shown)
 	}
 	if err != nil {
