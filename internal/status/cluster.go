@@ -172,7 +172,7 @@ func (c Cluster) advise(cannotAsk error) string {
 		return c.Warnings[grave].String()
 	case mostLost && cannotAsk == nil:
 		return "NO QUORUM, and too many members have lost their data. Put that back, or see: mountgate restore --help"
-	case c.Spare < 0:
+	case c.Spare < 0 && len(down) > 0:
 		return fmt.Sprintf("NO QUORUM. Bring up %s: run mountgate status %s.", strings.Join(down, ", "), where) + restoreOnlyIfLost(cannotAsk)
 	case grave >= 0:
 		return c.Warnings[grave].String()
