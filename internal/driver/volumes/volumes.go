@@ -99,7 +99,7 @@ func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, 
 			klog.V(1).ErrorS(err, "Cannot record the volume's onLoss", "volume", v.ID)
 		}
 		f, err := n.enforce(ctx, site{node: n, report: report, named: policy})
-		if len(report.Members) > 0 && !published {
+		if f.Verdict != nil && !published {
 			n.CheckSoon(v.ID) // for the metrics
 		}
 		if f.RolledForward {
@@ -124,9 +124,11 @@ func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, 
 
 // Unpublish first brings the mark up to where etcd has stopped, so that no older copy passes for the member.
 func (n *Node) Unpublish(ctx context.Context, id, target string) error {
-	looking, stop := context.WithTimeout(ctx, gate.InspectWithin)
-	defer stop()
-	_, _ = n.Report(looking, id) // a disk that fails must still be let go of
+	if r, err := n.Records.Of(id).Load(ctx); err == nil && r.Member != nil { // a disk or a record that fails must still be let go of
+		looking, stop := context.WithTimeout(ctx, gate.InspectWithin)
+		defer stop()
+		_, _ = n.Report(looking, id)
+	}
 	return n.Disks.Unpublish(ctx, id, target)
 }
 
