@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/google/uuid"
 
@@ -39,6 +40,7 @@ type Host struct {
 	// found has the unit that setup has found, which has no drop-in yet.
 	found []string
 
+	lastPod atomic.Pointer[parsedPod]
 	backups sync.Map // a *backup.Set for each volume
 
 	mu        sync.Mutex

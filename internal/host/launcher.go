@@ -1,6 +1,7 @@
 package host
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/host/system"
@@ -43,11 +45,29 @@ func (l launcher) declared() (etcd.Settings, error) {
 	return settings, err
 }
 
+type parsedPod struct {
+	manifest []byte
+	settings etcd.Settings
+	at       time.Time
+}
+
 func (h *Host) podSettings(path string, content []byte) (etcd.Settings, error) {
 	if content == nil {
 		return etcd.Settings{}, errors.New("there is no manifest at " + path)
 	}
-	return etcd.FromPod(path, content, h.readUnlessShut)
+	// A pass asks many times, and parsing is most of an idle daemon's work. The settings rest on host names too, which may change.
+	if last := h.lastPod.Load(); last != nil && time.Since(last.at) < time.Second && last.settings.Source == path && bytes.Equal(last.manifest, content) {
+		return last.settings, nil
+	}
+	onlyManifest := true
+	settings, err := etcd.FromPod(path, content, func(path string) ([]byte, error) {
+		onlyManifest = false
+		return h.readUnlessShut(path)
+	})
+	if err == nil && onlyManifest {
+		h.lastPod.Store(&parsedPod{content, settings, time.Now()})
+	}
+	return settings, err
 }
 
 // readUnlessShut keeps off a volume that is not known to work: its disk may hang, or be another's.
@@ -95,7 +115,8 @@ func (l launcher) IsNew() bool {
 }
 
 func (l launcher) ChecksEachStart() bool {
-	return slices.Contains(etcd.ThisHost.WithDropIn(system.DropIn), l.unit())
+	gated := etcd.ThisHost.WithDropIn(system.DropIn)
+	return len(gated) > 0 && slices.Contains(gated, l.unit())
 }
 
 func (l launcher) HowToStop() string {
