@@ -126,8 +126,11 @@ func (s Store[T, P]) Save(value P) error {
 	return durable.WriteFile(path, scratch, data, 0o600)
 }
 
-// Delete removes an id's file.
-func (s Store[T, P]) Delete(id string) error { return durable.Remove(s.Path(id)) }
+// Delete removes an id's file, and what a Save that was killed has left of it.
+func (s Store[T, P]) Delete(id string) error {
+	_ = durable.Sweep(s.Path(id), filepath.Join(s.Dir, "tmp")) // there may be no such directory
+	return durable.Remove(s.Path(id))
+}
 
 // Entry is one file of a store. If Err is set, Value holds at most the id.
 type Entry[P any] struct {
