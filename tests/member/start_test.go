@@ -151,7 +151,8 @@ func TestAStartWaitsForADaemonThatWasKilled(t *testing.T) {
 	r.Do("host", "--stopped")
 	Must(t, unix.Close(kept))
 	isRefused(t, r.us.Process)
-	r.cannotStart()
+	r.launch(r.us)
+	isRefused(t, r.us.Process)
 }
 
 func TestAStartIsJudgedByTheVolumeOfItsWAL(t *testing.T) {
