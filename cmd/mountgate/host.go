@@ -46,11 +46,12 @@ its verdict. While it is stopped, an etcd that runs goes on, and none starts.`,
 	stopped := flags.Bool("stopped", false, "after the daemon was killed, keep etcd from starting until it is back")
 	cmd.MarkFlagsMutuallyExclusive("once", "until-open", "validate", "stopped", "shutdown", "check-removal")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *shutdown {
+		switch {
+		case *shutdown:
 			return shutDown(cmd.Context(), *configFile, dir)
-		} else if *stopped {
+		case *stopped:
 			return afterStop(cmd.Context(), dir)
-		} else if *removal {
+		case *removal:
 			return checkRemoval(*configFile, dir)
 		}
 		volumes, err := config.Load(*configFile, dir.String())

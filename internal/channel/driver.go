@@ -79,7 +79,7 @@ func makeBelow(parent *kmount.Dir, name string) (*kmount.Dir, error) {
 func Serve(top *kmount.Dir, answer func(Request) (Reply, error)) error {
 	pinned, err := top.Sub(Dir)
 	if err != nil {
-		return nil //nolint:nilerr // nobody has asked
+		return nil // nobody has asked
 	}
 	defer pinned.Close()
 	dir, err := os.OpenRoot(pinned.Pinned())

@@ -133,7 +133,7 @@ func (d Dirs) In(path string, work func(*kmount.Dir) error) error {
 	return d.along(func(root *kmount.Dir, _ []*kmount.Dir) error {
 		dir, err := root.Sub(filepath.Join(d.Subdir, path))
 		if err != nil {
-			return nil //nolint:nilerr // there is none
+			return nil // there is none
 		}
 		defer dir.Close()
 		return work(dir)

@@ -83,7 +83,8 @@ func obstacle(found, next string) error { return &Obstacle{found, next} }
 
 // The names of the commands, and of their refusals.
 const (
-	RejoinCommand, RestoreCommand = "rejoin", "restore"
+	RejoinCommand  = "rejoin"
+	RestoreCommand = "restore"
 
 	CannotRejoin  mounter.Reason = "CannotRejoin"
 	CannotRestore mounter.Reason = "CannotRestore"

@@ -193,13 +193,6 @@ func (f rejoinFacts) clusterIndex() (index uint64) {
 	return max(index, f.view.Source.Position.Index)
 }
 
-func (f rejoinFacts) trouble() string {
-	if f.view.Trouble == nil {
-		return ""
-	}
-	return " (" + words.OneLine(f.view.Trouble) + ")"
-}
-
 func (f rejoinFacts) nobodyServes() error {
 	switch {
 	case errors.Is(f.view.Trouble, cluster.ErrAuth):
@@ -209,13 +202,13 @@ func (f rejoinFacts) nobodyServes() error {
 	case !f.asked:
 		return obstacle("no peer of this member is known", "Name another member's client URL with --endpoints; only if it has none, "+f.restore)
 	case f.view.ClusterID == "":
-		return obstacle("no peer answers"+f.trouble(), "Fix this, or wait: they may only be booting. Only if they are lost too, "+f.restore)
+		return obstacle("no peer answers"+words.InBrackets(f.view.Trouble), "Fix this, or wait: they may only be booting. Only if they are lost too, "+f.restore)
 	}
-	return obstacle("the peers answer, but none of them serves"+f.trouble(), "Fix this, or bring the other members up. Only if most of them are lost too, "+f.restore)
+	return obstacle("the peers answer, but none of them serves"+words.InBrackets(f.view.Trouble), "Fix this, or bring the other members up. Only if most of them are lost too, "+f.restore)
 }
 
 func (f rejoinFacts) noQuorum(voters, serving int) error {
-	found := fmt.Sprintf("only %d of the %d voters serve without this one, which is no quorum%s", serving, voters, f.trouble())
+	found := fmt.Sprintf("only %d of the %d voters serve without this one, which is no quorum%s", serving, voters, words.InBrackets(f.view.Trouble))
 	if voters <= 2 && f.whole {
 		return obstacle(found, "A cluster of one or two cannot replace a member, and this one has no problem. If another node's rejoin was interrupted, finish that first")
 	} else if voters <= 2 {

@@ -76,10 +76,8 @@ func (w *waiter) check(ctx context.Context) (held string, _ error) {
 	switch {
 	case refusal != nil:
 		return w.repair(ctx, f, refusal), nil
-	case f.Wait != "" && w.peers.Trouble != nil:
-		return f.Wait + " (" + words.OneLine(w.peers.Trouble) + ")", nil
 	case f.Wait != "":
-		return f.Wait, nil
+		return f.Wait + words.InBrackets(w.peers.Trouble), nil
 	case f.Frozen:
 		return frozenByTheNode, nil
 	case f.Join.ID != 0:

@@ -19,21 +19,16 @@ func init() {
 }
 
 // sites take away the facts that each lacks.
-var sites = map[string]func(Peers, Site) (Peers, Site){
-	"host": func(p Peers, s Site) (Peers, Site) {
-		s.RecordAway = false
-		return p, s
-	},
-	"driver": func(_ Peers, s Site) (Peers, Site) { return Peers{}, Site{OnLoss: s.OnLoss} },
-	"run": func(p Peers, s Site) (Peers, Site) {
-		s.Wrapped, s.NewManifest = true, false
-		return p, s
-	},
+var sites = map[string]func(*Peers, *Site){
+	"host":   func(_ *Peers, s *Site) { s.RecordAway = false },
+	"driver": func(p *Peers, s *Site) { *p, *s = Peers{}, Site{OnLoss: s.OnLoss} },
+	"run":    func(_ *Peers, s *Site) { s.Wrapped, s.NewManifest = true, false },
 }
 
 // check runs one, and keeps the next record.
 func (e *evidence) check(site string) Decision {
-	peers, facts := sites[site](e.peers, e.site)
+	peers, facts := e.peers, e.site
+	sites[site](&peers, &facts)
 	d := Decide(e.Mark, e.found, peers, facts)
 	e.Mark = d.Next
 	return d

@@ -46,3 +46,11 @@ func Command(verb, id string, flags ...string) string {
 func OneLine(err error) string {
 	return strings.Join(slices.Sorted(strings.SplitSeq(err.Error(), "\n")), "; ")
 }
+
+// InBrackets is a cause to put after a sentence, or "" if there is none.
+func InBrackets(err error) string {
+	if err == nil {
+		return ""
+	}
+	return " (" + OneLine(err) + ")"
+}

@@ -65,7 +65,7 @@ func TestAStartWaitsForASuspendedDaemon(t *testing.T) {
 			r.start(r.us)
 			r.write(3)
 			r.watch()
-			resume := suspend(t, r.Host.Process)
+			resume := suspend(t, r.Process)
 			r.us.Kill()
 			Run(t, "sh", "-c", `cd "$0" && `+c.script, r.DataDir, older)
 			r.launch(r.us)
@@ -82,7 +82,7 @@ func TestARunningEtcdNeverWaits(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 1, "etcd", "--snapshot-count=5")
 	r.watch()
-	resume := suspend(t, r.Host.Process)
+	resume := suspend(t, r.Process)
 	for i := range 70 { // past the end of a WAL segment
 		Must(t, r.us.Put(fmt.Sprint("large", i%2), strings.Repeat("x", 1<<20)))
 	}
@@ -126,10 +126,10 @@ func TestAStartWaitsForADaemonThatWasKilled(t *testing.T) {
 	r := newRig(t, 1, "etcd")
 	systemd, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: fmt.Sprint("@mountgate-notify-", Port())})
 	Must(t, err)
-	defer systemd.Close()
+	defer func() { _ = systemd.Close() }()
 	daemon := r.Command("host")
 	daemon.Env = append(os.Environ(), "NOTIFY_SOCKET="+systemd.LocalAddr().String())
-	r.Host.Process = Start(t, daemon)
+	r.Process = Start(t, daemon)
 	kept, text, control := -1, make([]byte, 4096), make([]byte, unix.CmsgSpace(4))
 	for passed := false; !passed; {
 		n, controlled, _, _, err := systemd.ReadMsgUnix(text, control)
@@ -141,7 +141,7 @@ func TestAStartWaitsForADaemonThatWasKilled(t *testing.T) {
 		}
 		passed = strings.HasPrefix(string(text[:n]), "STATUS=")
 	}
-	r.Host.Kill()
+	r.Kill()
 	r.write(1)
 	r.us.Kill()
 	r.wipe()
@@ -171,7 +171,7 @@ func TestAStartIsJudgedByTheVolumeOfItsWAL(t *testing.T) {
 	r.write(3)
 	r.opens()
 	r.watch()
-	resume := suspend(t, r.Host.Process)
+	resume := suspend(t, r.Process)
 	r.us.Kill()
 	Run(t, "sh", "-c", `cp "$0"/older/*.wal "$0"/log/wal`, r.Dir)
 	r.launch(r.us)

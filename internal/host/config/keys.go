@@ -22,7 +22,10 @@ import (
 )
 
 // The schedule of a backup that names none.
-const DefaultEvery, DefaultKeep = "1h", 24
+const (
+	DefaultEvery = "1h"
+	DefaultKeep  = 24
+)
 
 // backupKeys is the config's key backup.
 type backupKeys state.BackupConfig

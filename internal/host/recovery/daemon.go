@@ -46,7 +46,7 @@ func RejoinAutomatically(ctx context.Context, v *volume.Volume, automatic *proce
 func noteIfIdle(ctx context.Context, v *volume.Volume, change func(*record.Recovery)) error {
 	unlock, err := v.Record().LockProcedure(ctx, 0)
 	if err != nil {
-		return nil //nolint:nilerr // that keeps the record up to date
+		return nil // that keeps the record up to date
 	}
 	defer unlock()
 	return record.Update(ctx, v.Record(), func(r *record.Record) { change(&r.Recovery) })

@@ -15,11 +15,14 @@ import (
 	"github.com/mountgate/mountgate/internal/yamlsize"
 )
 
-// Kubelet is its unit. On a stacked node, kubelet's API server has no other etcd than the local one. While that is
+// On a stacked node, kubelet's API server has no other etcd than the local one. While that is
 // down, each call of kubelet's waits 34 s, and it reads no manifest meanwhile. A call that is
 // refused costs nothing, so the quick way is to end the API server, and start kubelet afresh.
 
-const Kubelet, apiServer = "kubelet.service", "kube-apiserver"
+// Kubelet is its unit.
+const Kubelet = "kubelet.service"
+
+const apiServer = "kube-apiserver"
 
 // ControlPlane has the command lines of the static pods beside etcd's, by program.
 type ControlPlane map[string][]string

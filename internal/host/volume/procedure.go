@@ -28,7 +28,11 @@ import (
 type Procedure func(context.Context, Situation) (*procedure.Plan, error)
 
 // The commands that move a volume's data, beside rejoin and restore.
-const AdoptCommand, ReleaseCommand, SetupCommand = "adopt", "release", "setup"
+const (
+	AdoptCommand   = "adopt"
+	ReleaseCommand = "release"
+	SetupCommand   = "setup"
+)
 
 // Situation is what a procedure plans from.
 type Situation struct {

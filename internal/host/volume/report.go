@@ -141,7 +141,10 @@ func leftBehind(rec *state.HostRecord, f Facts) (warnings []mounter.Warning) {
 }
 
 // The marks in the names of what is set aside beside dataDir.
-const OriginalMark, HiddenMark = ".before-mountgate-", ".hidden-by-mountgate-"
+const (
+	OriginalMark = ".before-mountgate-"
+	HiddenMark   = ".hidden-by-mountgate-"
+)
 
 func setAside(rec *state.HostRecord, dataDir string) (found []string) {
 	if _, err := os.Lstat(rec.Original); err == nil {
