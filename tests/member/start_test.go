@@ -1,6 +1,7 @@
 package member
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -111,7 +112,7 @@ func TestNoEtcdStartsWhileTheDaemonIsStopped(t *testing.T) {
 		r.watch()
 		Equal(t, "the daemon's exit code", r.Stop(), 0)
 		r.write(1)
-		Equal(t, "status", r.Status().Refusal.Reason, volume.GateStopped)
+		Equal(t, "status", cmp.Or(r.Status().Refusal, &mounter.Refusal{}).Reason, volume.GateStopped)
 		r.us.Kill()
 		r.cannotStart()
 		open()
@@ -252,7 +253,7 @@ func TestAPodsStartWaitsForASuspendedDriver(t *testing.T) {
 			Eventually(t, "etcd", func() error { return etcd.Put("key", "kept") })
 		}
 	}
-	Equal(t, "status", v.Status().Refusal.Reason, verdict.Missing)
+	Equal(t, "status", cmp.Or(v.Status().Refusal, &mounter.Refusal{}).Reason, verdict.Missing)
 }
 
 func TestNoPodsEtcdStartsWhileTheDriverIsStopped(t *testing.T) {
