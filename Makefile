@@ -62,7 +62,7 @@ fuzz: ## Fuzz each parser for $(FUZZTIME)
 	for parser in linux/filesystem:. etcddir:WAL etcddir:Skim etcddir:Database etcd:Roster state:.; do \
 		go test -fuzz $${parser#*:} -fuzztime $(FUZZTIME) ./internal/$${parser%:*} || exit; done
 
-bench: packages build $(addprefix $(TOOLS)/,etcd etcdctl etcdutl) ## Measure speed and memory; ARGS='-run race -socket PATH' races another plugin
+bench: packages build $(addprefix $(TOOLS)/,etcd etcdctl etcdutl) $(RELEASED)/bin/mountgate ## Measure speed and memory; ARGS='-run race -socket PATH' races another plugin
 	@tests/tools/packages.sh fio time
 	@go run -exec '$(AS_ROOT)' ./tests/bench $(ARGS)
 

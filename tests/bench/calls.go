@@ -12,15 +12,42 @@ import (
 	"github.com/mountgate/mountgate/tests/testbed"
 )
 
+// load is what a disk holds.
+type load struct {
+	fs string
+	// member is a stopped one with one key, which mountgate judges at each publish.
+	member bool
+}
+
+var loads = []load{{fs: "ext4"}, {fs: "ext4", member: true}, {fs: "xfs"}}
+
+func (l load) String() string {
+	if l.member {
+		return l.fs + "-with-member"
+	}
+	return l.fs
+}
+
 // runner is one plugin with a formatted disk of its own.
 type runner struct {
 	name           string
+	disk           *testbed.Disk
 	volume         *testbed.Volume
 	stage, publish samples
 }
 
-func newRunner(t testbed.T, name string, node *testbed.Node, fs string) *runner {
-	return &runner{name: name, volume: node.Volume("bench-"+fs, fs, testbed.NewDisk(t)).Up().Down()}
+func newRunner(t testbed.T, name string, node *testbed.Node, l load) *runner {
+	disk := testbed.NewDisk(t)
+	v := node.Volume(fmt.Sprint("bench-", l), l.fs, disk).Up()
+	if l.member {
+		testbed.Seed(t, v.Target+"/data", "value")
+	}
+	return &runner{name: name, disk: disk, volume: v.Down()}
+}
+
+func startRelease(t testbed.T, args ...string) (node *testbed.Node) {
+	testbed.AsRelease(t, func() { node = testbed.StartNode(t, args...) })
+	return node
 }
 
 func (r *runner) lap(t testbed.T) {
@@ -46,22 +73,25 @@ func procStat(t testbed.T, pid, field int) string {
 }
 
 func race(t testbed.T) {
-	ours, plain := testbed.StartNode(t), testbed.NewNode(t)
+	ours, released, plain := testbed.StartNode(t), startRelease(t), testbed.NewNode(t)
 	plain.Socket = plain.Dir + "/baseline.sock"
 	plain.Process = testbed.Start(t, exec.Command("/proc/self/exe", "baseline", plain.Socket))
 	plain.Connect()
-	for _, fs := range testbed.Filesystems {
-		runners := []*runner{newRunner(t, "baseline", plain, fs), newRunner(t, "mountgate", ours, fs)}
+	for _, load := range loads {
+		fmt.Println(load)
+		runners := []*runner{newRunner(t, "baseline", plain, load), newRunner(t, "mountgate", ours, load), newRunner(t, testbed.Release(), released, load)}
 		for _, socket := range sockets {
 			other := testbed.NewNode(t)
 			other.Socket = socket
 			other.Connect()
-			runners = append(runners, newRunner(t, socket, other, fs))
+			runners = append(runners, newRunner(t, socket, other, load))
 		}
 		const childrensFaults = 11
 		before := procStat(t, ours.Pid, childrensFaults)
 		for range *rounds {
-			for _, r := range runners {
+			// A round is slower after the baseline's, so every other plugin's follows one.
+			for _, r := range runners[1:] {
+				runners[0].lap(t)
 				r.lap(t)
 			}
 		}
@@ -71,20 +101,20 @@ func race(t testbed.T) {
 			if i == 0 {
 				baseline = total
 			}
-			fmt.Printf("%-4s %-10s stage %5.2f ms, publish %5.2f ms, both %5.2f ms: %.1f times the baseline's speed\n", fs, r.name, stage, publish, total, baseline/total)
+			fmt.Printf("  %-10s stage %5.2f ms, publish %5.2f ms, both %5.2f ms: %.1f times the baseline's speed\n", r.name, stage, publish, total, baseline/total)
 		}
 		for range *rounds {
 			runners[1].lap(t)
 		}
-		fmt.Printf("     mountgate with no other plugin between its rounds: %.2f ms\n", runners[1].total())
-		fmt.Println("     mountgate ran a child process:", procStat(t, ours.Pid, childrensFaults) != before)
+		fmt.Printf("  mountgate with no other plugin between its rounds: %.2f ms\n", runners[1].total())
+		fmt.Println("  mountgate ran a child process:", procStat(t, ours.Pid, childrensFaults) != before)
 	}
 }
 
 // crowd alternates an empty node with a crowded one, so that drift hits both alike.
 func crowd(t testbed.T) {
 	node, dir := testbed.StartNode(t), testbed.Dir(t)
-	empty := newRunner(t, "", node, "ext4")
+	empty := newRunner(t, "", node, load{fs: "ext4"})
 	var others []*testbed.Volume
 	for i := range 100 {
 		others = append(others, node.Volume(fmt.Sprint(i), "", testbed.NewDiskOfSize(t, 16<<20)).Up().Down())

@@ -5,22 +5,28 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/mountgate/mountgate/tests/testbed"
 )
 
-// cpuTime sums the scheduler's own count over a process's threads.
-func cpuTime(t testbed.T, pid int) (total time.Duration) {
-	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
-	for _, thread := range threads {
-		nanos, _ := strconv.ParseInt(strings.Fields(testbed.Read(t, thread))[0], 10, 64)
-		total += time.Duration(nanos)
-	}
-	return total
+// cpuTime reads a process's CPU clock, which also counts the threads that have ended.
+func cpuTime(t testbed.T, pid int) time.Duration {
+	const schedulersCount = 2 // the clock's id is made as in clock_getcpuclockid(3)
+	var used unix.Timespec
+	testbed.Must(t, unix.ClockGettime(int32(^pid<<3|schedulersCount), &used))
+	return time.Duration(used.Nano())
+}
+
+// procNumber returns the number after a name, in a file such as /proc/PID/status.
+func procNumber(t testbed.T, pid int, file, name string) (number int) {
+	_, rest, _ := strings.Cut(testbed.Read(t, fmt.Sprint("/proc/", pid, "/", file)), name+":")
+	_, err := fmt.Sscan(rest, &number)
+	testbed.Must(t, err)
+	return number
 }
 
 func host(t testbed.T) {
@@ -41,16 +47,43 @@ func host(t testbed.T) {
 		})
 	}
 	fmt.Println("a formatted disk's arrival to the link:", arrival)
-	// A real etcd writes ten times a second, so that every check takes a new mark.
-	etcd := testbed.StartEtcd(t, h.DataDir)
-	time.Sleep(time.Second)
-	before := cpuTime(t, h.Pid)
-	for end := time.Now().Add(*idleFor); time.Now().Before(end); time.Sleep(100 * time.Millisecond) {
-		testbed.Must(t, etcd.Put("key", strings.Repeat("x", 2000)))
+}
+
+// footprint is what a process takes from the moment that it is watched.
+type footprint struct {
+	name    string
+	pid     int
+	etcd    testbed.EtcdClient
+	before  time.Duration
+	peakKiB int
+}
+
+// idle watches the daemon and the driver at once, each with one etcd.
+func idle(t testbed.T) {
+	m := tlsQuorum(t, 1<<30).Members[0]
+	startDaemon(t, m.Host)
+	node, _ := shippedNode(t)
+	v := node.Volume("idle", "ext4", testbed.NewDisk(t)).Up()
+	testbed.Seed(t, v.Target+"/data", "value")
+	etcd := testbed.StartEtcd(t, v.Down().Up().Target+"/data")
+	untilListens(t, node.Pid)
+	time.Sleep(2 * time.Second)
+	both := []*footprint{{name: "daemon", pid: m.Pid, etcd: m.EtcdClient}, {name: "driver", pid: node.Pid, etcd: etcd.EtcdClient}}
+	for _, f := range both {
+		f.before = cpuTime(t, f.pid)
 	}
-	_, resident, _ := strings.Cut(testbed.Read(t, fmt.Sprint("/proc/", h.Pid, "/status")), "VmRSS:")
-	kib, _ := strconv.Atoi(strings.Fields(resident)[0])
-	fmt.Printf("idle for %s: %.3f%% of a core, %d MiB resident\n", *idleFor, 100*(cpuTime(t, h.Pid)-before).Seconds()/idleFor.Seconds(), kib>>10)
+	start := time.Now()
+	// Each etcd writes ten times a second, so that every check takes a new mark.
+	for tick := time.Tick(100 * time.Millisecond); time.Since(start) < *idleFor; <-tick {
+		for _, f := range both {
+			testbed.Eventually(t, "a write", func() error { return f.etcd.Put("key", strings.Repeat("x", 2000)) })
+			f.peakKiB = max(f.peakKiB, procNumber(t, f.pid, "status", "VmRSS"))
+		}
+	}
+	for _, f := range both {
+		fmt.Printf("the %s, for %s: %.3f%% of a core, at most %.1f MiB resident; at the end %.1f MiB are the binary's pages\n", f.name, *idleFor,
+			100*(cpuTime(t, f.pid)-f.before).Seconds()/time.Since(start).Seconds(), float64(f.peakKiB)/1024, float64(procNumber(t, f.pid, "status", "RssFile"))/1024)
+	}
 }
 
 // emptyCluster answers the attacher's watch as an API server with no attachments would.
@@ -62,9 +95,14 @@ func emptyCluster(w http.ResponseWriter, r *http.Request) {
 	<-r.Context().Done()
 }
 
-func memory(t testbed.T) {
+// shippedNode is a driver with its attacher and its metrics, as the chart runs it.
+func shippedNode(t testbed.T) (node *testbed.Node, metrics string) {
 	api, address := httptest.NewServer(http.HandlerFunc(emptyCluster)), fmt.Sprint("127.0.0.1:", testbed.Port())
-	node := testbed.StartNode(t, "--kubeconfig", testbed.Kubeconfig(t, api.URL), "--metrics-address", address)
+	return testbed.StartNode(t, "--kubeconfig", testbed.Kubeconfig(t, api.URL), "--metrics-address", address), address
+}
+
+func memory(t testbed.T) {
+	node, address := shippedNode(t)
 	var v *testbed.Volume
 	for i := range 10 {
 		v = node.MustCreate(fmt.Sprint(i), "ext4").Up()

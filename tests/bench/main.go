@@ -19,7 +19,10 @@ var (
 	only    = flag.String("run", "", "run only the measurements that match")
 	rounds  = flag.Int("rounds", 200, "rounds of each race")
 	cycles  = flag.Int("cycles", 10000, "cycles of the memory measurement")
-	idleFor = flag.Duration("idle", time.Minute, "how long to watch the idle host gate")
+	repeats = flag.Int("repeats", 7, "rounds of restart, check and gated")
+	logMiB  = flag.Int64("log", 360, "MiB that restart writes to etcd's log")
+	idleFor = flag.Duration("idle", 2*time.Minute, "how long to watch the idle daemon and driver")
+	sizes   = []int64{2 << 30, 8 << 30}
 	sockets []string
 )
 
@@ -31,12 +34,16 @@ func main() {
 		sockets = append(sockets, path)
 		return nil
 	})
+	flag.Func("sizes", "MiB of the databases of restart and check, with commas (default 2048,8192)", parseSizes)
 	flag.Parse()
 	testbed.Main(func() int {
 		for _, m := range []struct {
 			name string
 			run  func(testbed.T)
-		}{{"race", race}, {"crowd", crowd}, {"late", late}, {"wal", wal}, {"fio", fio}, {"host", host}, {"check", check}, {"mark", mark}, {"recovery", recovery}, {"setup", setup}, {"memory", memory}} {
+		}{
+			{"race", race}, {"flushes", flushes}, {"crowd", crowd}, {"late", late}, {"wal", wal}, {"fio", fio}, {"host", host}, {"restart", restart},
+			{"check", check}, {"gated", gated}, {"idle", idle}, {"recovery", recovery}, {"setup", setup}, {"memory", memory},
+		} {
 			if regexp.MustCompile(*only).MatchString(m.name) {
 				fmt.Printf("\n== %s\n", m.name)
 				testbed.Script(m.run)
@@ -44,6 +51,19 @@ func main() {
 		}
 		return 0
 	})
+}
+
+func parseSizes(list string) error {
+	sizes = nil
+	for word := range strings.SplitSeq(list, ",") {
+		mib, err := strconv.ParseInt(word, 10, 64)
+		if err != nil {
+			return err
+		}
+		sizes = append(sizes, mib<<20)
+	}
+	slices.Sort(sizes) // one database grows from each to the next
+	return nil
 }
 
 type samples []time.Duration
@@ -56,7 +76,11 @@ func (s *samples) time(t testbed.T, call func() error) {
 
 func ms(d time.Duration) float64 { return d.Seconds() * 1000 }
 
-func (s samples) median() float64 { return ms(slices.Sorted(slices.Values(s))[len(s)/2]) }
+func (s samples) percentile(p int) time.Duration {
+	return slices.Sorted(slices.Values(s))[len(s)*p/100]
+}
+
+func (s samples) median() float64 { return ms(s.percentile(50)) }
 
 func (s samples) String() string {
 	return fmt.Sprintf("%.2f ms (%.2f to %.2f)", s.median(), ms(slices.Min(s)), ms(slices.Max(s)))

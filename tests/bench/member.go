@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
@@ -21,6 +22,33 @@ func heldHost(t testbed.T, disk *testbed.Disk) *testbed.Host {
 	return h
 }
 
+// tlsQuorum is three members with certificates, as kubeadm makes them.
+func tlsQuorum(t testbed.T, disk int64) *testbed.Quorum {
+	prepare := func(m *testbed.Member) { m.Flags = slices.Concat(m.Flags, patientEtcd, bigEtcd) }
+	return testbed.NewQuorum(t, testbed.QuorumOptions{Disk: disk, PKI: testbed.NewPKI(t), Prepare: prepare})
+}
+
+// untilListens waits for the fanotify mark, without which a figure would be that of no gate.
+func untilListens(t testbed.T, pid int) {
+	testbed.Eventually(t, "the start check", func() error {
+		return exec.Command("grep", "-rqs", "^fanotify ino:", fmt.Sprint("/proc/", pid, "/fdinfo")).Run()
+	})
+}
+
+func startDaemon(t testbed.T, h *testbed.Host) { untilListens(t, h.Start().Pid) }
+
+// stopDaemon also clears the flag that a daemon leaves, so that etcd starts with nobody listening.
+func stopDaemon(h *testbed.Host) {
+	h.Stop()
+	h.Process = nil
+	h.Do("host", "--once")
+}
+
+// A flush of gigabytes must not cost an election.
+var patientEtcd = []string{"--heartbeat-interval=100", "--election-timeout=1000"}
+
+const valueSize = 128 << 10
+
 var bigEtcd = []string{"--quota-backend-bytes=10000000000", "--snapshot-count=200", "--max-wals=6"}
 
 // grow has etcd fill its database with values of 128 KiB, and leaves five full segments and the current one.
@@ -32,11 +60,11 @@ func grow(t testbed.T, dataDir string, size int64) {
 }
 
 func fill(etcd testbed.EtcdClient, dataDir string, size int64) {
-	value := strings.Repeat("x", 128<<10)
+	value := strings.Repeat("x", valueSize)
 	var writers sync.WaitGroup
 	for w := range 8 {
 		writers.Go(func() {
-			for i := range int(size >> 17) {
+			for i := range int(size / valueSize) {
 				if info, err := os.Stat(dataDir + "/member/snap/db"); err != nil || info.Size() >= size {
 					return
 				}
@@ -47,20 +75,24 @@ func fill(etcd testbed.EtcdClient, dataDir string, size int64) {
 	writers.Wait()
 }
 
+func logSize(t testbed.T, dataDir string) (mib string) {
+	return strings.Fields(testbed.Run(t, "du", "-sm", "--exclude=*.tmp", dataDir+"/member/wal"))[0]
+}
+
 // check times a boot's pass and etcd's start, each with nothing of the disk in any cache.
 func check(t testbed.T) {
-	disk := testbed.NewDiskOfSize(t, 10<<30)
+	disk := testbed.NewDiskOfSize(t, slices.Max(sizes)+2<<30)
 	h := heldHost(t, disk)
 	chill := func() {
 		h.Reboot()
 		testbed.Run(t, "sync", disk.File)
 		testbed.Run(t, "dd", "if="+disk.File, "iflag=nocache", "count=0")
 	}
-	for _, size := range []int64{2 << 30, 8 << 30} {
+	for _, size := range sizes {
 		grow(t, h.DataDir, size)
 		var ours, runs cost
 		var etcds samples
-		for range 5 {
+		for range *repeats {
 			chill()
 			ours.run(t, h.Command("host", "--once").Args...)
 			chill()
@@ -79,8 +111,8 @@ func check(t testbed.T) {
 			testbed.Unmount(t, dir)
 		}
 		h.Do("host", "--once")
-		fmt.Printf("%d GiB, %s MiB of log: mount and check %s; run, up to its exec %s; etcd to ready %s; %.1f%%\n", size>>30,
-			strings.Fields(testbed.Run(t, "du", "-sm", "--exclude=*.tmp", h.DataDir+"/member/wal"))[0], ours, runs, etcds, 100*ours.median()/etcds.median())
+		fmt.Printf("%d MiB, %s MiB of log: mount and check %s; run, up to its exec %s; etcd to ready %s; %.1f%%\n", size>>20,
+			logSize(t, h.DataDir), ours, runs, etcds, 100*ours.median()/etcds.median())
 	}
 }
 
@@ -100,24 +132,42 @@ func fsyncP99(t testbed.T, etcd *testbed.Etcd) time.Duration {
 	return time.Duration(seconds * float64(time.Second))
 }
 
-// mark alternates runs of a writing etcd with no daemon, and with one that takes a mark ten times as often as by default.
-func mark(t testbed.T) {
-	h := heldHost(t, testbed.NewDiskOfSize(t, 2<<30))
+// latencies has one sample of each kind for each run of a writing etcd.
+type latencies struct{ fsyncP99, putP50, putP99 samples }
+
+func (l *latencies) run(t testbed.T, dataDir string) {
+	etcd := testbed.StartEtcd(t, dataDir)
+	defer etcd.Stop()
+	var puts samples
+	for end := time.Now().Add(5 * time.Second); time.Now().Before(end); {
+		puts.time(t, func() error { return etcd.Put("key", strings.Repeat("x", 2000)) })
+	}
+	l.fsyncP99, l.putP50, l.putP99 = append(l.fsyncP99, fsyncP99(t, etcd)), append(l.putP50, puts.percentile(50)), append(l.putP99, puts.percentile(99))
+}
+
+func (l *latencies) String() string {
+	return fmt.Sprintf("fsync p99 %s; put p50 %s, p99 %s", l.fsyncP99, l.putP50, l.putP99)
+}
+
+// gated alternates runs with no daemon, and with one that listens, and takes a mark ten times as often as by default.
+func gated(t testbed.T) {
+	h := heldHost(t, testbed.NewDiskOfSize(t, 4<<30))
 	h.Args = []string{"--check-interval", "1s"}
-	var without, with samples
-	run := func(into *samples) {
-		etcd := testbed.StartEtcd(t, h.DataDir)
-		for end := time.Now().Add(5 * time.Second); time.Now().Before(end); {
-			testbed.Must(t, etcd.Put("key", strings.Repeat("x", 2000)))
+	testbed.Seed(t, h.DataDir, "value")
+	var without, with latencies
+	turns := []func(){
+		func() { without.run(t, h.DataDir) },
+		func() {
+			startDaemon(t, h)
+			with.run(t, h.DataDir)
+			stopDaemon(h)
+		},
+	}
+	for range *repeats {
+		for _, turn := range turns {
+			turn()
 		}
-		*into = append(*into, fsyncP99(t, etcd))
-		etcd.Stop()
+		slices.Reverse(turns) // the database grows, so neither is always second
 	}
-	for range 7 {
-		run(&without)
-		h.Start()
-		run(&with)
-		h.Stop()
-	}
-	fmt.Printf("etcd's fsync p99: with no daemon %s; with the mark kept %s\n", without, with)
+	fmt.Printf("no daemon: %s\ngated:     %s\n", &without, &with)
 }

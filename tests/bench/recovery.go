@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,8 +14,7 @@ import (
 const recoveryRounds = 3
 
 func bigQuorum(t testbed.T, size int) *testbed.Quorum {
-	// A flush of gigabytes must not cost an election.
-	flags := append([]string{"--heartbeat-interval=100", "--election-timeout=1000"}, bigEtcd...)
+	flags := slices.Concat(patientEtcd, bigEtcd)
 	return testbed.NewQuorum(t, testbed.QuorumOptions{Size: size, Disk: 6 << 30, Prepare: func(m *testbed.Member) { m.Flags = flags }})
 }
 
