@@ -17,7 +17,7 @@ GO_TEST := go test -count=1 -exec '$(AS_ROOT)'
 
 export CGO_ENABLED := 0
 
-.PHONY: help build demo test fixture e2e e2e-ha e2e-power playground vmtest race proof soak fuzz bench lint manifests image dist clean packages node-parts
+.PHONY: help build demo test fixture e2e e2e-ha e2e-power restarts playground vmtest race proof soak fuzz bench lint manifests image dist clean packages node-parts
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -75,6 +75,12 @@ e2e-ha: node-parts $(addprefix $(TOOLS)/,k8s-previous etcd-3.5 etcd-debs) $(RELE
 # Beside e2e on one command line, it shares the image and the package.
 e2e-power: node-parts ## Run only the power cut of e2e-ha, which needs no earlier Kubernetes or release
 	$(GO_TEST) -tags ha -timeout 30m -v ./tests/ha -run PowerCutWithADiskMissing
+
+ROUNDS     ?= 200
+CSI_ROUNDS ?= 12
+restarts: node-parts $(TOOLS)/etcd-next ## Have kubelet restart a static pod ROUNDS times on a loss and as often on none; then a CSI pod
+	$(GO_TEST) -tags ha -timeout 0 -v ./tests/ha -run TestRestarts -rounds $(ROUNDS)
+	$(GO_TEST) -tags e2e -timeout 0 -v ./tests/e2e -run 'TestCluster/^(install|restarts)$$' -rounds $(CSI_ROUNDS)
 
 playground: node-parts ## Bring those three machines up, to try a disaster by hand; ARGS=-ungated to try setup first
 	@go run -exec '$(AS_ROOT)' ./tests/playground $(ARGS)

@@ -31,6 +31,7 @@ func TestCluster(t *testing.T) {
 	c.run("rolled-back-leader", rolledBackLeader)
 	c.run("wrong-disk", wrongDisk)
 	c.run("pool", poolSizes)
+	c.run("restarts", restartsUnderCSI)
 	c.run("hold", holdUnderCSI)
 	c.run("disk-pool", diskPool)
 	c.run("cloud", cloudPlugin)

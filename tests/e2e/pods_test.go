@@ -24,10 +24,10 @@ func (c cluster) untilServes(pod, key, want string) {
 	})
 }
 
-// soloEtcd starts a single member on a new claim of the same name.
-func (c cluster) soloEtcd(name, claimSpec string) {
+// soloEtcd starts a single member on a new claim of the same name. Its pod may have more containers.
+func (c cluster) soloEtcd(name, claimSpec string, more ...string) {
 	c.Helper()
-	c.kube.Apply(fmt.Sprintf(`
+	pod := fmt.Sprintf(`
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: %[1]s}
@@ -45,7 +45,11 @@ spec:
       image: %[3]s
       args: [--name=%[1]s, --data-dir=/data, "--listen-client-urls=http://0.0.0.0:2379", "--advertise-client-urls=http://127.0.0.1:2379"]
       volumeMounts: [{name: data, mountPath: /data}]
-`, name, claimSpec, EtcdImage))
+`, name, claimSpec, EtcdImage)
+	for _, container := range more {
+		pod += "    - " + container + "\n"
+	}
+	c.kube.Apply(pod)
 }
 
 func claim(class, size string) string {
