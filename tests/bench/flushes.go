@@ -45,7 +45,11 @@ func countFlushes(t testbed.T, r *runner) {
 		for _, step := range steps {
 			testbed.Must(t, step())
 		}
-		now := flushCount{len(call.FindAllString(testbed.Read(t, trace), -1)), deviceFlushes(t, r.disk)}
+		calls := call.FindAllString(testbed.Read(t, trace), -1)
+		if *verbose {
+			fmt.Printf("%s\n\n", strings.Join(calls[last.calls:], "\n"))
+		}
+		now := flushCount{len(calls), deviceFlushes(t, r.disk)}
 		into.calls, into.device, last = into.calls+now.calls-last.calls, into.device+now.device-last.device, now
 	}
 	count(&flushCount{})

@@ -81,8 +81,10 @@ func idle(t testbed.T) {
 		}
 	}
 	for _, f := range both {
-		fmt.Printf("the %s, for %s: %.3f%% of a core, at most %.1f MiB resident; at the end %.1f MiB are the binary's pages\n", f.name, *idleFor,
-			100*(cpuTime(t, f.pid)-f.before).Seconds()/time.Since(start).Seconds(), float64(f.peakKiB)/1024, float64(procNumber(t, f.pid, "status", "RssFile"))/1024)
+		share := 100 * (cpuTime(t, f.pid) - f.before).Seconds() / time.Since(start).Seconds()
+		mib := func(name string) float64 { return float64(procNumber(t, f.pid, "status", name)) / 1024 }
+		fmt.Printf("the %s, for %s: %.3f%% of a core, at most %.1f MiB resident; at the end %.1f MiB, of which %.1f are the binary's pages\n",
+			f.name, *idleFor, share, float64(f.peakKiB)/1024, mib("VmRSS"), mib("RssFile"))
 	}
 }
 

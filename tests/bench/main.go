@@ -20,8 +20,9 @@ var (
 	rounds  = flag.Int("rounds", 200, "rounds of each race")
 	cycles  = flag.Int("cycles", 10000, "cycles of the memory measurement")
 	repeats = flag.Int("repeats", 7, "rounds of restart, check and gated")
-	logMiB  = flag.Int64("log", 360, "MiB that restart writes to etcd's log")
+	logMiB  = flag.Int64("log", 360, "MiB of database that restart writes through the cluster, and so to the log")
 	idleFor = flag.Duration("idle", 2*time.Minute, "how long to watch the idle daemon and driver")
+	verbose = flag.Bool("v", false, "have flushes list each call")
 	sizes   = []int64{2 << 30, 8 << 30}
 	sockets []string
 )

@@ -26,7 +26,7 @@ type restartWay struct {
 	// suspends keeps the daemon from running between etcd's death and its next start's wait.
 	suspends bool
 
-	ready, wait samples
+	ready, etcdCPU, wait samples
 	// cpu and read are the daemon's, while the start waits. A busy machine changes them little.
 	cpu  samples
 	read int
@@ -64,7 +64,7 @@ func restart(t testbed.T) {
 			stopDaemon(r.Host)
 		}
 		r.etcd.Stop()
-		fmt.Printf("%d MiB of database, %s MiB of log\n", databaseSize(t, r.DataDir)>>20, logSize(t, r.DataDir))
+		fmt.Printf("%d MiB of database, %s MiB of log; etcd takes %.0f ms of CPU to be ready\n", databaseSize(t, r.DataDir)>>20, logSize(t, r.DataDir), ways[0].etcdCPU.median())
 		own := ways[0].ready.median()
 		for _, way := range ways {
 			fmt.Printf("  %-20s to ready %s, %+.1f%%; waits %s, %.1f%%", way.name, way.ready, 100*(way.ready.median()/own-1), way.wait, 100*way.wait.median()/own)
@@ -109,6 +109,7 @@ func (r *restarter) lap(way *restartWay) {
 		r.start()
 		return nil
 	})
+	way.etcdCPU = append(way.etcdCPU, cpuTime(t, r.etcd.Pid))
 	<-timed
 }
 
