@@ -88,6 +88,7 @@ func race(t testbed.T) {
 		}
 		const childrensFaults = 11
 		before := procStat(t, ours.Pid, childrensFaults)
+		oursBefore, releasedBefore := cpuTime(t, ours.Pid), cpuTime(t, released.Pid)
 		for range *rounds {
 			// A round is slower after the baseline's, so every other plugin's follows one.
 			for _, r := range runners[1:] {
@@ -103,6 +104,8 @@ func race(t testbed.T) {
 			}
 			fmt.Printf("  %-10s stage %5.2f ms, publish %5.2f ms, both %5.2f ms: %.1f times the baseline's speed\n", r.name, stage, publish, total, baseline/total)
 		}
+		fmt.Printf("  CPU for a round and its undoing: mountgate %.2f ms, %s %.2f ms\n", ms(cpuTime(t, ours.Pid)-oursBefore)/float64(*rounds),
+			testbed.Release(), ms(cpuTime(t, released.Pid)-releasedBefore)/float64(*rounds))
 		for range *rounds {
 			runners[1].lap(t)
 		}
