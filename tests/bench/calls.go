@@ -2,8 +2,10 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -12,20 +14,20 @@ import (
 	"github.com/mountgate/mountgate/tests/testbed"
 )
 
-// load is what a disk holds.
+// load is what a disk holds, and how it is published.
 type load struct {
-	fs string
-	// member is a stopped one with one key, which mountgate judges at each publish.
+	name, fs string
+	// member is a stopped one with one key.
 	member bool
+	// attributes may name a policy. The release judges no member by default.
+	attributes map[string]string
 }
 
-var loads = []load{{fs: "ext4"}, {fs: "ext4", member: true}, {fs: "xfs"}}
-
-func (l load) String() string {
-	if l.member {
-		return l.fs + "-with-member"
-	}
-	return l.fs
+var loads = []load{
+	{name: "ext4, empty", fs: "ext4"},
+	{name: "ext4, a member", fs: "ext4", member: true},
+	{name: "ext4, a member, onLoss: hold", fs: "ext4", member: true, attributes: map[string]string{"onLoss": "hold"}},
+	{name: "xfs, empty", fs: "xfs"},
 }
 
 // runner is one plugin with a formatted disk of its own.
@@ -38,8 +40,9 @@ type runner struct {
 
 func newRunner(t testbed.T, name string, node *testbed.Node, l load) *runner {
 	disk := testbed.NewDisk(t)
-	v := node.Volume(fmt.Sprint("bench-", l), l.fs, disk).Up()
-	if l.member {
+	v := node.Volume("bench-"+filepath.Base(disk.Path), l.fs, disk)
+	maps.Copy(v.Attributes, l.attributes)
+	if v.Up(); l.member {
 		testbed.Seed(t, v.Target+"/data", "value")
 	}
 	return &runner{name: name, disk: disk, volume: v.Down()}
@@ -78,7 +81,7 @@ func race(t testbed.T) {
 	plain.Process = testbed.Start(t, exec.Command("/proc/self/exe", "baseline", plain.Socket))
 	plain.Connect()
 	for _, load := range loads {
-		fmt.Println(load)
+		fmt.Println(load.name)
 		runners := []*runner{newRunner(t, "baseline", plain, load), newRunner(t, "mountgate", ours, load), newRunner(t, testbed.Release(), released, load)}
 		for _, socket := range sockets {
 			other := testbed.NewNode(t)
@@ -117,7 +120,7 @@ func race(t testbed.T) {
 // crowd alternates an empty node with a crowded one, so that drift hits both alike.
 func crowd(t testbed.T) {
 	node, dir := testbed.StartNode(t), testbed.Dir(t)
-	empty := newRunner(t, "", node, load{fs: "ext4"})
+	empty := newRunner(t, "", node, loads[0])
 	var others []*testbed.Volume
 	for i := range 100 {
 		others = append(others, node.Volume(fmt.Sprint(i), "", testbed.NewDiskOfSize(t, 16<<20)).Up().Down())

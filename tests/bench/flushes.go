@@ -26,7 +26,7 @@ func (c flushCount) String() string {
 func flushes(t testbed.T) {
 	for _, load := range loads {
 		if load.fs == "ext4" {
-			fmt.Println(load)
+			fmt.Println(load.name)
 			countFlushes(t, newRunner(t, "mountgate", testbed.StartNode(t, "--check-interval", "1h"), load))
 			countFlushes(t, newRunner(t, testbed.Release(), startRelease(t, "--check-interval", "1h"), load))
 		}

@@ -42,6 +42,8 @@ type restarter struct {
 func restart(t testbed.T) {
 	q := tlsQuorum(t, slices.Max(sizes)+2<<30)
 	r := &restarter{Member: q.Members[0]}
+	// Or the database is cached twice, once as the disk's file, and 8 GiB no longer stay in memory.
+	testbed.Run(t, "losetup", "--direct-io=on", r.Disk.Path)
 	fill(r.EtcdClient, r.DataDir, *logMiB<<20)
 	q.IsWhole(nil)
 	r.Kubelet.Off()
