@@ -44,13 +44,14 @@ func (c cluster) plainPod(name string) restarts.Site {
 			return nil
 		}
 	}
+	suspend := func() error { return restarts.Suspend(processes(driver)[0]) }
 	var ended []int
 	heard := map[string]bool{}
 	return restarts.Site{
 		EtcdClient: c.kube.EtcdOf(name), Name: name, DataDir: staging + "/data", Logs: "/var/log/pods/default_" + name + "_*/etcd/*.log",
 		States: []restarts.State{
 			{Name: "running", Listens: true},
-			{Name: "suspended", Begin: send(syscall.SIGSTOP), Start: restarts.Waits, End: send(syscall.SIGCONT), Listens: true},
+			{Name: "suspended", Begin: suspend, Start: restarts.Waits, End: send(syscall.SIGCONT), Listens: true},
 			{Name: "restarted", Begin: func() error {
 				ended = processes(driver)
 				return send(syscall.SIGTERM)()

@@ -45,9 +45,10 @@ func staticPodOn(m *lab.Machine, client EtcdClient) restarts.Site {
 			return err
 		}
 	}
-	send := func(signal string) func() error {
-		return do("systemctl kill --kill-who=main --signal " + signal + " mountgate")
-	}
+	// On a busy machine, threads go on for a while after the signal.
+	suspend := do(`pid=$(systemctl show --value -p MainPID mountgate)
+		systemctl kill --kill-who=main --signal STOP mountgate
+		while [ -n "$(grep -L stopped /proc/$pid/task/*/status)" ]; do sleep 0.01; done`)
 	// It returns once systemd has noticed, so that the unit is not taken for active.
 	kill := do(`pid=$(systemctl show --value -p MainPID mountgate)
 		systemctl kill --kill-who=main --signal KILL mountgate
@@ -58,11 +59,11 @@ func staticPodOn(m *lab.Machine, client EtcdClient) restarts.Site {
 		States: []restarts.State{
 			{Name: "running", Listens: true},
 			{Name: "killed", Begin: kill},
-			{Name: "suspended", Begin: send("STOP"), Start: restarts.Waits, End: send("CONT"), Listens: true},
+			{Name: "suspended", Begin: suspend, Start: restarts.Waits, End: do("systemctl kill --kill-who=main --signal CONT mountgate"), Listens: true},
 			// Only the descriptor that systemd keeps holds this start until ExecStopPost has run.
-			{Name: "killed as a start waits", Begin: send("STOP"), Start: restarts.Waits, End: kill},
+			{Name: "killed as a start waits", Begin: suspend, Start: restarts.Waits, End: kill},
 			{Name: "restarted", Begin: restart},
-			{Name: "restarted as a start waits", Begin: send("STOP"), Start: restarts.Waits, End: restart},
+			{Name: "restarted as a start waits", Begin: suspend, Start: restarts.Waits, End: restart},
 			{Name: "stopped", Begin: do("systemctl stop mountgate"), Start: restarts.Fails, End: do("systemctl start mountgate")},
 			{Name: "reinstalled", Begin: do(`dpkg -i "$DEB"`)},
 		},

@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -197,6 +198,7 @@ func (r *Rounds) restart(s State, pid int, damage func()) {
 		if s.Start == Fails {
 			return Expect(r.logs.count(denied) > 0, true)
 		}
+		Lacks(r, strings.Join(r.logs.read(), ""), denied)
 		_, err := os.Lstat(r.DataDir + "/.touch")
 		return err
 	})
@@ -207,18 +209,26 @@ func (r *Rounds) restart(s State, pid int, damage func()) {
 func (r *Rounds) suspendAndCopy() (pid int) {
 	pid = r.pid()
 	Equal(r, "etcd runs", pid != 0, true)
-	Must(r, unix.Kill(pid, unix.SIGSTOP))
-	r.until("etcd to stop", func() error {
-		threads, _ := filepath.Glob(fmt.Sprint("/proc/", pid, "/task/*/status"))
-		for _, thread := range threads {
-			if status, err := os.ReadFile(thread); err == nil && !strings.Contains(string(status), "(stopped)") {
-				return errors.New(thread + " shows that it runs")
-			}
-		}
-		return nil
-	})
+	Must(r, Suspend(pid))
 	Run(r, "cp", "-a", "--sparse=always", r.DataDir+"/member", r.copies+"/newest")
 	return pid
+}
+
+// Suspend returns once every thread has stopped. On a busy machine, they go on for a while after the signal.
+func Suspend(pid int) error {
+	if err := unix.Kill(pid, unix.SIGSTOP); err != nil {
+		return err
+	}
+	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		threads, _ := filepath.Glob(fmt.Sprint("/proc/", pid, "/task/*/status"))
+		if !slices.ContainsFunc(threads, func(thread string) bool {
+			status, err := os.ReadFile(thread)
+			return err == nil && !strings.Contains(string(status), "(stopped)")
+		}) {
+			return nil
+		}
+	}
+	return fmt.Errorf("process %d does not stop", pid)
 }
 
 // pid returns etcd's, or 0. The pid namespace is the test's own.
