@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/coreos/go-systemd/v22/activation"
+	"github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
@@ -77,24 +78,30 @@ func (h *Host) Shut(ctx context.Context) (errs error) {
 	return errs
 }
 
-// keepInSystemd has systemd keep the marks of a daemon that is killed, so that a start waits until the unit's ExecStopPost has
-// frozen the directory. It lets go of the last daemon's marks: whoever waited for that finds the directory frozen, and fails.
+// keepInSystemd has systemd keep the marks of a daemon that is killed, so that a start waits until the unit's ExecStopPost has frozen the directory.
 func keepInSystemd(fd int) error {
 	socket := os.Getenv("NOTIFY_SOCKET")
 	if socket == "" {
 		return nil
-	}
-	for _, inherited := range activation.Files(true) {
-		inherited.Close()
 	}
 	conn, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(conn)
-	to := &unix.SockaddrUnix{Name: socket}
-	return errors.Join(
-		unix.Sendmsg(conn, []byte("FDSTOREREMOVE=1\nFDNAME=starts"), nil, to, 0),
-		unix.Sendmsg(conn, []byte("FDSTORE=1\nFDNAME=starts\nFDPOLL=0"), unix.UnixRights(fd), to, 0),
-	)
+	return unix.Sendmsg(conn, []byte("FDSTORE=1\nFDPOLL=0\nFDNAME="+marksName), unix.UnixRights(fd), &unix.SockaddrUnix{Name: socket}, 0)
+}
+
+const marksName = "mountgate-starts"
+
+// DropInheritedMarks lets go of the last daemon's: whoever waited for that finds the directory frozen, and fails.
+// It must come before anything that can fail, or a daemon that cannot start would keep etcd waiting even after a pause.
+func DropInheritedMarks() {
+	if os.Getenv("LISTEN_FDNAMES") != marksName {
+		return
+	}
+	for _, inherited := range activation.Files(true) {
+		inherited.Close()
+	}
+	_, _ = daemon.SdNotify(false, "FDSTOREREMOVE=1\nFDNAME="+marksName) // systemd drops them anyway when the unit stops
 }

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -154,6 +155,22 @@ func TestAStartWaitsForADaemonThatWasKilled(t *testing.T) {
 	isRefused(t, r.us.Process)
 	r.launch(r.us)
 	isRefused(t, r.us.Process)
+}
+
+// If systemd kept them while the daemon keeps failing, no pause would let etcd start.
+func TestADaemonThatCannotStartDropsTheLastOnesMarks(t *testing.T) {
+	t.Parallel()
+	systemd, err := net.ListenUnixgram("unixgram", &net.UnixAddr{Name: fmt.Sprint("@mountgate-notify-", Port())})
+	Must(t, err)
+	defer func() { _ = systemd.Close() }()
+	daemon := exec.Command(Binary(), "host", "--no-such-flag")
+	daemon.Env = append(os.Environ(), "NOTIFY_SOCKET="+systemd.LocalAddr().String(), "LISTEN_FDNAMES=mountgate-starts")
+	Equal(t, "its exit code", Start(t, daemon).Wait(), 1)
+	Must(t, systemd.SetReadDeadline(time.Now().Add(time.Second))) // it has been sent by now
+	text := make([]byte, 4096)
+	n, err := systemd.Read(text)
+	Must(t, err)
+	Equal(t, "its message", string(text[:n]), "FDSTOREREMOVE=1\nFDNAME=mountgate-starts")
 }
 
 func TestAStartIsJudgedByTheVolumeOfItsWAL(t *testing.T) {
