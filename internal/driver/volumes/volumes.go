@@ -123,11 +123,12 @@ func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, 
 }
 
 // Unpublish first brings the mark up to where etcd has stopped, so that no older copy passes for the member.
+// It also thaws what the last driver has frozen on its way out.
 func (n *Node) Unpublish(ctx context.Context, id, target string) error {
 	if r, err := n.Records.Of(id).Load(ctx); err == nil && r.Member != nil { // a disk or a record that fails must still be let go of
 		looking, stop := context.WithTimeout(ctx, gate.InspectWithin)
 		defer stop()
-		_, _ = n.Report(looking, id)
+		_, _ = n.Enforce(looking, id)
 	}
 	return n.Disks.Unpublish(ctx, id, target)
 }
