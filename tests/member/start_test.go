@@ -295,6 +295,19 @@ func TestNoPodsEtcdStartsWhileTheDriverIsStopped(t *testing.T) {
 	Serves(t, v.Target+"/data", "newer")
 }
 
+func TestANewerRecordRefusesAndNamesItsRelease(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1, "etcd")
+	r.us.Kill()
+	r.Reboot()
+	Run(t, "sh", "-c", `sed -i 's/"version": 2/"version": 3/; s/"release": "[^"]*"/"release": "v9.1"/' "$0"/host/records/*.json`, r.StateDir)
+	r.Fails("host --once", "RecordTooNew", "v9.1")
+	r.cannotStart()
+	r.Fails("adopt etcd-main", "v9.1")
+	r.Do("accept", "etcd-main", "--yes")
+	r.comesBack()
+}
+
 func TestStatusWritesNoRecord(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 1, "etcd")

@@ -21,6 +21,9 @@ func Adopt(a mounter.Adoption) volume.Procedure { return planAdopt(a).alone }
 func planAdopt(a mounter.Adoption) planner {
 	return func(ctx context.Context, s situation) (*procedure.Plan, error) {
 		a := s.adoption(a.FSUUID, a.Subdir)
+		if _, err := s.Volume.Record().Load(ctx); err != nil { // a newer one, which could not be kept up
+			return nil, err
+		}
 		if a.Subdir != "" {
 			if _, _, err := mounter.ParseParams(map[string]string{"subdir": a.Subdir}); err != nil {
 				return nil, err

@@ -32,7 +32,7 @@ func (v *Volume) Look(ctx context.Context, rec *state.HostRecord) Facts {
 		f.Misplaced, err = v.findMisplaced(f)
 	}
 	if inService && err == nil && f.Report.Usage != nil && f.Misplaced == "" && len(f.Ungated) == 0 {
-		recordErr = v.judge(ctx, rec, &f) // which makes a refusal of a newer record
+		recordErr = v.judge(ctx, rec, &f)
 	}
 	if v.OnLoss != record.Warn {
 		err = errors.Join(err, recordErr)

@@ -3,6 +3,7 @@ package volume
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"k8s.io/klog/v2"
@@ -70,7 +71,9 @@ func (v *Volume) judge(ctx context.Context, rec *state.HostRecord, f *Facts) (er
 
 // remember loads the record, and adds what only the host sees. If that cannot be saved, the next look catches up.
 func (v *Volume) remember(ctx context.Context, f *Facts, inService bool) (err error) {
-	if f.Record, err = v.Record().Load(ctx); err != nil {
+	if f.Record, err = v.Record().Load(ctx); errors.Is(err, state.ErrNewer) {
+		return nil // the disk is mounted all the same, so that the verdict says so, and accept can end it
+	} else if err != nil {
 		return err
 	}
 	change := func(*record.Record) {} // which still migrates it
