@@ -124,7 +124,7 @@ func (l *listener) watch(w watch, hasMember bool, e Etcd) {
 	// Any other program on a CSI volume must never wait.
 	marked := w.freezes && !e.ChecksItself && (hasMember || e.Settings.Name != "")
 	if l.starts != nil && w.dirs.Data != "" {
-		if err := w.dirs.In(w.dirs.Data, func(dir *kmount.Dir) error { return l.starts.SetMarked(dir, marked) }); err != nil {
+		if err := w.dirs.In(w.dirs.Data, func(dir *kmount.Dir) error { return l.starts.SetMarked(dir, marked, startFile) }); err != nil {
 			klog.ErrorS(err, "Cannot have etcd's starts wait for the verdict", "volume", w.volume)
 		}
 	}

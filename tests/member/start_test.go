@@ -83,8 +83,10 @@ func TestAStartWaitsForASuspendedDaemon(t *testing.T) {
 func TestARunningEtcdNeverWaits(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 1, "etcd", "--snapshot-count=5")
+	Write(t, r.DataDir+"/server.crt", "etcd reads its key pair at every handshake")
 	r.watch()
 	resume := suspend(t, r.Process)
+	Run(t, "timeout", "--signal=KILL", "30", "sh", "-ec", `echo >>"$0"; cat "$0"`, r.DataDir+"/server.crt")
 	for i := range 70 { // past the end of a WAL segment
 		Must(t, r.us.Put(fmt.Sprint("large", i%2), strings.Repeat("x", 1<<20)))
 	}

@@ -15,7 +15,11 @@ import (
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
-const events = unix.FAN_OPEN_PERM | unix.FAN_EVENT_ON_CHILD
+const (
+	events     = unix.FAN_OPEN_PERM | unix.FAN_EVENT_ON_CHILD
+	ignore     = unix.FAN_MARK_IGNORED_MASK | unix.FAN_MARK_IGNORED_SURV_MODIFY | unix.FAN_MARK_DONT_FOLLOW
+	maxIgnored = 256
+)
 
 // Group is one fanotify instance.
 type Group struct {
@@ -33,7 +37,7 @@ type Open struct {
 }
 
 func newGroup() (*Group, error) {
-	fd, err := unix.FanotifyInit(unix.FAN_CLASS_CONTENT|unix.FAN_CLOEXEC|unix.FAN_NONBLOCK|unix.FAN_UNLIMITED_QUEUE, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC)
+	fd, err := unix.FanotifyInit(unix.FAN_CLASS_CONTENT|unix.FAN_CLOEXEC|unix.FAN_NONBLOCK|unix.FAN_UNLIMITED_QUEUE|unix.FAN_UNLIMITED_MARKS, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC)
 	if err != nil {
 		return nil, os.NewSyscallError("fanotify_init", err)
 	}
@@ -90,11 +94,17 @@ func (g *Group) answer(event unix.FanotifyEventMetadata, allow func(Open) bool) 
 	_ = binary.Write(g.file, binary.NativeEndian, response) // the process may have been killed
 }
 
-// SetMarked marks a directory, or ends its mark.
-func (g *Group) SetMarked(dir *kmount.Dir, marked bool) error {
+// SetMarked marks a directory, or ends its mark. Of the files that it has now, only the one called waitsFor stays marked.
+func (g *Group) SetMarked(dir *kmount.Dir, marked bool, waitsFor string) error {
 	verb := uint(unix.FAN_MARK_REMOVE)
 	if marked {
 		verb = unix.FAN_MARK_ADD
+		entries, _ := dir.File.ReadDir(maxIgnored) // any that is missed only waits
+		for _, e := range entries {
+			if e.Type().IsRegular() && e.Name() != waitsFor {
+				_ = unix.FanotifyMark(g.fd, verb|ignore, unix.FAN_OPEN_PERM, dir.Fd(), e.Name())
+			}
+		}
 	}
 	if err := unix.FanotifyMark(g.fd, verb, events, dir.Fd(), "."); !errors.Is(err, unix.ENOENT) {
 		return os.NewSyscallError("fanotify_mark", err)
