@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -98,7 +99,16 @@ func (d Dirs) Freeze() error {
 			}
 			return d.Freeze()
 		}
-		return dirs[len(dirs)-1].SetSealed(true)
+		// One on the way could be moved aside, with the frozen one in it. The one that is shown is a mountpoint.
+		if len(dirs) > 1 && d.Subdir != "." {
+			dirs = dirs[1:]
+		}
+		for _, dir := range slices.Backward(dirs) {
+			if err := dir.SetSealed(true); err != nil {
+				return err
+			}
+		}
+		return nil
 	})
 }
 

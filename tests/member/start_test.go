@@ -2,6 +2,7 @@ package member
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -122,6 +123,21 @@ func TestNoEtcdStartsWhileTheDaemonIsStopped(t *testing.T) {
 		r.start(r.us)
 		r.haveAll(r.us)
 	}
+}
+
+func TestAFrozenDirectoryCannotBeMovedAsideWithItsParent(t *testing.T) {
+	t.Parallel()
+	r := &rig{t: t, program: "etcd", Host: NewHost(t, NewDiskOfSize(t, 1<<30))}
+	r.us = newPeer("a", r.DataDir+"/a/b", nil)
+	r.us.flags = []string{"--initial-cluster=" + r.initialCluster()}
+	r.declare()
+	r.opens()
+	r.start(r.us)
+	r.write(1)
+	r.watch()
+	r.Stop()
+	Equal(t, "the move is refused", errors.Is(os.Rename(r.DataDir+"/a", r.DataDir+"/aside"), unix.EPERM), true)
+	r.comesBack()
 }
 
 // The test plays systemd: it keeps the descriptor that the daemon hands it, and runs the unit's ExecStopPost.
