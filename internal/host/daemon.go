@@ -44,6 +44,7 @@ func (h *Host) lookAtAll(ctx context.Context) {
 
 // Once makes one pass over every volume, and returns why any gate is not open.
 func (h *Host) Once(ctx context.Context) (errs error) {
+	h.noteStopped(false)
 	h.lookAtAll(ctx)
 	var mu sync.Mutex
 	h.each(func(v Volume) {

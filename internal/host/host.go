@@ -21,6 +21,7 @@ import (
 	"github.com/mountgate/mountgate/internal/host/config"
 	"github.com/mountgate/mountgate/internal/host/install"
 	"github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/state"
@@ -120,10 +121,15 @@ func (h *Host) Do(ctx context.Context, v Volume, planner volume.Procedure, d dia
 // SetPaused stops or resumes all repair and withdrawal for a volume.
 func (h *Host) SetPaused(ctx context.Context, v Volume, paused bool) error {
 	defer h.wake()
-	if err := h.member(v).SetPaused(ctx, paused); err != nil || !paused {
+	switch err := h.member(v).SetPaused(ctx, paused); {
+	case err != nil:
 		return err
+	case paused:
+		return h.member(v).Thaw(ctx)
+	case paths.IsThere(h.stoppedFile()) && h.needsListener(v):
+		return h.node.Shut(ctx, v.Name)
 	}
-	return h.member(v).Thaw(ctx)
+	return nil
 }
 
 // Forget drops what the node knows of the volume's disk. The manifest's copy stays, to seed the next.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -50,6 +51,9 @@ func (h *Host) complete(v Volume, r mounter.Report) mounter.Report {
 	}
 	warn := func(reason mounter.Reason, found, next string) {
 		r.Warnings = append(r.Warnings, mounter.Warning{Reason: reason, Found: found, Next: next})
+	}
+	if r.State == mounter.StateOpen && paths.IsThere(h.stoppedFile()) && h.needsListener(v) {
+		warn(volume.GateStopped, "the daemon has stopped, and a command has opened the gate since, so etcd would start unjudged", "Run: systemctl start mountgate")
 	}
 	settings, err := launcher{h, v}.Etcd()
 	if v.Manifest != "" {

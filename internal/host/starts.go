@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 
 	"github.com/coreos/go-systemd/v22/activation"
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -13,12 +14,14 @@ import (
 	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/record"
+	"github.com/mountgate/mountgate/internal/state"
 )
 
 // Every start of etcd is judged first. While no daemon listens, an etcd that runs goes on, and none starts.
 
 // listen returns what ends it, which must be called once no pass is under way.
 func (h *Host) listen(ctx context.Context, watchers map[string]*events) (stop func()) {
+	h.noteStopped(false)
 	changed := func(name string) { signal(watchers[name].command) }
 	starts := h.node.Listen(ctx, gate.Hooks{
 		Changed: changed,
@@ -67,15 +70,28 @@ func (h *Host) mayStart(ctx context.Context, name string, pid int) bool {
 
 // Shut freezes the directory of each etcd that the daemon would hold, and that does not ask the gate itself.
 func (h *Host) Shut(ctx context.Context) (errs error) {
+	defer h.noteStopped(true)
 	for _, v := range h.volumes {
-		m := h.member(v)
-		phase, err := m.Recorded()
-		if phase == "" && m.OnLoss != record.Warn && !m.Launcher.ChecksEachStart() {
-			err = errors.Join(err, h.node.Shut(ctx, v.Name))
+		if h.needsListener(v) {
+			errs = errors.Join(errs, h.node.Shut(ctx, v.Name))
 		}
-		errs = errors.Join(errs, err)
 	}
 	return errs
+}
+
+func (h *Host) needsListener(v Volume) bool {
+	m := h.member(v)
+	phase, _ := m.Recorded() // a freeze does no harm
+	return phase == "" && m.OnLoss != record.Warn && !m.Launcher.ChecksEachStart()
+}
+
+// stoppedFile says that the daemon has stopped, and that neither it nor host --once has run since.
+func (h *Host) stoppedFile() string { return filepath.Join(state.HostDir(h.stateDir), "stopped") }
+
+func (h *Host) noteStopped(stopped bool) {
+	if _ = os.Remove(h.stoppedFile()); stopped { // on a root disk that takes no write, only resume and status miss it
+		_ = os.WriteFile(h.stoppedFile(), nil, 0o600)
+	}
 }
 
 // keepInSystemd has systemd keep the marks of a daemon that is killed, so that a start waits until the unit's ExecStopPost has frozen the directory.

@@ -110,8 +110,15 @@ func TestNoEtcdStartsWhileTheDaemonIsStopped(t *testing.T) {
 		func() {
 			r.Do("pause", "etcd-main")
 			r.Do("resume", "etcd-main")
+			r.cannotStart()
+			r.Do("accept", "etcd-main", "--yes")
+			Equal(t, "status warns", Warns(r.Status(), volume.GateStopped), true)
 		},
-		func() { r.watch() },
+		func() {
+			r.watch()
+			r.Stop()
+			r.Do("pause", "etcd-main")
+		},
 	} {
 		r.watch()
 		Equal(t, "the daemon's exit code", r.Stop(), 0)
