@@ -9,6 +9,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/verdict"
 )
@@ -16,13 +17,13 @@ import (
 // Reading a member's files.
 
 // readFiles also counts etcd's starts, in the mark.
-func (g *Gate) readFiles(ctx context.Context, name string, dirs Dirs, mark *record.Mark, starting bool) (files verdict.Files, err error) {
+func (g *Gate) readFiles(ctx context.Context, name string, dirs Dirs, mark *record.Mark) (files verdict.Files, err error) {
 	files.Dir = filepath.Join(cmp.Or(dirs.SeenAt, dirs.Shown()), cmp.Or(dirs.Data, dirs.WAL))
 	cached, _ := g.readings.LoadOrStore(name, &reading{})
 	if files.Contents, err = cached.(*reading).read(ctx, dirs); err != nil {
 		return files, err
 	}
-	if !starting { // it is counted once it has been made
+	if !paths.IsThere(filepath.Join(dirs.Shown(), dirs.Data, startFile)) { // a start that waits is counted once it has been made
 		countStart(&mark.Starts, files.Contents)
 	}
 	files.Damage = damageIn(ctx, &mark.Starts, files.Contents)

@@ -118,7 +118,7 @@ func save(ctx context.Context, s Site, f Finding) error {
 // decide asks the peers unless the member runs, or they have just been asked.
 func (g *Gate) decide(ctx context.Context, name string, mark record.Mark, dirs Dirs, e Etcd) (d verdict.Decision, files verdict.Files, err error) {
 	site := e.facts()
-	if files, err = g.readFiles(ctx, name, dirs, &mark, e.Starting); err != nil {
+	if files, err = g.readFiles(ctx, name, dirs, &mark); err != nil {
 		return d, files, err
 	}
 	site.NewerEtcd = files.Unknown != "" && e.Settings.Version(ctx).After(etcddir.Newest)
@@ -134,7 +134,7 @@ func (g *Gate) decide(ctx context.Context, name string, mark record.Mark, dirs D
 		peers.Restored, peers.MaybeRestored = wereRestored(ctx, e.Settings, peers.Answers)
 	}
 	// etcd may have started meanwhile. If not, this reads nothing again.
-	if files, err = g.readFiles(ctx, name, dirs, &mark, e.Starting); err != nil {
+	if files, err = g.readFiles(ctx, name, dirs, &mark); err != nil {
 		return d, files, err
 	}
 	mark.Asked = askedNow(question)

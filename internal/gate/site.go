@@ -40,8 +40,6 @@ type Etcd struct {
 	Exempt bool
 	// ChecksItself means that what starts it asks the gate first, and so needs no listener.
 	ChecksItself bool
-	// Starting means that it has begun to start, and waits for this verdict.
-	Starting bool
 	// These are as in verdict.Site.
 	Paused, NewManifest, Wrapped, RecordAway bool
 }

@@ -34,10 +34,7 @@ func (n *Node) MayStart(ctx context.Context, id string) bool {
 	var f gate.Finding
 	var err error
 	retry.Until(ctx, 100*time.Millisecond, gate.StartWaits, func() bool {
-		report, f, err = n.check(ctx, id, func(ctx context.Context, s site) (gate.Finding, error) {
-			s.starting = true
-			return n.enforce(ctx, s)
-		})
+		report, f, err = n.check(ctx, id, n.enforce)
 		return len(report.Checks) > 0 || err != nil // if not, the disk is slow to answer
 	})
 	mayStart := err == nil && report.Usage != nil && !f.Holds

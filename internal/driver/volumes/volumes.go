@@ -39,8 +39,6 @@ type site struct {
 	report mounter.Report
 	// named is the policy of a publish, which the record may not have taken.
 	named record.OnLoss
-	// starting means that an etcd waits for the verdict.
-	starting bool
 }
 
 func (s site) Name() string         { return s.report.ID }
@@ -53,7 +51,7 @@ func (s site) Dirs(r record.Record) gate.Dirs {
 }
 
 func (s site) Etcd(r record.Record) gate.Etcd {
-	return gate.Etcd{OnLoss: cmp.Or(s.named, s.node.Policy(r)), ChecksItself: r.Pod.Channel != "", Exempt: isBeingReplaced(r), Starting: s.starting}
+	return gate.Etcd{OnLoss: cmp.Or(s.named, s.node.Policy(r)), ChecksItself: r.Pod.Channel != "", Exempt: isBeingReplaced(r)}
 }
 
 func (s site) Cures(r record.Record) verdict.Cures {

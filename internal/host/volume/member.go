@@ -42,7 +42,7 @@ func (s site) Etcd(record.Record) gate.Etcd {
 	isElsewhere := s.settings.DataDir.Host != "" && s.settings.Under(s.facts.DataDir) == "" && len(s.facts.Report.Members) == 0
 	return gate.Etcd{
 		Settings: s.settings, Peers: v.peers, OnLoss: v.OnLoss, Exempt: isElsewhere, Paused: s.paused,
-		ChecksItself: v.Launcher.ChecksEachStart(), Starting: v.starting != nil, NewManifest: v.Launcher.IsNew(),
+		ChecksItself: v.Launcher.ChecksEachStart(), NewManifest: v.Launcher.IsNew(),
 	}
 }
 
