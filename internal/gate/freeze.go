@@ -3,7 +3,6 @@ package gate
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -68,14 +67,11 @@ func (d Dirs) way() (dirs []string) {
 
 // along runs work on those directories of the way that exist, and on no other filesystem.
 func (d Dirs) along(work func(root *kmount.Dir, dirs []*kmount.Dir) error) error {
-	root, err := kmount.Open(d.Staging)
+	root, err := kmount.OpenMount(d.Staging, d.Device)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	if !root.Mounted || root.Broken || root.Device != d.Device {
-		return fmt.Errorf("%s lost its mount meanwhile", d.Staging)
-	}
 	var dirs []*kmount.Dir
 	for _, path := range d.way() {
 		dir, err := root.Sub(path)
@@ -140,12 +136,15 @@ func (d Dirs) Sweep() error {
 
 // In runs work on the directory at a path below the one that is shown, and on no other filesystem. If that does not exist, it does nothing.
 func (d Dirs) In(path string, work func(*kmount.Dir) error) error {
-	return d.along(func(root *kmount.Dir, _ []*kmount.Dir) error {
-		dir, err := root.Sub(filepath.Join(d.Subdir, path))
-		if err != nil {
-			return nil // there is none
-		}
-		defer dir.Close()
-		return work(dir)
-	})
+	root, err := kmount.OpenMount(d.Staging, d.Device)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	dir, err := root.Sub(filepath.Join(d.Subdir, path))
+	if err != nil {
+		return nil // there is none
+	}
+	defer dir.Close()
+	return work(dir)
 }

@@ -100,6 +100,9 @@ func (g *Gate) judge(ctx context.Context, s Site) (f Finding, err error) {
 // save fails only if another check was quicker, and this one has more to record than how far a running etcd has come.
 // A disk that takes no write makes the mark lag, and holds no etcd.
 func save(ctx context.Context, s Site, f Finding) error {
+	if f.Record.Version == state.Version && reflect.DeepEqual(f.Next, f.Record.Mark) {
+		return nil
+	}
 	err := s.Record().Change(ctx, func(r *record.Record) error {
 		if !reflect.DeepEqual(r.Mark, f.Record.Mark) {
 			return errRecordChanged

@@ -148,13 +148,8 @@ func (m *manifest) relink(dir, target string, previous []byte) error {
 
 // openHome opens the root of the volume that keeps the manifest, if all its volumes are still mounted.
 func (m *manifest) openHome() (*kmount.Dir, error) {
-	root, err := kmount.Open(m.volumes[0].Staging(m.stateDir))
-	if err != nil {
-		return nil, err
-	}
-	if root.Broken || !root.Mounted || root.Device != m.says[0].Device || slices.ContainsFunc(m.volumes, m.mountsChanged) {
-		root.Close()
+	if slices.ContainsFunc(m.volumes, m.mountsChanged) {
 		return nil, fmt.Errorf("a volume of %s lost its mount meanwhile", m.path)
 	}
-	return root, nil
+	return kmount.OpenMount(m.volumes[0].Staging(m.stateDir), m.says[0].Device)
 }

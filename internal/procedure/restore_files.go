@@ -3,7 +3,6 @@ package procedure
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 
@@ -56,14 +55,11 @@ func (r *restore) build(ctx context.Context) error {
 	if done, err := paths.Exists(r.built()); done || err != nil {
 		return err
 	}
-	root, err := kmount.Open(filepath.Dir(r.Scratch))
+	root, err := kmount.OpenMount(filepath.Dir(r.Scratch), r.Data.Device)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	if root.Broken || root.Device != r.Data.Device {
-		return fmt.Errorf("%s lost its mount meanwhile", root.Path)
-	}
 	scratch := filepath.Join(root.Pinned(), filepath.Base(r.Scratch))
 	building := filepath.Join(scratch, "building")
 	err = os.RemoveAll(scratch)

@@ -37,8 +37,10 @@ func (f File) Load(context.Context) (Record, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		old, oldErr := f.loadFormat1()
 		// Another process may have migrated it meanwhile.
-		if r, err = f.files.Load(f.id); errors.Is(err, fs.ErrNotExist) {
+		if r, err = f.files.Load(f.id); errors.Is(err, fs.ErrNotExist) && !reflect.DeepEqual(old, Record{}) {
 			return old, oldErr
+		} else if errors.Is(err, fs.ErrNotExist) {
+			return *r, oldErr
 		}
 	}
 	if errors.Is(err, state.ErrDamaged) {

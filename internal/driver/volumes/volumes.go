@@ -37,8 +37,8 @@ func New(options mounter.Options) (*Node, error) {
 type site struct {
 	node   *Node
 	report mounter.Report
-	// named is the policy of a publish, which the record may not have taken.
-	named record.OnLoss
+	// policy is that of a publish, which the record has yet to take, or "".
+	policy record.OnLoss
 }
 
 func (s site) Name() string         { return s.report.ID }
@@ -51,7 +51,7 @@ func (s site) Dirs(r record.Record) gate.Dirs {
 }
 
 func (s site) Etcd(r record.Record) gate.Etcd {
-	return gate.Etcd{OnLoss: cmp.Or(s.named, s.node.Policy(r)), ChecksItself: r.Pod.Channel != "", Exempt: isBeingReplaced(r)}
+	return gate.Etcd{OnLoss: cmp.Or(s.policy, s.node.Policy(r)), ChecksItself: r.Pod.Channel != "", Exempt: isBeingReplaced(r)}
 }
 
 func (s site) Cures(r record.Record) verdict.Cures {
@@ -93,10 +93,14 @@ func (n *Node) Policy(r record.Record) record.OnLoss {
 // policy is "" for the default.
 func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, policy record.OnLoss) error {
 	return n.Disks.PublishIf(ctx, v, t, func(report mounter.Report, published bool) error {
-		if err := record.Update(ctx, n.Records.Of(v.ID), func(r *record.Record) { r.Pod.OnLoss = policy }); err != nil {
-			klog.V(1).ErrorS(err, "Cannot record the volume's onLoss", "volume", v.ID)
+		s := site{node: n, report: report, policy: n.Policy(record.Record{Pod: record.Pod{OnLoss: policy}})}
+		f, err := n.enforce(ctx, s)
+		if f.Record.Pod.OnLoss != policy {
+			if err := record.Update(ctx, s.Record(), func(r *record.Record) { r.Pod.OnLoss = policy }); err != nil {
+				klog.V(1).ErrorS(err, "Cannot record the volume's onLoss", "volume", v.ID)
+			}
+			n.CheckSoon(v.ID) // a check meanwhile has gone by the last one
 		}
-		f, err := n.enforce(ctx, site{node: n, report: report, named: policy})
 		if f.Verdict != nil && !published {
 			n.CheckSoon(v.ID) // for the metrics
 		}
@@ -110,7 +114,7 @@ func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, 
 		if refusal == nil {
 			return nil // before the kernel's list of locks, which takes longer to read than all the rest
 		}
-		onlyWarns := !f.Holds && n.Policy(record.Record{Pod: record.Pod{OnLoss: policy}}) == record.Warn
+		onlyWarns := !f.Holds && s.policy == record.Warn
 		if running, _ := etcddir.LockedOn(report.Device); !published && !running && !onlyWarns {
 			return refusal
 		} else if err != nil {

@@ -83,14 +83,11 @@ func (s situation) withRoot(ctx context.Context, request mounter.Volume, work fu
 	if err != nil || report.Subdir == "" {
 		return errors.Join(err, errors.New("the volume's record could not be saved; free space in the state directory"))
 	}
-	root, err := kmount.Open(request.Staging)
+	root, err := kmount.OpenMount(request.Staging, report.Device)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
-	if !root.Mounted || root.Broken || root.Device != report.Device {
-		return fmt.Errorf("%s lost its mount meanwhile", request.Staging)
-	}
 	return work(root, report)
 }
 

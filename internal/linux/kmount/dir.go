@@ -151,3 +151,13 @@ func (d *Dir) SetXattr(name string, value []byte) error {
 	}
 	return nil
 }
+
+// OpenMount opens the root of a working mount of the device, which an earlier look has found there.
+func OpenMount(path string, device uint64) (*Dir, error) {
+	root, err := Open(path)
+	if err == nil && (!root.Mounted || root.Broken || root.Device != device) {
+		root.Close()
+		return nil, fmt.Errorf("%s lost its mount meanwhile", path)
+	}
+	return root, err
+}
