@@ -90,8 +90,8 @@ func (g *Gate) judge(ctx context.Context, s Site) (f Finding, err error) {
 	}
 	w.empty = f.Files.Empty()
 	g.listener.Load().watch(w, f.Next.Member != nil, e)
-	if f.Files.Running && f.Files.HasLog && f.Files.Position.Term == 0 { // no event tells of its first entries
-		time.AfterFunc(time.Second, func() { g.CheckSoon(s.Name()) })
+	if f.Files.Running && (f.Files.Empty() || f.Files.HasLog && f.Files.Position.Term == 0) { // no event tells of its first entries
+		g.listener.Load().checkLater(s.Name())
 	}
 	f.Flags, err = f.Dirs.flags(f.Files.Running)
 	return f, err

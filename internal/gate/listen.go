@@ -13,6 +13,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/channel"
+	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/dirwatch"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/linux/startwait"
@@ -47,6 +48,8 @@ type listener struct {
 	// Either is nil if the kernel has refused it.
 	changes *dirwatch.Watcher
 	starts  *startwait.Group
+
+	due sync.Map // the volumes that checkLater has yet to have judged
 
 	mu      sync.Mutex
 	volumes map[string]watch
@@ -112,7 +115,21 @@ func (l *listener) onChange(e dirwatch.Event) {
 		isRequest := e.Name == channel.RequestFile && !e.Gone || e.Name == channel.Dir
 		if e.Watch == dirwatch.Overflow || watched && (vital || isRequest || strings.HasSuffix(e.Name, ".wal")) {
 			l.Changed(w.volume)
+		} else if watched && w.empty && e.IsDir && !e.Gone { // a first member may be on its way, in a place that is not known
+			l.checkLater(w.volume)
 		}
+	}
+}
+
+// checkLater has a volume judged in a second, however often it is called until then.
+func (l *listener) checkLater(volume string) {
+	if l == nil {
+		return
+	} else if _, due := l.due.LoadOrStore(volume, true); !due {
+		time.AfterFunc(time.Second, func() {
+			l.due.Delete(volume)
+			l.Changed(volume)
+		})
 	}
 }
 
@@ -160,7 +177,8 @@ func (d Dirs) vitalEntries() map[string][]string {
 		ends, entries[d.WAL] = append(ends, d.WAL), nil
 	}
 	if d.Data != "" {
-		ends = append(ends, filepath.Join(d.Data, "member", "snap", "db"))
+		// A new member's database comes first, and for that moment its WAL seems to lie elsewhere.
+		ends = append(ends, filepath.Join(d.Data, "member", "snap", "db"), etcddir.PlaceAt(d.Data).WAL)
 		entries[channel.Dir], entries[filepath.Join(d.Data, channel.Dir)] = nil, nil
 	}
 	for _, path := range ends {

@@ -274,6 +274,20 @@ func servedPod(t *testing.T, node *Node) (*Volume, *Etcd) {
 	return v, etcd
 }
 
+func TestTheDriverRecordsAFirstMemberByItself(t *testing.T) {
+	t.Parallel()
+	for _, below := range []string{"", "/default.etcd"} {
+		node := StartNode(t, "--check-interval", "1h")
+		v := node.MustCreate("etcd", "ext4").Up()
+		etcd := StartEtcd(t, v.Target+below)
+		Eventually(t, "the record", func() error { return Expect(v.Status().Member.Mark.Term > 0, true) })
+		etcd.Kill()
+		_ = os.RemoveAll(v.Target + below + "/member") // the freeze may be quicker than its last step
+		cmd, _ := EtcdCommand(v.Target + below)
+		isRefused(t, Start(t, cmd))
+	}
+}
+
 func TestAPodsStartWaitsForASuspendedDriver(t *testing.T) {
 	t.Parallel()
 	node := StartNode(t, "--check-interval", "1h")

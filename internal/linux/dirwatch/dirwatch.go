@@ -17,7 +17,7 @@ type Event struct {
 	Watch int
 	Name  string
 	// Gone means that it was removed, or renamed away.
-	Gone bool
+	Gone, IsDir bool
 }
 
 // Overflow stands for events that were lost.
@@ -41,7 +41,7 @@ func New(ctx context.Context, handle func(Event)) (*Watcher, error) {
 				watch, mask := int32(binary.NativeEndian.Uint32(rest)), binary.NativeEndian.Uint32(rest[4:])
 				end := unix.SizeofInotifyEvent + binary.NativeEndian.Uint32(rest[12:])
 				name := bytes.TrimRight(rest[unix.SizeofInotifyEvent:end], "\x00")
-				handle(Event{Watch: int(watch), Name: string(name), Gone: mask&(unix.IN_DELETE|unix.IN_MOVED_FROM) != 0})
+				handle(Event{Watch: int(watch), Name: string(name), Gone: mask&(unix.IN_DELETE|unix.IN_MOVED_FROM) != 0, IsDir: mask&unix.IN_ISDIR != 0})
 				rest = rest[end:]
 			}
 		}
