@@ -62,10 +62,7 @@ its verdict. While it is stopped, an etcd that runs goes on, and none starts.`,
 			return fmt.Errorf("invalid --check-interval %s: it must be positive", interval)
 		}
 		if *validate {
-			for i, v := range volumes {
-				volumes[i].DataDir = v.ResolvedDataDir()
-			}
-			return printJSON(volumes)
+			return printConfig(volumes)
 		}
 		server, err := metrics.Serve(cmd.Context(), *metricsAddress)
 		if err != nil {
@@ -92,6 +89,14 @@ its verdict. While it is stopped, an etcd that runs goes on, and none starts.`,
 		return h.Run(cmd.Context(), *interval, &jobs, nil)
 	}
 	return cmd
+}
+
+// printConfig shows where each dataDir leads.
+func printConfig(volumes []config.Volume) error {
+	for i, v := range volumes {
+		volumes[i].DataDir = v.ResolvedDataDir()
+	}
+	return printJSON(volumes)
 }
 
 // publishStatus returns a function that shows the volumes' reports at /status, and in systemd's status line.
