@@ -23,7 +23,7 @@ func (g *Gate) readFiles(ctx context.Context, name string, dirs Dirs, mark *reco
 	if files.Contents, err = cached.(*reading).read(ctx, dirs); err != nil {
 		return files, err
 	}
-	if !paths.IsThere(filepath.Join(dirs.Shown(), dirs.Data, startFile)) { // a start that waits is counted once it has been made
+	if !paths.IsThere(filepath.Join(dirs.Shown(), dirs.Data, StartFile)) { // a start that waits is counted once it has been made
 		countStart(&mark.Starts, files.Contents)
 	}
 	files.Damage = damageIn(ctx, &mark.Starts, files.Contents)

@@ -41,7 +41,7 @@ func (d Dirs) flags(running bool) (f Flags, err error) {
 	f.Frozen = f.Frozen || d.Data == "" && running
 	if dataDir := filepath.Join(d.Shown(), d.Data); d.Data != "" && dataDir != d.Staging {
 		entries, memberErr := os.ReadDir(filepath.Join(dataDir, "member"))
-		f.Leftovers = memberErr == nil && len(entries) == 0 || paths.Stat(filepath.Join(dataDir, startFile)).Ino != 0
+		f.Leftovers = memberErr == nil && len(entries) == 0 || paths.Stat(filepath.Join(dataDir, StartFile)).Ino != 0
 	}
 	return f, err
 }
@@ -129,7 +129,7 @@ func (d Dirs) Sweep() error {
 		}
 		dir := dirs[len(dirs)-1]
 		err := dir.SetSealed(false)
-		_, _ = unix.Unlinkat(dir.Fd(), "member", unix.AT_REMOVEDIR), unix.Unlinkat(dir.Fd(), startFile, 0) // there is seldom both
+		_, _ = unix.Unlinkat(dir.Fd(), "member", unix.AT_REMOVEDIR), unix.Unlinkat(dir.Fd(), StartFile, 0) // there is seldom both
 		return errors.Join(err, dir.SetSealed(true))
 	})
 }

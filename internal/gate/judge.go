@@ -75,14 +75,13 @@ func (g *Gate) judge(ctx context.Context, s Site) (f Finding, err error) {
 		return f, err
 	}
 	e := s.Etcd(f.Record)
-	enforced := e.OnLoss != record.Warn && !e.Exempt
 	f.Dirs = s.Dirs(f.Record)
-	w := watch{volume: s.Name(), dirs: f.Dirs, freezes: enforced && !e.Paused}
+	w := watch{volume: s.Name(), dirs: f.Dirs, freezes: e.isEnforced() && !e.Paused}
 	g.listener.Load().watch(w, f.Record.Member != nil, e)
 	if f.Decision, f.Files, err = g.decide(ctx, s.Name(), f.Record.Mark, f.Dirs, e); err != nil {
 		return f, err
 	}
-	f.Verdict, f.Holds = f.Explain(s.Name(), s.Cures(f.Record)), enforced && f.Reason != ""
+	f.Verdict, f.Holds = f.Explain(s.Name(), s.Cures(f.Record)), e.isEnforced() && f.Reason != ""
 	if tooNew != nil { // whatever the policy: nothing says what that record would refuse
 		f.Reason, f.Verdict, f.Holds = mounter.RecordTooNew, recordTooNew(s, tooNew), true
 	} else if err := save(ctx, s, f); err != nil {

@@ -23,8 +23,8 @@ import (
 // A daemon hears of two things. Each start of etcd waits for its verdict. And a member's directory is
 // frozen as soon as the member is taken out of it: the wipe may go on to take the directory, and its mark.
 
-// startFile is opened in the data directory at each start of etcd, before it reads or makes a member, and never afterwards.
-const startFile = ".touch"
+// StartFile is opened in the data directory at each start of etcd, before it reads or makes a member, and never afterwards.
+const StartFile = ".touch"
 
 // NoStartCheck warns of a kernel on which a start cannot be made to wait.
 const NoStartCheck mounter.Reason = "NoStartCheck"
@@ -96,7 +96,7 @@ func (l *listener) all() []watch {
 
 func (l *listener) onOpen(open startwait.Open) bool {
 	for _, w := range l.all() {
-		if w.dirs.Device == open.Device && strings.HasPrefix(open.Name, startFile) {
+		if w.dirs.Device == open.Device && strings.HasPrefix(open.Name, StartFile) {
 			return l.MayStart(w.volume, open.PID)
 		}
 	}
@@ -138,10 +138,10 @@ func (l *listener) watch(w watch, hasMember bool, e Etcd) {
 	if l == nil {
 		return
 	}
-	// Any other program on a CSI volume must never wait.
-	marked := w.freezes && !e.ChecksItself && (hasMember || e.Settings.Name != "")
+	// Any other program on a CSI volume must never wait. The mark stays through a pause, which may end at any moment.
+	marked := e.isEnforced() && !e.ChecksItself && (hasMember || e.Settings.Name != "")
 	if l.starts != nil && w.dirs.Data != "" {
-		if err := w.dirs.In(w.dirs.Data, func(dir *kmount.Dir) error { return l.starts.SetMarked(dir, marked, startFile) }); err != nil {
+		if err := w.dirs.In(w.dirs.Data, func(dir *kmount.Dir) error { return l.starts.SetMarked(dir, marked, StartFile) }); err != nil {
 			klog.ErrorS(err, "Cannot have etcd's starts wait for the verdict", "volume", w.volume)
 		}
 	}

@@ -44,6 +44,8 @@ type Etcd struct {
 	Paused, NewManifest, Wrapped, RecordAway bool
 }
 
+func (e Etcd) isEnforced() bool { return e.OnLoss != record.Warn && !e.Exempt }
+
 func (e Etcd) facts() verdict.Site {
 	s := e.Settings
 	return verdict.Site{

@@ -147,6 +147,32 @@ func TestAFrozenDirectoryCannotBeMovedAsideWithItsParent(t *testing.T) {
 	r.comesBack()
 }
 
+func TestReleaseAfterAStartWasKilled(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1, "etcd")
+	r.us.Kill()
+	Write(t, r.DataDir+"/.touch", "")
+	r.watch()
+	r.Do("release", "etcd-main", "--yes")
+	r.start(r.us)
+	r.haveAll(r.us)
+}
+
+func TestAStartAfterResumeWaitsForASuspendedDaemon(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, 1, "etcd")
+	r.Do("pause", "etcd-main")
+	r.watch()
+	resume := suspend(t, r.Process)
+	r.Do("resume", "etcd-main")
+	r.us.Kill()
+	r.wipe()
+	r.launch(r.us)
+	untilWaits(t, r.us.Process, r.DataDir)
+	resume()
+	isRefused(t, r.us.Process)
+}
+
 // The test plays systemd: it keeps the descriptor that the daemon hands it, and runs the unit's ExecStopPost.
 func TestAStartWaitsForADaemonThatWasKilled(t *testing.T) {
 	t.Parallel()

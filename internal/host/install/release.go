@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
@@ -108,6 +109,8 @@ func (r release) copy(ctx context.Context) error {
 	}
 	return r.withRoot(ctx, r.request, func(root *kmount.Dir, staged mounter.Report) error {
 		data := filepath.Join(root.Pinned(), staged.Subdir)
+		// A start that was killed may have left this, and the daemon would take its reader for another.
+		_ = os.Remove(filepath.Join(data, r.Dirs.Data, gate.StartFile))
 		if r.original == "" {
 			return treecopy.Mirror(ctx, data, r.copied, r.Dialog.Progress)
 		} else if err := treecopy.Compare(ctx, r.original, data, r.Dialog.Progress); err != nil {
