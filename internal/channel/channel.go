@@ -51,6 +51,8 @@ type Reply struct {
 	// Conflict means that nothing was saved, because of the Tag. Unsaved is the error of the node's disk, if any.
 	Conflict bool   `json:"conflict,omitempty"`
 	Unsaved  string `json:"unsaved,omitempty"`
+	// Volume is the id under which the driver knows it.
+	Volume string `json:"volume"`
 	// Verdict is the driver's own, or nil.
 	Verdict *mounter.Refusal `json:"verdict,omitempty"`
 }

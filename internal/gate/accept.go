@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/verdict"
@@ -55,7 +56,7 @@ func (n *Node) Accept(ctx context.Context, id string, f Finding) error {
 		if f.Files.Unknown != "" {
 			r.Unjudged = &f.Files.Birth
 		}
-		r.Recovery.Rejoin, r.Recovery.Restore = record.Rejoin{}, record.Restore{}
+		r.Recovery.Rejoin, r.Recovery.Restore, r.Recovery.AutoRejoined = record.Rejoin{}, record.Restore{}, time.Time{}
 	})
 }
 

@@ -70,7 +70,7 @@ func (n *Node) answer(ctx context.Context, s site, in string, request channel.Re
 		return reply, err
 	}
 	*f = now
-	reply.Mark, reply.Recovery = channel.Shared(f.Next), f.Record.Recovery
+	reply.Volume, reply.Mark, reply.Recovery = s.Name(), channel.Shared(f.Next), f.Record.Recovery
 	if f.Next.Accepted == verdict.Acceptance(f.Files.Contents) {
 		reply.Mark.Accepted = record.AnyFiles
 	}
