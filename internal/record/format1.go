@@ -61,14 +61,14 @@ func (f File) loadFormat1() (r Record, _ error) {
 	host, _ := state.HostRecordsIn(f.dir.StateDir).Load(f.id)
 
 	r = Record{Mark: mark.Mark, Recovery: recovery.Recovery, Host: memory.Host, Pod: Pod{OnLoss: mark.OnLoss}}
-	r.Recovery.AutoRejoined, r.Lost, r.Rebuilt = recovery.Unasked, memory.Lost != "", errors.Is(markErr, state.ErrDamaged)
+	r.Recovery.AutoRejoined, r.MayHaveRun, r.Rebuilt = recovery.Unasked, memory.Lost != "", errors.Is(markErr, state.ErrDamaged)
 	switch {
 	case mark.Member != nil:
 		r.Member = &mark.Member.Member
 		// Warn was the default, and the mark stood still at a loss.
 		named, _ := parseOnLoss(host.Config.Params, "", Warn, Hold, AutoRejoin)
 		r.Warned = r.Member.Birth != "" && cmp.Or(mark.OnLoss, named, Warn) == Warn
-	case r.Lost: // no verdict can say so again, once etcd has run there
+	case r.MayHaveRun: // no verdict can say so again, once etcd has run there
 		r.Member, r.Tolerated = &Member{}, &Toleration{Notice: state.Notice{Reason: "MemberMissing", Found: memory.Lost}}
 	case memory.Member != nil && memory.Member.MemberID != "":
 		r.Member = &Member{MemberID: memory.Member.MemberID, ClusterID: memory.Member.ClusterID}

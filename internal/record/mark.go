@@ -23,6 +23,8 @@ type Mark struct {
 	// Lost means that the last check gave a verdict, and Warned that it was made under the policy Warn.
 	Lost   bool `json:"lost,omitempty"`
 	Warned bool `json:"warned,omitempty"`
+	// MayHaveRun is from format 1, which noted a loss under Warn, and not whether etcd had run on it.
+	MayHaveRun bool `json:"mayHaveRun,omitempty"`
 	// Allowed tells the last start of etcd that nothing held from any later one. It is the data directory's time of change.
 	Allowed int64 `json:"allowed,omitempty"`
 	// These keep what a later check might not see. Each is about one directory.

@@ -28,6 +28,7 @@ func Decide(mark record.Mark, files Files, peers Peers, site Site) Decision {
 	if files.Running && (d.Reason == "" || site.Paused) {
 		d.Next.Allowed = files.Touched
 	}
+	d.Next.MayHaveRun = mark.MayHaveRun && d.Reason != ""
 	d.Next.Lost, d.Next.Warned = d.Reason != "", site.OnLoss == record.Warn && d.Next.Member != nil
 	return d
 }
@@ -167,6 +168,6 @@ func (e evidence) wasLetStart(reason mounter.Reason) bool {
 	if e.site.OnLoss == record.Warn {
 		return runs
 	}
-	ranBefore := reason == Stale && e.ranStale() || reason == Foreign && e.Lost && found.Position.Term > 1
+	ranBefore := reason == Stale && e.ranStale() || reason == Foreign && e.MayHaveRun && found.Position.Term > 1
 	return e.Warned && (runs || ranBefore)
 }

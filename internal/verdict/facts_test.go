@@ -38,6 +38,7 @@ var plainFacts = map[string]func(*evidence){
 	"no record":   func(e *evidence) { e.Member = nil },
 	"unconfirmed": func(e *evidence) { e.Member.Unconfirmed = true },
 	"accepted":    func(e *evidence) { e.Accepted = Acceptance(e.found.Contents) },
+	"format 1":    func(e *evidence) { e.Warned, e.MayHaveRun = true, true },
 	"invited":     func(e *evidence) { e.Invited = "b" },
 
 	"wiped": func(e *evidence) {
