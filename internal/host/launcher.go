@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd"
@@ -114,9 +115,10 @@ func (l launcher) IsNew() bool {
 	return m.entry.kind == plain || m.entry.kind == absent && parked.kind == plain
 }
 
+// ChecksEachStart: RKE2's etcd is a pod, which kubelet restarts without the unit.
 func (l launcher) ChecksEachStart() bool {
 	gated := etcd.ThisHost.WithDropIn(system.DropIn)
-	return len(gated) > 0 && slices.Contains(gated, l.unit())
+	return len(gated) > 0 && slices.Contains(gated, l.unit()) && !strings.HasPrefix(l.unit(), "rke2")
 }
 
 func (l launcher) HowToStop() string {

@@ -278,8 +278,21 @@ func TestSetupFindsAUnit(t *testing.T) {
 			Contains(t, Read(t, "/etc/systemd/system/"+unit+".service.d/etcd-gate.conf"), "--until-open")
 			Equal(t, "under etcd's directory", Run(t, "findmnt", "-fno", "SOURCE", c.dataDir), disk.Path+"[/data]")
 			Serves(t, c.dataDir+c.etcdDir, "kept")
+			Equal(t, "no etcd starts while the daemon is stopped", isShutWhenTheDaemonStops(t), unit == "rke2-server")
 		})
 	}
+}
+
+func isShutWhenTheDaemonStops(t *testing.T) bool {
+	metrics := fmt.Sprint("127.0.0.1:", Port())
+	daemon := Start(t, exec.Command(Binary(), "host", "--metrics-address", metrics))
+	Eventually(t, "an open gate", func() error {
+		return Expect(HasSeries(metrics, `mountgate_volume_state{state="open",volume="etcd-main"} 1`), true)
+	})
+	Equal(t, "the daemon's exit code", daemon.Stop(), 0)
+	status, _ := exec.Command(Binary(), "status").CombinedOutput()
+	Run(t, Binary(), "host", "--once")
+	return strings.Contains(string(status), "GateStopped")
 }
 
 func TestADiskThatCannotBeTakenOver(t *testing.T) {
