@@ -174,6 +174,8 @@ func (c Cluster) advise(cannotAsk error) string {
 		return "NO QUORUM, and too many members have lost their data. Put that back, or see: mountgate restore --help"
 	case c.Spare < 0 && len(down) > 0:
 		return fmt.Sprintf("NO QUORUM. Bring up %s: run mountgate status %s.", strings.Join(down, ", "), where) + restoreOnlyIfLost(cannotAsk)
+	case c.Spare < 0:
+		return "NO QUORUM. Run mountgate status on each member's node."
 	case grave >= 0:
 		return c.Warnings[grave].String()
 	case cannotAsk != nil:
