@@ -209,7 +209,7 @@ func TestSwappedDisks(t *testing.T) {
 	var rigs []rig
 	for _, name := range []string{"a", "b"} {
 		r := newRig(t, "ext4")
-		Seed(t, r.DataDir, name, "--name", name, "--initial-cluster-token", name)
+		Seed(t, r.DataDir, name, "--initial-cluster-token", name)
 		r.Do("host", "--once")
 		rigs = append(rigs, r)
 	}
