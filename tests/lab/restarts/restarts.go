@@ -84,7 +84,7 @@ type Rounds struct {
 // New leaves the site's etcd running.
 func New(t T, site Site, tally *Tally) *Rounds {
 	r := &Rounds{T: t, Site: site, tally: tally, logs: followLogs(t, site.Logs), copies: Dir(t)}
-	Seed(t, r.copies+"/foreign", "another cluster's")
+	Seed(t, r.copies+"/foreign", "x", "--initial-cluster-token=another") // or it has the ids of any etcd with the default peer URL
 	r.untilServes()
 	pid := r.suspendAndCopy()
 	Must(r, unix.Kill(pid, unix.SIGCONT))
