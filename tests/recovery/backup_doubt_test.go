@@ -103,8 +103,7 @@ func TestACutOffMembersBackupIsAsOldAsItsData(t *testing.T) {
 func rebuild(m *Member) {
 	m.T.Helper()
 	m.PowerOff()
-	m.Disk.UntilFree()
-	Run(m.T, "blkdiscard", "--force", m.Disk.Path)
+	m.Disk.Erase()
 	Run(m.T, "rm", "-rf", m.StateDir, m.Manifest)
 	m.Do("host", "--once")
 	m.Declare()

@@ -118,6 +118,13 @@ func (d *Disk) UntilFree() {
 	})
 }
 
+// Erase makes the disk blank. It zeroes, because discards may still be off on a loop device that a pool has used.
+func (d *Disk) Erase() {
+	d.t.Helper()
+	d.UntilFree()
+	Run(d.t, "blkdiscard", "--force", "--zeroout", d.Path)
+}
+
 // Mkfs formats the disk as someone else would, and returns it.
 func (d *Disk) Mkfs(fsType string) *Disk {
 	d.t.Helper()

@@ -253,8 +253,7 @@ func (m *Member) Wipe() {
 func (m *Member) LoseDisk() {
 	m.T.Helper()
 	m.PowerOff()
-	m.Disk.UntilFree()
-	Run(m.T, "blkdiscard", "--force", m.Disk.Path)
+	m.Disk.Erase()
 	out, _ := m.Boot()
 	Contains(m.T, out, "DiskBlank")
 }
