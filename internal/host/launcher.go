@@ -118,7 +118,11 @@ func (l launcher) IsNew() bool {
 // ChecksEachStart: RKE2's etcd is a pod, which kubelet restarts without the unit.
 func (l launcher) ChecksEachStart() bool {
 	gated := etcd.ThisHost.WithDropIn(system.DropIn)
-	return len(gated) > 0 && slices.Contains(gated, l.unit()) && !strings.HasPrefix(l.unit(), "rke2")
+	if len(gated) == 0 {
+		return false
+	}
+	unit := l.unit()
+	return slices.Contains(gated, unit) && !strings.HasPrefix(unit, "rke2")
 }
 
 func (l launcher) HowToStop() string {
