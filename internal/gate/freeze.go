@@ -41,7 +41,7 @@ func (d Dirs) flags(running bool) (f Flags, err error) {
 	f.Frozen = f.Frozen || d.Data == "" && running
 	if dataDir := filepath.Join(d.Shown(), d.Data); d.Data != "" && dataDir != d.Staging {
 		entries, memberErr := os.ReadDir(filepath.Join(dataDir, "member"))
-		f.Leftovers = memberErr == nil && len(entries) == 0 || paths.Stat(filepath.Join(dataDir, StartFile)).Ino != 0
+		f.Leftovers = memberErr == nil && len(entries) == 0 || paths.IsThere(filepath.Join(dataDir, StartFile))
 	}
 	return f, err
 }

@@ -70,7 +70,7 @@ func (u *setup) start(ctx context.Context) error {
 		done = "Set up: the gate is open. Start etcd's unit, or run kubeadm init or join now."
 	}
 	lines := slices.Concat([]string{done}, u.notes, []string{gateByHand, etcdByHand})
-	if rec, _ := u.Volume.Load(); rec.Original != "" && paths.Stat(rec.Original).Ino != 0 {
+	if rec, _ := u.Volume.Load(); rec.Original != "" && paths.IsThere(rec.Original) {
 		lines = append(lines, "The original, with every Secret, lies in "+rec.Original+". Once you no longer need it: rm -r "+words.Quote(rec.Original))
 	}
 	u.Dialog.Conclude(slices.DeleteFunc(lines, func(line string) bool { return line == "" })...)
