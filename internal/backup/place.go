@@ -57,11 +57,6 @@ func (b *attempt) acceptDir(ctx context.Context) error {
 	return err
 }
 
-func mountpointOf(dir string) string {
-	table, _ := kmount.TableOf(0) // the listing has reported that
-	return table.PlaceOf(kmount.Resolve(dir)).Mountpoint
-}
-
 // CheckRoom refuses a write that would leave too little of a directory's filesystem free.
 func CheckRoom(dir string, need int64) error {
 	var disk unix.Statfs_t

@@ -17,6 +17,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/etcd/snapshot"
 	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/words"
@@ -236,7 +237,7 @@ func (b *attempt) save(ctx context.Context) (result Result, err error) {
 	b.known, err = b.changeLedger(ctx, func(l *ledger) {
 		l.keep(func(Backup) bool { return restored })
 		l.add(made)
-		l.noteMount(mountpointOf(b.Dir))
+		l.noteMount(kmount.PlaceOf(b.Dir).Mountpoint)
 	})
 	if result.Made = made; err != nil {
 		return result, fmt.Errorf("%s is saved, but could not be recorded: %w", made.Path, err)

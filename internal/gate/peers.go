@@ -3,9 +3,7 @@ package gate
 import (
 	"context"
 	"errors"
-	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -13,6 +11,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/verdict"
 )
@@ -62,8 +61,7 @@ const askAgainAfter = 5 * time.Second
 func askedNow(question string) record.Asked {
 	var uptime unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime)
-	boot, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return record.Asked{Question: question, Boot: strings.TrimSpace(string(boot)), Uptime: time.Duration(uptime.Nano())}
+	return record.Asked{Question: question, Boot: blockdev.BootID(), Uptime: time.Duration(uptime.Nano())}
 }
 
 func isRecent(a record.Asked, question string) bool {

@@ -12,19 +12,13 @@ import (
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 // events are what can wake a volume's loop before its timer.
 type events struct {
 	devices                    <-chan struct{}
 	mounts, manifests, command chan struct{}
-}
-
-func signal(to chan struct{}) {
-	select {
-	case to <- struct{}{}:
-	default:
-	}
 }
 
 // watch returns each volume's events. However many there are, it takes three inotify instances.
@@ -76,15 +70,15 @@ func (h *Host) dispatch(ctx context.Context, files *fsnotify.Watcher, mounts <-c
 		for _, v := range h.volumes {
 			switch on, dir := all[v.Name], filepath.Dir(v.Manifest); {
 			case mounted:
-				signal(on.mounts)
+				retry.Wake(on.mounts)
 			case overflowed, e.Name == h.wakeFile():
-				signal(on.command)
+				retry.Wake(on.command)
 			case v.Manifest == "":
 			case e.Name == dir:
 				_ = files.Add(dir)
-				signal(on.manifests)
+				retry.Wake(on.manifests)
 			case filepath.Dir(e.Name) == dir && !strings.HasPrefix(filepath.Base(e.Name), "."):
-				signal(on.manifests)
+				retry.Wake(on.manifests)
 			}
 		}
 	}

@@ -34,6 +34,7 @@ type Volume = config.Volume
 // Host is the gate of a machine's own etcd volumes.
 type Host struct {
 	stateDir  string
+	dir       string // the host gate's part of that
 	volumes   []Volume
 	node      *gate.Node
 	metrics   *metrics.Metrics
@@ -59,7 +60,7 @@ func NewReadOnly(stateDir string) (*Host, error) { return open(stateDir, nil, ni
 
 func open(stateDir string, volumes []Volume, m *metrics.Metrics, readOnly bool) (*Host, error) {
 	dir := state.HostDir(stateDir)
-	h := &Host{stateDir: stateDir, volumes: volumes, metrics: cmp.Or(m, metrics.New(nil)), standings: map[string]volume.Standing{}}
+	h := &Host{stateDir: stateDir, dir: dir, volumes: volumes, metrics: cmp.Or(m, metrics.New(nil)), standings: map[string]volume.Standing{}}
 	h.manifests.Dir = filepath.Join(dir, "manifests")
 	var err error
 	if h.node, err = gate.NewNode(mounter.Options{StateDir: dir, ReadOnly: readOnly, OnRefusal: h.metrics.Refused, OnProbe: h.metrics.Probed}); err != nil {
@@ -154,7 +155,7 @@ func (h *Host) Released() (names []string) {
 }
 
 // wakeFile is touched by a command, so that a running daemon looks again at once.
-func (h *Host) wakeFile() string { return filepath.Join(state.HostDir(h.stateDir), "wake", "up") }
+func (h *Host) wakeFile() string { return filepath.Join(h.dir, "wake", "up") }
 
 func (h *Host) wake() {
 	_ = os.WriteFile(h.wakeFile(), []byte("\n"), 0o600) // without it, the timer does

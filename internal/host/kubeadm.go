@@ -10,7 +10,6 @@ import (
 
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
-	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -39,13 +38,11 @@ func (m *manifest) fillBackups(root string) {
 const probeCommand = "/mountgate/mountgate"
 
 // probedPath names a file that says, by being there, that a volume's manifest has had the probe.
-func (h *Host) probedPath(v Volume) string {
-	return filepath.Join(state.HostDir(h.stateDir), v.Name+".probed")
-}
+func (h *Host) probedPath(v Volume) string { return filepath.Join(h.dir, v.Name+".probed") }
 
 func (m *manifest) noteProbe() {
 	if bytes.Contains(m.rec.Content, []byte(probeCommand)) {
-		if err := writeIfChanged(m.probedPath(m.volumes[0]), nil); err != nil {
+		if err := durable.Save(m.probedPath(m.volumes[0]), m.dir, nil); err != nil {
 			klog.V(1).ErrorS(err, "Cannot note that the manifest has the readiness probe")
 		}
 	}

@@ -117,7 +117,7 @@ func (m *manifest) link() error {
 
 // relink writes the recorded version into dir on the volume, and points the entry at it.
 func (m *manifest) relink(dir, target string, previous []byte) error {
-	if err := errors.Join(durable.MkdirAll(dir, 0o700), writeIfChanged(filepath.Join(dir, m.rec.File), m.rec.Content)); err != nil {
+	if err := durable.Save(filepath.Join(dir, m.rec.File), dir, m.rec.Content); err != nil {
 		// A full volume must not keep etcd down.
 		if m.entry.content == nil {
 			err = errors.Join(err, m.makePlain())
@@ -141,7 +141,7 @@ func (m *manifest) relink(dir, target string, previous []byte) error {
 	removeIfThere(m.parkedPath())
 	// An edit through the link has overwritten the version before it.
 	if previous != nil && filepath.Base(m.entry.target) == versionName(previous) && m.entry.content != nil {
-		return writeIfChanged(filepath.Join(dir, versionName(previous)), previous)
+		return durable.Save(filepath.Join(dir, versionName(previous)), dir, previous)
 	}
 	return nil
 }

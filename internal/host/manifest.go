@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
 
@@ -191,12 +190,5 @@ func (m *manifest) remember(content []byte, withdrawn bool) error {
 		return err
 	}
 	// For the operator who must do without mountgate.
-	return writeIfChanged(filepath.Join(state.HostDir(m.stateDir), m.volumes[0].Name+".yaml"), content)
-}
-
-func writeIfChanged(path string, content []byte) error {
-	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, content) {
-		return nil
-	}
-	return durable.WriteFile(path, filepath.Dir(path), content, 0o600)
+	return durable.Save(filepath.Join(m.dir, m.volumes[0].Name+".yaml"), m.dir, content)
 }

@@ -20,7 +20,6 @@ import (
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/internal/record"
-	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -60,15 +59,13 @@ func (h *Host) AddClusterWarnings(ctx context.Context, reports []mounter.Report)
 	asking.Wait()
 }
 
-func (h *Host) addressFile() string {
-	return filepath.Join(state.HostDir(h.stateDir), "metrics-address")
-}
+func (h *Host) addressFile() string { return filepath.Join(h.dir, "metrics-address") }
 
 // noteAddress lets status --cluster find the other nodes' daemons, which are taken to have the same port.
 func (h *Host) noteAddress(address string) {
 	err := durable.Remove(h.addressFile())
 	if address != "" {
-		err = durable.WriteFile(h.addressFile(), state.HostDir(h.stateDir), []byte(address), 0o600)
+		err = durable.WriteFile(h.addressFile(), h.dir, []byte(address), 0o600)
 	}
 	if err != nil {
 		klog.V(1).ErrorS(err, "Cannot record the metrics address")

@@ -30,7 +30,7 @@ const (
 // Reports verifies every volume now, and repairs nothing.
 func (h *Host) Reports(ctx context.Context) (reports []mounter.Report, errs error) {
 	reports = []mounter.Report{}
-	entries, errs := state.HostRecordsIn(state.HostDir(h.stateDir)).List()
+	entries, errs := state.HostRecordsIn(h.dir).List()
 	for _, e := range entries {
 		errs = errors.Join(errs, e.Err)
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/record"
-	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 // Every start of etcd is judged first. While no daemon listens, an etcd that runs goes on, and none starts.
@@ -22,7 +22,7 @@ import (
 // listen returns what ends it, which must be called once no pass is under way.
 func (h *Host) listen(ctx context.Context, watchers map[string]*events) (stop func()) {
 	h.noteStopped(false)
-	changed := func(name string) { signal(watchers[name].command) }
+	changed := func(name string) { retry.Wake(watchers[name].command) }
 	starts := h.node.Listen(ctx, gate.Hooks{
 		Changed: changed,
 		MayStart: func(name string, pid int) bool {
@@ -86,7 +86,7 @@ func (h *Host) needsListener(v Volume) bool {
 }
 
 // stoppedFile says that the daemon has stopped, and that neither it nor host --once has run since.
-func (h *Host) stoppedFile() string { return filepath.Join(state.HostDir(h.stateDir), "stopped") }
+func (h *Host) stoppedFile() string { return filepath.Join(h.dir, "stopped") }
 
 func (h *Host) noteStopped(stopped bool) {
 	if _ = os.Remove(h.stoppedFile()); stopped { // on a root disk that takes no write, only resume and status miss it

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/containerd/continuity/sysx"
 
@@ -27,24 +26,17 @@ func putAside(path, time string) error {
 		return durable.Remove(path)
 	}
 	to := path + etcddir.SetAside + time
-	for n := 2; ; n++ {
-		if _, err := os.Lstat(to); err != nil {
-			return durable.Rename(path, to)
-		}
+	for n := 2; paths.IsThere(to); n++ {
 		to = fmt.Sprint(path, etcddir.SetAside, time, "-", n)
 	}
+	return durable.Rename(path, to)
 }
 
 // SetAsideOf lists what putAside has left beside an etcd's directories.
 func SetAsideOf(s etcd.Settings) (found []string) {
 	for _, path := range []string{filepath.Join(s.DataDir.Host, "member"), s.WALDir.Host} {
 		if filepath.IsAbs(path) {
-			entries, _ := os.ReadDir(filepath.Dir(path))
-			for _, e := range entries {
-				if strings.HasPrefix(e.Name(), filepath.Base(path)+etcddir.SetAside) {
-					found = append(found, filepath.Join(filepath.Dir(path), e.Name()))
-				}
-			}
+			found = append(found, paths.WithPrefix(path+etcddir.SetAside)...)
 		}
 	}
 	return found

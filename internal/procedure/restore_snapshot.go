@@ -8,9 +8,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcd/snapshot"
+	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/words"
 )
@@ -48,21 +49,21 @@ func (r *restore) readSnapshot(ctx context.Context, last record.Restore) error {
 
 // verify reads the file through, unless an earlier plan has. An interrupted run may have set it aside with the member.
 func (r *restore) verify(ctx context.Context, last record.Restore) (err error) {
-	paths := r.placesOfSnapshot()
-	if slices.Contains(paths, r.made.Path) && r.made.Unchanged() {
+	places := r.placesOfSnapshot()
+	if slices.Contains(places, r.made.Path) && r.made.Unchanged() {
 		return nil
 	}
 	read := func(path string) (snapshot.File, error) {
 		return snapshot.Verify(ctx, path, func(done, total int64) { r.Dialog.Progress("verifying", done, total) })
 	}
 	if last.Snapshot == r.named {
-		for _, path := range paths[1:] {
+		for _, path := range places[1:] {
 			if r.made.File, _ = read(path); r.made.Sum == last.Sum {
 				return nil
 			}
 		}
 	}
-	if r.made.File, err = read(paths[0]); err != nil {
+	if r.made.File, err = read(places[0]); err != nil {
 		return cmp.Or(ctx.Err(), obstacle(fmt.Sprintf("%q %v", r.named, err), "Name another snapshot with --snapshot"))
 	}
 	return nil
@@ -78,7 +79,7 @@ func (r *restore) placesOfSnapshot() []string {
 	} else if !isInMember {
 		return []string{filepath.Join(r.Data.Top, onVolume)}
 	}
-	members := append(SetAsideOf(etcd.Settings{DataDir: etcd.Path{Host: filepath.Dir(r.Data.Path())}}), r.Data.Path())
+	members := append(paths.WithPrefix(r.Data.Path()+etcddir.SetAside), r.Data.Path())
 	slices.Reverse(members)
 	for i := range members {
 		members[i] = filepath.Join(members[i], rest)

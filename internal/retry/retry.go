@@ -36,3 +36,11 @@ func Sleep(ctx context.Context, d time.Duration) {
 	case <-time.After(d):
 	}
 }
+
+// Wake signals a loop that sleeps on a channel with room for one. It never waits.
+func Wake(loop chan<- struct{}) {
+	select {
+	case loop <- struct{}{}:
+	default:
+	}
+}

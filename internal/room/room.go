@@ -3,6 +3,9 @@ package room
 
 import (
 	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/linux/treecopy"
@@ -19,12 +22,16 @@ func Check(what, where string, need, free int64) error {
 
 // Free returns what is left on the filesystem that holds path, or would. The leftovers of an interrupted run count as free.
 func Free(path string, leftovers ...string) (int64, error) {
-	free, err := treecopy.Free(paths.Nearest(path))
+	var disk unix.Statfs_t
+	if err := unix.Statfs(paths.Nearest(path), &disk); err != nil {
+		return 0, &os.PathError{Op: "statfs", Path: path, Err: err}
+	}
+	free := int64(disk.Bavail) * disk.Bsize
 	for _, leftover := range leftovers {
 		size, _ := treecopy.Size(leftover) // there may be none
 		free += size
 	}
-	return free, err
+	return free, nil
 }
 
 // OnBlankDisk returns what a new filesystem leaves of a disk, beside its journal and its tables of inodes.

@@ -74,10 +74,7 @@ func (s *site) joining(argv, env []string) (newArgv, newEnv []string, _ error) {
 	}
 	copied := filepath.Join(s.ownDir(), "etcd.yaml")
 	newArgv, newEnv = etcd.WithConfigFile(copied, argv, env)
-	if err := durable.MkdirAll(s.ownDir(), 0o700); err != nil {
-		return nil, nil, err
-	}
-	return newArgv, newEnv, durable.WriteFile(copied, s.ownDir(), text, 0o600)
+	return newArgv, newEnv, durable.Save(copied, s.ownDir(), text)
 }
 
 // CopyTo puts this program into a directory, for an image that has no cp.

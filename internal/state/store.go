@@ -114,16 +114,7 @@ func (s Store[T, P]) Save(value P) error {
 	if err != nil {
 		return err
 	}
-	data = append(data, '\n')
-	path := s.Path(value.Head().ID)
-	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
-		return nil
-	}
-	scratch := filepath.Join(s.Dir, "tmp")
-	if err := durable.MkdirAll(scratch, 0o700); err != nil {
-		return err
-	}
-	return durable.WriteFile(path, scratch, data, 0o600)
+	return durable.Save(s.Path(value.Head().ID), filepath.Join(s.Dir, "tmp"), append(data, '\n'))
 }
 
 // Delete removes an id's file, and what a Save that was killed has left of it.

@@ -8,6 +8,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -22,10 +23,7 @@ func (c *changes) add(id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.ids[id] = true
-	select {
-	case c.wake <- struct{}{}:
-	default:
-	}
+	retry.Wake(c.wake)
 }
 
 func (c *changes) take() (ids map[string]bool) {

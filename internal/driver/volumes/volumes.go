@@ -68,21 +68,15 @@ func (n *Node) defaultFile() string { return filepath.Join(n.Records.StateDir, "
 
 // SetDefaultOnLoss is the driver's choice for the volumes that name no policy.
 func (n *Node) SetDefaultOnLoss(policy record.OnLoss) error {
-	switch {
-	case policy == n.Policy(record.Record{}):
-		return nil
-	case policy == record.Hold:
+	if policy == record.Hold {
 		return durable.Remove(n.defaultFile())
 	}
-	if err := durable.MkdirAll(n.Records.StateDir, 0o700); err != nil {
-		return err
-	}
-	return durable.WriteFile(n.defaultFile(), n.Records.StateDir, nil, 0o600)
+	return durable.Save(n.defaultFile(), n.Records.StateDir, nil)
 }
 
 // Policy returns the one that a volume was last published with, or the default.
 func (n *Node) Policy(r record.Record) record.OnLoss {
-	if warns, _ := paths.Exists(n.defaultFile()); warns {
+	if paths.IsThere(n.defaultFile()) {
 		return cmp.Or(r.Pod.OnLoss, record.Warn)
 	}
 	return cmp.Or(r.Pod.OnLoss, record.Hold)

@@ -115,12 +115,7 @@ func checkNoEtcdRuns() error {
 }
 
 // Place is where etcd's data directory lies.
-func (f Found) Place() kmount.Place { return placeOf(f.DataDir.Host) }
-
-func placeOf(path string) kmount.Place {
-	table, _ := kmount.TableOf(0) // the gate reports that
-	return table.PlaceOf(kmount.Resolve(path))
-}
+func (f Found) Place() kmount.Place { return kmount.PlaceOf(f.DataDir.Host) }
 
 // SharesItsDisk reports whether the mount under etcd also has the node's records, or the containers of k3s or RKE2.
 func (f Found) SharesItsDisk(stateDir string) bool {

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/host/system"
 	"github.com/mountgate/mountgate/internal/linux/durable"
@@ -84,17 +82,7 @@ func (in *Installer) install(ctx context.Context) error {
 	} else if err := system.Systemctl(ctx, "enable", service); err != nil {
 		return err
 	}
-	return flushUnits()
-}
-
-// flushUnits makes systemctl's links outlive a power cut.
-func flushUnits() error {
-	dir, err := os.Open(etcd.ThisHost[0])
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return unix.Syncfs(int(dir.Fd()))
+	return durable.SyncFilesystem(etcd.ThisHost[0]) // so that systemctl's links outlive a power cut
 }
 
 // activate starts the gate, or says what the operator must start.

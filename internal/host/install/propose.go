@@ -14,6 +14,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/host/config"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
+	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/record"
 )
 
@@ -101,7 +102,7 @@ func (in *Installer) choose(volumes []config.Volume) (config.Volume, error) {
 	} else if in.NoBackups && dir != "" {
 		return v, fmt.Errorf("%s schedules backups in %s. Nothing was changed. Take backup out there, and restart mountgate", in.Config, dir)
 	}
-	if place := placeOf(dir); dir != "" && blockdev.WholeNumber(place.Device) == blockdev.WholeNumber(blockdev.NumberAt(v.Device)) {
+	if place := kmount.PlaceOf(dir); dir != "" && blockdev.WholeNumber(place.Device) == blockdev.WholeNumber(blockdev.NumberAt(v.Device)) {
 		return v, fmt.Errorf("%s is on etcd's own disk, and would be lost with it; choose a --backup-dir on another", dir)
 	}
 	return v, nil

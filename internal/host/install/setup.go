@@ -139,9 +139,8 @@ func (u *setup) notBlank(ctx context.Context, found string) error {
 
 // checkMount refuses a disk that more than etcd's one mount depends on.
 func (u *setup) checkMount() error {
-	table, err := kmount.TableOf(0)
-	mounts, mountsErr := kmount.MountsOf(blockdev.NumberAt(u.Device))
-	if len(mounts) > 1 || len(mounts) == 1 && table.PlaceOf(u.DataDir).Inside != "/" {
+	mounts, err := kmount.MountsOf(blockdev.NumberAt(u.Device))
+	if len(mounts) > 1 || len(mounts) == 1 && kmount.PlaceOf(u.DataDir).Inside != "/" {
 		return obstacle(fmt.Sprintf("%s is mounted at %q, and not just once as a whole", u.Device, mounts), "Take the others away, or use mountgate adopt")
 	}
 	if unit := system.NeedsMount(u.installer.Unit, u.DataDir); unit != "" {
@@ -152,5 +151,5 @@ func (u *setup) checkMount() error {
 	if !u.Begun && theirs >= 0 && u.Ungated.At(cmp.Or(u.settings.Under(u.DataDir), ".")) == nil {
 		return obstacle(fmt.Sprintf("%s holds files such as %q, and no member where etcd looks", u.Device, entries[theirs].Name()), "Name a blank disk, or move them away")
 	}
-	return cmp.Or(err, mountsErr, u.checkNoMountBelow())
+	return cmp.Or(err, u.checkNoMountBelow())
 }

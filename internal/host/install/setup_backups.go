@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/moby/sys/mountinfo"
+	"golang.org/x/sys/unix"
 
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/etcd"
@@ -30,13 +30,13 @@ func (in *Installer) chooseBackupDir() (dir, whyNot string) {
 	if dir = DefaultBackupDir; !in.Packaged { // a second gate on the machine gets a directory of its own
 		dir = in.StateDir + "-backups"
 	}
-	device, fsType := filesystemUnder(dir)
+	fsType := kmount.PlaceOf(dir).FSType
 	switch awaited := system.AwaitedMount(kmount.Resolve(dir)); {
 	case awaited != "":
 		return "", fmt.Sprintf("%s belongs on %s, which is not mounted", dir, awaited)
 	case fsType == "tmpfs" || fsType == "ramfs":
 		return "", dir + " is in memory, and would not outlive a reboot"
-	case blockdev.ShareADisk(device, blockdev.NumberAt(in.Device)):
+	case blockdev.ShareADisk(deviceUnder(dir), blockdev.NumberAt(in.Device)):
 		return "", dir + " is on the same disk as " + in.Device + ", and would be lost with it"
 	case losesEncryption(in.Device, dir):
 		return "", in.Device + " is encrypted and " + dir + " is not, and a backup holds every Secret"
@@ -44,24 +44,18 @@ func (in *Installer) chooseBackupDir() (dir, whyNot string) {
 	return dir, ""
 }
 
-// filesystemUnder returns the device and the type of the filesystem that holds a path, or would.
-func filesystemUnder(path string) (device uint64, fsType string) {
-	place := placeOf(path)
-	mounts, _ := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) { return m.Mountpoint != place.Mountpoint, false })
-	if len(mounts) == 0 {
-		return place.Device, ""
+// deviceUnder returns the device of the filesystem that holds a path, or would.
+func deviceUnder(path string) uint64 {
+	place := kmount.PlaceOf(path)
+	if unix.Major(place.Device) == 0 && filepath.IsAbs(place.Source) { // btrfs reports a number of its own
+		return cmp.Or(blockdev.NumberAt(place.Source), place.Device)
 	}
-	top := mounts[len(mounts)-1]
-	if top.Major == 0 && filepath.IsAbs(top.Source) { // btrfs reports a number of its own
-		device = blockdev.NumberAt(top.Source)
-	}
-	return cmp.Or(device, place.Device), top.FSType
+	return place.Device
 }
 
 func losesEncryption(device, dir string) bool {
-	target, _ := filesystemUnder(dir)
 	fromEncrypted, _ := blockdev.Encryption(blockdev.NumberAt(device))
-	_, toEncrypted := blockdev.Encryption(target)
+	_, toEncrypted := blockdev.Encryption(deviceUnder(dir))
 	return fromEncrypted && !toEncrypted
 }
 

@@ -4,10 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/etcddir"
@@ -146,16 +144,10 @@ const (
 	HiddenMark   = ".hidden-by-mountgate-"
 )
 
-func setAside(rec *state.HostRecord, dataDir string) (found []string) {
-	if _, err := os.Lstat(rec.Original); err == nil {
-		found = append(found, rec.Original)
-	}
-	entries, _ := os.ReadDir(filepath.Dir(dataDir))
-	for _, e := range entries {
-		path := filepath.Join(filepath.Dir(dataDir), e.Name())
-		if path != rec.Original && (strings.HasPrefix(path, dataDir+OriginalMark) || strings.HasPrefix(path, dataDir+HiddenMark)) {
-			found = append(found, path)
-		}
+func setAside(rec *state.HostRecord, dataDir string) []string {
+	found := slices.Concat(paths.WithPrefix(dataDir+OriginalMark), paths.WithPrefix(dataDir+HiddenMark))
+	if paths.IsThere(rec.Original) && !slices.Contains(found, rec.Original) { // dataDir has changed since
+		return append(found, rec.Original)
 	}
 	return found
 }

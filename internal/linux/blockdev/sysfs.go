@@ -74,14 +74,15 @@ func (d *Device) Fingerprint() string {
 		}
 	}
 	if name == "" {
-		name = bootID() + " " + FormatNumber(d.Number) + " " + attribute(dir+"/diskseq")
+		name = BootID() + " " + FormatNumber(d.Number) + " " + attribute(dir+"/diskseq")
 	}
 	return fmt.Sprintf("%s start=%s size=%d", name, attribute(sysfsDir(d.Number)+"/start"), d.Size)
 }
 
-func bootID() string {
+// BootID changes at each boot. It is "" if it cannot be read.
+func BootID() string {
 	proc, _ := procfs.NewDefaultFS()
-	id, _ := proc.SysctlStrings("kernel.random.boot_id") // without it, the fingerprint only fails to match
+	id, _ := proc.SysctlStrings("kernel.random.boot_id")
 	return strings.Join(id, "")
 }
 

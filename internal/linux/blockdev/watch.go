@@ -10,6 +10,8 @@ import (
 
 	"github.com/fsnotify/fsnotify"
 	"golang.org/x/sys/unix"
+
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 // hub serves every Watch of the process from one inotify instance, of which a
@@ -84,10 +86,7 @@ func signalAll() {
 	defer hub.Unlock()
 	for changed, paths := range hub.watchers {
 		follow(paths)
-		select {
-		case changed <- struct{}{}:
-		default:
-		}
+		retry.Wake(changed)
 	}
 }
 

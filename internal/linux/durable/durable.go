@@ -3,6 +3,7 @@
 package durable
 
 import (
+	"bytes"
 	"errors"
 	"io/fs"
 	"os"
@@ -89,4 +90,25 @@ func Rename(from, to string) error {
 		return &os.LinkError{Op: "rename", Old: from, New: to, Err: err}
 	}
 	return SyncDir(filepath.Dir(to))
+}
+
+// Save is WriteFile for a file that only its owner reads. It makes the directory, and leaves a file that is right already.
+func Save(path, scratch string, data []byte) error {
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, data) {
+		return nil
+	} else if err := MkdirAll(scratch, 0o700); err != nil {
+		return err
+	}
+	return WriteFile(path, scratch, data, 0o600)
+}
+
+// SyncFilesystem flushes all of the filesystem that holds path.
+func SyncFilesystem(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	// syncfs alone passes on a filesystem that has shut down.
+	return errors.Join(unix.Syncfs(int(f.Fd())), f.Sync())
 }

@@ -67,9 +67,10 @@ func MountsBelow(dir string) (paths []string, _ error) {
 
 // Place is where a path lies.
 type Place struct {
-	Mountpoint string
-	Device     uint64
-	Inside     string // the path from the root of its filesystem
+	Mountpoint     string
+	Device         uint64
+	Inside         string // the path from the root of its filesystem
+	FSType, Source string
 }
 
 // Table is the mounts that one process sees.
@@ -94,10 +95,16 @@ func TableOf(pid int) (Table, error) {
 func (t Table) PlaceOf(path string) (p Place) {
 	for _, m := range t {
 		if rest, ok := Below(m.Mountpoint, path); ok && len(m.Mountpoint) >= len(p.Mountpoint) {
-			p = Place{Mountpoint: m.Mountpoint, Device: number(m), Inside: filepath.Join(m.Root, rest)}
+			p = Place{Mountpoint: m.Mountpoint, Device: number(m), Inside: filepath.Join(m.Root, rest), FSType: m.FSType, Source: m.Source}
 		}
 	}
 	return p
+}
+
+// PlaceOf is that of this process's table, for a path that may have links. It is zero if the table cannot be read.
+func PlaceOf(path string) Place {
+	table, _ := TableOf(0)
+	return table.PlaceOf(Resolve(path))
 }
 
 // PathOf returns the most direct path to a place, or "" if no mount shows it.

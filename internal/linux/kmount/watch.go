@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 // Watch signals changes of this namespace's mount table until ctx ends.
@@ -23,10 +25,7 @@ func Watch(ctx context.Context) (<-chan struct{}, error) {
 				return
 			}
 			if n > 0 {
-				select {
-				case changed <- struct{}{}:
-				default:
-				}
+				retry.Wake(changed)
 				time.Sleep(20 * time.Millisecond) // a starting pod makes many mounts
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -45,4 +46,15 @@ func DeviceUnder(path string) uint64 {
 func IsThere(path string) bool {
 	exists, _ := Exists(path)
 	return exists
+}
+
+// WithPrefix lists, in order, the entries of a directory whose paths begin so.
+func WithPrefix(prefix string) (found []string) {
+	entries, _ := os.ReadDir(filepath.Dir(prefix))
+	for _, e := range entries {
+		if strings.HasPrefix(e.Name(), filepath.Base(prefix)) {
+			found = append(found, filepath.Join(filepath.Dir(prefix), e.Name()))
+		}
+	}
+	return found
 }

@@ -34,15 +34,6 @@ func Size(root string) (total int64, _ error) {
 	return total, err
 }
 
-// Free returns how many bytes the filesystem of path has left.
-func Free(path string) (int64, error) {
-	var st unix.Statfs_t
-	if err := unix.Statfs(path, &st); err != nil {
-		return 0, &os.PathError{Op: "statfs", Path: path, Err: err}
-	}
-	return int64(st.Bavail) * st.Bsize, nil
-}
-
 // Mirror makes to a copy of from, with owners, modes, times and extended
 // attributes. Whatever had that name is replaced in one step, and only by a
 // copy that has been flushed, and compared as the disk returns it.
@@ -85,19 +76,9 @@ func build(ctx context.Context, from, to string, progress Progress) error {
 	err = retry.During(250*time.Millisecond, report, func() error {
 		return hang.Run(ctx, func() error { return continuity.CopyDir(to, from, allowFixedLabel) })
 	})
-	if err := errors.Join(err, syncFilesystem(to)); err != nil {
+	if err := errors.Join(err, durable.SyncFilesystem(to)); err != nil {
 		return fmt.Errorf("copy the data: %w", err)
 	}
 	progress("copying", total, total)
 	return compare(from, to, !fixedLabel.Load(), &meter{ctx: ctx, total: total, report: progress})
-}
-
-func syncFilesystem(path string) error {
-	f, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	// syncfs alone passes on a filesystem that has shut down.
-	return errors.Join(unix.Syncfs(int(f.Fd())), f.Sync())
 }
