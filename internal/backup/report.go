@@ -21,31 +21,28 @@ const (
 // Describe goes by the ledger alone: the directory may be one that hangs.
 func (s *Set) Describe(r *mounter.Report, needsSchedule bool) {
 	l, dir := s.loadLedger(), s.Schedule.Dir
-	warn := func(reason mounter.Reason, found, next string) {
-		r.Warnings = append(r.Warnings, mounter.Warning{Reason: reason, Found: found, Next: next})
-	}
 	if detail := l.describeNewest(dir); detail != "" {
 		r.Checks = append(r.Checks, mounter.Check{Name: "backup", OK: true, Detail: detail})
 	}
 	if dir == "" && needsSchedule {
-		warn(NoSchedule, "no backups are scheduled, so there is nothing to restore if every member is lost",
+		r.Warn(NoSchedule, "no backups are scheduled, so there is nothing to restore if every member is lost",
 			"Add backup: {dir: DIRECTORY} to this volume in the config, with a directory on another disk, and restart mountgate")
 	}
 	if l.Unavailable != "" && dir != "" {
-		warn(DirUnavailable, "no backup can be saved or found: "+l.Unavailable, "Bring it back. "+s.howToAcceptDir(dir))
+		r.Warn(DirUnavailable, "no backup can be saved or found: "+l.Unavailable, "Bring it back. "+s.howToAcceptDir(dir))
 	}
 	if l.Failure != "" && dir != "" {
-		warn(Failed, "the last backup has failed: "+l.Failure, "Fix the cause; it is tried again")
+		r.Warn(Failed, "the last backup has failed: "+l.Failure, "Fix the cause; it is tried again")
 	}
 	if last := l.last(); !last.isGood() {
-		warn(Doubtful, fmt.Sprintf("the last backup, of %s, does not count and deletes none, because %s", last.clusterName(), last.Doubt), nextAfter(last.Doubt))
+		r.Warn(Doubtful, fmt.Sprintf("the last backup, of %s, does not count and deletes none, because %s", last.clusterName(), last.Doubt), nextAfter(last.Doubt))
 	}
 	cluster := l.last().Cluster
 	if r.Member != nil {
 		cluster = cmp.Or(r.Member.ClusterID, cluster)
 	}
 	if earlier := l.newestOfEarlierCluster(dir, cluster); earlier.Path != "" {
-		warn(Kept, fmt.Sprintf("the backups of an earlier history of etcd are never deleted; the newest is of %s, at revision %d: %s", earlier.clusterName(), earlier.Revision, earlier.Path),
+		r.Warn(Kept, fmt.Sprintf("the backups of an earlier history of etcd are never deleted; the newest is of %s, at revision %d: %s", earlier.clusterName(), earlier.Revision, earlier.Path),
 			"If that is the data you need, restore it: "+words.Command("restore", s.Volume, "--snapshot", earlier.Path)+". If not, move those files away, or delete them")
 	}
 }

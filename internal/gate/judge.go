@@ -152,9 +152,6 @@ func recordTooNew(s Site, cause error) *mounter.Refusal {
 
 // AddTo puts the member's name, position and mark into a report, and the verdict too unless it is the refusal.
 func (f Finding) AddTo(r *mounter.Report) {
-	warn := func(reason mounter.Reason, found, next string) {
-		r.Warnings = append(r.Warnings, mounter.Warning{Reason: reason, Found: found, Next: next})
-	}
 	found := f.Files
 	if m := r.Members.At(cmp.Or(found.Place.Data, found.Place.WAL)); m != nil && found.Signature != "" {
 		shown := *m
@@ -163,17 +160,17 @@ func (f Finding) AddTo(r *mounter.Report) {
 		r.Member = &shown
 	}
 	if f.Verdict != nil && r.Refusal != f.Verdict {
-		warn(f.Verdict.Reason, strings.TrimSuffix(f.Verdict.Found+"; expected "+f.Verdict.Expected, "; expected "), f.Verdict.Next)
+		r.Warn(f.Verdict.Reason, strings.TrimSuffix(f.Verdict.Found+"; expected "+f.Verdict.Expected, "; expected "), f.Verdict.Next)
 	}
 	if found.Unknown != "" && f.Reason != verdict.Unknown {
-		warn(verdict.Unknown, "etcd's member cannot be judged, and is let start: "+found.Unknown, "If a newer etcd wrote it, upgrade mountgate")
+		r.Warn(verdict.Unknown, "etcd's member cannot be judged, and is let start: "+found.Unknown, "If a newer etcd wrote it, upgrade mountgate")
 	}
 	if f.Record.Rebuilt {
-		warn(mounter.RecordDamaged, "this node's record of the member was damaged, so until then only the peers could show an old copy",
+		r.Warn(mounter.RecordDamaged, "this node's record of the member was damaged, so until then only the peers could show an old copy",
 			"Check the state directory's disk. To end this warning, run: "+words.Command("accept", r.ID))
 	}
 	if err := startwait.Supported(); err != nil && found.Signature != "" {
-		warn(NoStartCheck, "a start of etcd cannot be made to wait for the verdict, so only the freeze of a lost member's directory holds it: "+err.Error(),
+		r.Warn(NoStartCheck, "a start of etcd cannot be made to wait for the verdict, so only the freeze of a lost member's directory holds it: "+err.Error(),
 			"Use a kernel with CONFIG_FANOTIFY_ACCESS_PERMISSIONS, or start etcd from a unit or with mountgate run")
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -106,9 +105,8 @@ func (n *Node) Adopted(ctx context.Context, id string, found *etcddir.Member, po
 
 // EndRollback drops that warning from the record and from a report, unless the volume is busy.
 func (n *Node) EndRollback(report *mounter.Report) {
-	isRollback := func(w mounter.Warning) bool { return w.Reason == mounter.Rollback }
-	if slices.ContainsFunc(report.Warnings, isRollback) && n.Disks.Acknowledge(report.ID, mounter.Rollback) == nil {
-		report.Warnings = slices.DeleteFunc(report.Warnings, isRollback)
+	if report.Warns(mounter.Rollback) && n.Disks.Acknowledge(report.ID, mounter.Rollback) == nil {
+		report.DropWarning(mounter.Rollback)
 	}
 }
 

@@ -99,7 +99,7 @@ func (h *Host) Run(ctx context.Context, interval time.Duration, jobs *Background
 
 func logNewWarnings(before, now mounter.Report) {
 	for _, w := range now.Warnings {
-		if !slices.ContainsFunc(before.Warnings, func(old mounter.Warning) bool { return old.Reason == w.Reason }) {
+		if !before.Warns(w.Reason) {
 			klog.InfoS("Warning", "volume", now.ID, "reason", w.Reason, "found", w.Found, "next", w.Next)
 		}
 	}

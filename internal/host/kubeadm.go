@@ -10,6 +10,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -48,15 +49,11 @@ func (m *manifest) noteProbe() {
 	}
 }
 
-// probeDropped warns if the manifest has had the probe, and has it no more.
-func (m *manifest) probeDropped(v Volume) []mounter.Warning {
-	content := m.content()
-	if _, err := os.Stat(m.probedPath(v)); err != nil || content == nil || bytes.Contains(content, []byte(probeCommand)) {
-		return nil
+// warnOfDroppedProbe does so if the manifest has had the probe, and has it no more.
+func (m *manifest) warnOfDroppedProbe(r *mounter.Report, v Volume) {
+	if content := m.content(); paths.IsThere(m.probedPath(v)) && content != nil && !bytes.Contains(content, []byte(probeCommand)) {
+		r.Warn(ProbeDropped, m.path+" has lost mountgate's readiness probe, as in a kubeadm upgrade without --patches",
+			"To put it back, which restarts etcd, run: kubeadm upgrade node phase control-plane --patches /usr/share/mountgate/kubeadm-patches"+
+				"; or, to do without it: rm "+words.Quote(m.probedPath(v)))
 	}
-	return []mounter.Warning{{
-		Reason: ProbeDropped, Found: m.path + " has lost mountgate's readiness probe, as in a kubeadm upgrade without --patches",
-		Next: "To put it back, which restarts etcd, run: kubeadm upgrade node phase control-plane --patches /usr/share/mountgate/kubeadm-patches" +
-			"; or, to do without it: rm " + words.Quote(m.probedPath(v)),
-	}}
 }

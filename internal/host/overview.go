@@ -47,8 +47,7 @@ func (h *Host) AddClusterWarnings(ctx context.Context, reports []mounter.Report)
 	var asking sync.WaitGroup
 	for i, r := range reports {
 		v, found := h.Find(r.ID)
-		hangs := slices.ContainsFunc(r.Warnings, func(w mounter.Warning) bool { return w.Reason == mounter.ProbeHangs })
-		if !found || hangs || r.Member == nil || !r.Member.Running || h.member(v).Home().Config.Name != v.Name {
+		if !found || r.Warns(mounter.ProbeHangs) || r.Member == nil || !r.Member.Running || h.member(v).Home().Config.Name != v.Name {
 			continue
 		}
 		asking.Go(func() {

@@ -49,36 +49,33 @@ func (h *Host) complete(v Volume, r mounter.Report) mounter.Report {
 	if r.State == status.StateReleased {
 		return r
 	}
-	warn := func(reason mounter.Reason, found, next string) {
-		r.Warnings = append(r.Warnings, mounter.Warning{Reason: reason, Found: found, Next: next})
-	}
 	if r.State == mounter.StateOpen && paths.IsThere(h.stoppedFile()) && h.needsListener(v) {
-		warn(volume.GateStopped, "the daemon has stopped, and a command has opened the gate since, so etcd would start unjudged", "Run: systemctl start mountgate")
+		r.Warn(volume.GateStopped, "the daemon has stopped, and a command has opened the gate since, so etcd would start unjudged", "Run: systemctl start mountgate")
 	}
 	settings, err := launcher{h, v}.Etcd()
 	if v.Manifest != "" {
 		m := h.peek(v.Manifest)
 		r.Checks = append(r.Checks, m.check()...)
 		for _, stray := range h.strays(v, etcd.PodName(m.content())) {
-			warn(StrayManifest, "kubelet will also run "+stray+", ungated", "Move it out of that directory")
+			r.Warn(StrayManifest, "kubelet will also run "+stray+", ungated", "Move it out of that directory")
 		}
 		switch {
 		case m.entry.kind == absent && !m.rec.Withdrawn:
-			warn(NoManifest, "kubelet runs no etcd, because "+v.Manifest+" is not there", m.howToGetOne(v, settings.WasReset(), len(r.Members) > 0))
+			r.Warn(NoManifest, "kubelet runs no etcd, because "+v.Manifest+" is not there", m.howToGetOne(v, settings.WasReset(), len(r.Members) > 0))
 			return r
 		case err != nil && r.State == mounter.StateOpen:
-			warn(EtcdUnknown, "it cannot be seen whether etcd keeps its data in "+v.DataDir+": "+err.Error(),
+			r.Warn(EtcdUnknown, "it cannot be seen whether etcd keeps its data in "+v.DataDir+": "+err.Error(),
 				"Check that it does; a plain --data-dir in etcd's command, or in a config file on a hostPath, ends this warning")
 		}
-		r.Warnings = append(r.Warnings, m.probeDropped(v)...)
+		m.warnOfDroppedProbe(&r, v)
 	}
 	for _, dir := range settings.Dirs() {
 		if !h.gates(dir) {
-			warn(Ungated, fmt.Sprintf("%s keeps etcd's data in %s, outside the gate", settings.Source, dir), "Stop etcd, move the data into "+v.DataDir+", and point etcd there")
+			r.Warn(Ungated, fmt.Sprintf("%s keeps etcd's data in %s, outside the gate", settings.Source, dir), "Stop etcd, move the data into "+v.DataDir+", and point etcd there")
 		}
 	}
 	if rest, _ := settings.WALDir.Under(v.ResolvedDataDir()); rest == "." {
-		warn(WALOnMount, "etcd's --wal-dir is the mountpoint "+v.DataDir+", where it cannot create a WAL",
+		r.Warn(WALOnMount, "etcd's --wal-dir is the mountpoint "+v.DataDir+", where it cannot create a WAL",
 			"Stop etcd, move any *.wal files into "+filepath.Join(v.DataDir, "wal")+", and make that the --wal-dir")
 	}
 	return r

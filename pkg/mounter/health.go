@@ -85,8 +85,7 @@ func (op *operation) observeHealth(r *Report, w *watch, source *kmount.Dir, p pr
 	if unlock, err := op.records.LockFile(r.ID); err == nil {
 		if now := op.load(op.ctx, r.ID); !now.lost() && now.rec.FSUUID == op.rec.FSUUID {
 			now.sawStamp(p)
-			warned := slices.ContainsFunc(r.Warnings, func(w Warning) bool { return w.Reason == SlowDisk })
-			if measured && p99 > slowProbe && !warned {
+			if measured && p99 > slowProbe && !r.Warns(SlowDisk) {
 				now.warn(slowDisk(p99))
 			} else if measured && p99 <= slowProbe {
 				now.dropWarning(SlowDisk)

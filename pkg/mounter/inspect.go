@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"slices"
 
 	"github.com/google/uuid"
 
@@ -88,7 +87,7 @@ func (g *Gate) Inspect(ctx context.Context, id string) (Report, error) {
 		return Report{ID: id}, fmt.Errorf("volume %s: %w", id, op.recErr)
 	}
 	if op.rec.Staging == nil {
-		recorded.dropSlowDisk()
+		recorded.DropWarning(SlowDisk)
 		return recorded, nil
 	}
 	if w := g.startWatch(ctx, id); w != nil {
@@ -137,14 +136,9 @@ func (op *operation) inspect(w *watch) (Report, error) {
 	refusal.Volume, r.State = r.ID, StateShut
 	r.Refusal, r.Dead = decideCause(r.Refusal, refusal), refusal.Reason == FilesystemDead
 	if r.Usage == nil {
-		r.dropSlowDisk()
+		r.DropWarning(SlowDisk) // a disk that could not be measured is not slow, but away
 	}
 	return r, nil
-}
-
-// dropSlowDisk is for a disk that could not be measured: it is not slow, but away.
-func (r *Report) dropSlowDisk() {
-	r.Warnings = slices.DeleteFunc(r.Warnings, func(w Warning) bool { return w.Reason == SlowDisk })
 }
 
 // check adds a step's outcome to the report, and passes its error on.
@@ -241,7 +235,7 @@ func checkTarget(r *Report, t state.Target, source kmount.Point) error {
 		return err
 	}
 	defer bare.Close()
-	if !bare.Sealed && !slices.ContainsFunc(r.Warnings, func(w Warning) bool { return w.Reason == Unsealed }) {
+	if !bare.Sealed && !r.Warns(Unsealed) {
 		r.Warnings = append(r.Warnings, unsealed(path))
 	}
 	return nil

@@ -112,3 +112,18 @@ func notShared(dir string) Warning {
 		"Run mount --make-rshared on it, and give the driver's container Bidirectional propagation",
 	}
 }
+
+// Warn adds a warning.
+func (r *Report) Warn(reason Reason, found, next string) {
+	r.Warnings = append(r.Warnings, Warning{reason, found, next})
+}
+
+// Warns reports whether a warning has this reason.
+func (r *Report) Warns(reason Reason) bool {
+	return slices.ContainsFunc(r.Warnings, func(w Warning) bool { return w.Reason == reason })
+}
+
+// DropWarning takes those with this reason out, and changes no record.
+func (r *Report) DropWarning(reason Reason) {
+	r.Warnings = slices.DeleteFunc(slices.Clone(r.Warnings), func(w Warning) bool { return w.Reason == reason })
+}

@@ -63,11 +63,7 @@ func (v *Volume) wouldFail(ctx context.Context, rec *state.HostRecord, f Facts) 
 // describe turns a decision into the report that status, the journal and the metrics share.
 func (v *Volume) describe(rec *state.HostRecord, f Facts, d Decision) mounter.Report {
 	r := f.Report
-	warn := func(reason mounter.Reason, found, next string) {
-		r.Warnings = append(r.Warnings, mounter.Warning{Reason: reason, Found: found, Next: next})
-	}
-	// The host gate runs in kubelet's own mount namespace.
-	r.Warnings = slices.DeleteFunc(slices.Clone(r.Warnings), func(w mounter.Warning) bool { return w.Reason == mounter.NotShared })
+	r.DropWarning(mounter.NotShared) // the host gate runs in kubelet's own mount namespace
 	refusal, refused := errors.AsType[*mounter.Refusal](d.Cause)
 	switch {
 	case d.Phase == Released:
@@ -88,13 +84,13 @@ func (v *Volume) describe(rec *state.HostRecord, f Facts, d Decision) mounter.Re
 		r.Checks = append(r.Checks, mounter.Check{Name: "hold", OK: true, Detail: "etcd's directory is immutable, so that no etcd starts there and nothing can be put in"})
 	}
 	if d.Phase == Paused {
-		warn(PausedWarning, "nothing is repaired, mounted or withdrawn, also after a reboot", "When you are done, run: "+words.Command("resume", f.Name))
+		r.Warn(PausedWarning, "nothing is repaired, mounted or withdrawn, also after a reboot", "When you are done, run: "+words.Command("resume", f.Name))
 	}
 	if f.Verified && blockdev.NumberAt(f.Device) != r.Device {
-		warn(DeviceMoved, f.Device+" no longer leads to the disk that is mounted", "Correct it before the next boot, which would be refused")
+		r.Warn(DeviceMoved, f.Device+" no longer leads to the disk that is mounted", "Correct it before the next boot, which would be refused")
 	}
 	if f.Verified || d.Phase == Released {
-		r.Warnings = append(r.Warnings, leftBehind(rec, f)...)
+		describeLeftBehind(&r, rec, f)
 	}
 	if d.Phase != Released {
 		r.Checks = append(r.Checks, v.describeEtcd(f))
@@ -114,28 +110,21 @@ func (v *Volume) describeEtcd(f Facts) mounter.Check {
 	return check
 }
 
-// leftBehind warns of what has been set aside, hidden or kept sealed on the root disk.
-func leftBehind(rec *state.HostRecord, f Facts) (warnings []mounter.Warning) {
+// describeLeftBehind warns of what has been set aside, hidden or kept sealed on the root disk.
+func describeLeftBehind(r *mounter.Report, rec *state.HostRecord, f Facts) {
 	for _, path := range setAside(rec, f.DataDir) {
-		warnings = append(warnings, mounter.Warning{
-			Reason: OriginalKept, Found: path + " holds what mountgate has set aside, maybe with every Secret", Next: "Once etcd is healthy, delete it: rm -r " + words.Quote(path),
-		})
+		r.Warn(OriginalKept, path+" holds what mountgate has set aside, maybe with every Secret", "Once etcd is healthy, delete it: rm -r "+words.Quote(path))
 	}
 	for _, path := range f.Record.Host.Seals {
 		if at, _ := kmount.Look(path); at.Sealed {
-			warnings = append(warnings, mounter.Warning{
-				Reason: SealKept, Found: path + " was dataDir, and stays sealed so that no etcd starts empty there",
-				Next: fmt.Sprintf("Once nothing names it, run: chattr -i %s && rmdir %[1]s", words.Quote(path)),
-			})
+			r.Warn(SealKept, path+" was dataDir, and stays sealed so that no etcd starts empty there",
+				fmt.Sprintf("Once nothing names it, run: chattr -i %s && rmdir %[1]s", words.Quote(path)))
 		}
 	}
 	if hidden, _ := HiddenBy(f.DataDir); len(hidden) > 0 && f.Verified {
-		warnings = append(warnings, mounter.Warning{
-			Reason: HiddenFiles, Found: fmt.Sprintf("the mount at %s hides %q", f.DataDir, hidden[:min(len(hidden), 3)]),
-			Next: "They do no harm, and release sets them aside. To reach them, bind the parent elsewhere: mount --bind " + words.Quote(filepath.Dir(f.DataDir)) + " /mnt",
-		})
+		r.Warn(HiddenFiles, fmt.Sprintf("the mount at %s hides %q", f.DataDir, hidden[:min(len(hidden), 3)]),
+			"They do no harm, and release sets them aside. To reach them, bind the parent elsewhere: mount --bind "+words.Quote(filepath.Dir(f.DataDir))+" /mnt")
 	}
-	return warnings
 }
 
 // The marks in the names of what is set aside beside dataDir.
@@ -166,26 +155,21 @@ func HiddenBy(path string) ([]string, error) {
 
 func (v *Volume) describeRecovery(report *mounter.Report, f Facts, d Decision) {
 	r := f.Record.Recovery
-	warn := func(w mounter.Warning) { report.Warnings = append(report.Warnings, w) }
 	for command, underway := range map[string]bool{procedure.RejoinCommand: r.Rejoin.Underway(), procedure.RestoreCommand: r.Restore != record.Restore{}, SetupCommand: r.Setup.Begun} {
 		if underway && d.Phase != Moving {
-			warn(mounter.Warning{Reason: RecoveryUnfinished, Found: "a " + command + " is running, or has been interrupted", Next: "If it has, finish it: " + words.Command(command, f.Name)})
+			report.Warn(RecoveryUnfinished, "a "+command+" is running, or has been interrupted", "If it has, finish it: "+words.Command(command, f.Name))
 		}
 	}
-	if f.Report.Usage != nil && d.Phase != Moving && r.Restore == (record.Restore{}) {
-		if left, _ := paths.Exists(v.Scratch()); left {
-			warn(mounter.Warning{
-				Reason: RecoveryUnfinished, Found: "a restore is running, or was interrupted before it changed anything, and has a copy of its snapshot, with every Secret, in " + v.Scratch(),
-				Next: "If it was interrupted, run it again, or delete that: rm -r " + words.Quote(v.Scratch()),
-			})
-		}
+	if f.Report.Usage != nil && d.Phase != Moving && r.Restore == (record.Restore{}) && paths.IsThere(v.Scratch()) {
+		report.Warn(RecoveryUnfinished, "a restore is running, or was interrupted before it changed anything, and has a copy of its snapshot, with every Secret, in "+v.Scratch(),
+			"If it was interrupted, run it again, or delete that: rm -r "+words.Quote(v.Scratch()))
 	}
 	if r.Obstacle != nil && d.Phase != Open && v.OnLoss == record.AutoRejoin {
-		warn(*r.Obstacle)
+		report.Warnings = append(report.Warnings, *r.Obstacle)
 	}
 	if settings, err := v.Etcd(f.Record, f.Running); err == nil && f.Verified && settings.Under(f.DataDir) != "" {
 		for _, path := range procedure.SetAsideOf(settings) {
-			warn(mounter.Warning{Reason: OriginalKept, Found: path + " holds a member that has been replaced, with every Secret", Next: "Once etcd is healthy, delete it: rm -r " + words.Quote(path)})
+			report.Warn(OriginalKept, path+" holds a member that has been replaced, with every Secret", "Once etcd is healthy, delete it: rm -r "+words.Quote(path))
 		}
 	}
 }
