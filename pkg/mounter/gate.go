@@ -43,9 +43,9 @@ type Gate struct {
 	records state.Records
 
 	usage hang.Guard[Usage]
-
-	mu      sync.Mutex
-	watches map[string]*watch
+	// inspections keeps a hanging disk to one thread.
+	inspections hang.Guard[Report]
+	probes      sync.Map // how long each volume's last ones took, as []time.Duration
 }
 
 // New returns a gate, or an error that names what this kernel lacks.
@@ -56,11 +56,7 @@ func New(options Options) (*Gate, error) {
 	if err := kmount.CheckKernel(); err != nil {
 		return nil, err
 	}
-	return &Gate{
-		options: options,
-		records: state.RecordsIn(filepath.Clean(options.StateDir)),
-		watches: map[string]*watch{},
-	}, nil
+	return &Gate{options: options, records: state.RecordsIn(filepath.Clean(options.StateDir))}, nil
 }
 
 // operation is one call's work on one volume, under that volume's lock.

@@ -1,11 +1,9 @@
 package mounter
 
 import (
-	"context"
 	"fmt"
 	"path/filepath"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
@@ -18,70 +16,31 @@ const (
 	probeWindow, minProbes = 200, 10
 )
 
-// watch is what repeated inspections of one volume share.
-type watch struct {
-	turn   chan struct{}             // full while one runs
-	since  atomic.Pointer[time.Time] // when that began
-	probes []time.Duration
-}
-
 // turnWithin is how long an inspection may run before others stop waiting for it, and take the disk to hang.
 const turnWithin = 2 * time.Second
 
-// startWatch returns nil if the volume's last inspection does not end, so
-// that a hanging disk holds one thread and no more.
-func (g *Gate) startWatch(ctx context.Context, id string) *watch {
-	g.mu.Lock()
-	w := g.watches[id]
-	if w == nil {
-		w = &watch{turn: make(chan struct{}, 1)}
-		g.watches[id] = w
-	}
-	g.mu.Unlock()
-	patience := turnWithin
-	if since := w.since.Load(); since != nil {
-		patience -= time.Since(*since)
-	}
-	select {
-	case w.turn <- struct{}{}:
-		w.since.Store(new(time.Now()))
-		return w
-	case <-time.After(patience):
-	case <-ctx.Done():
-	}
-	return nil
-}
-
-func (w *watch) end() {
-	w.since.Store(nil)
-	<-w.turn
-}
-
-func (g *Gate) dropWatch(id string) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	delete(g.watches, id)
-}
-
-// p99 adds a sample. It never answers with the single slowest one, which alone
+// p99 adds a sample to a volume's. It never answers with the single slowest one, which alone
 // says little about a disk.
-func (w *watch) p99(took time.Duration) (time.Duration, bool) {
-	w.probes = append(w.probes[max(len(w.probes)-probeWindow+1, 0):], took)
-	n := len(w.probes)
+func (g *Gate) p99(id string, took time.Duration) (time.Duration, bool) {
+	stored, _ := g.probes.Load(id)
+	probes, _ := stored.([]time.Duration)
+	probes = append(probes[max(len(probes)-probeWindow+1, 0):], took)
+	g.probes.Store(id, probes)
+	n := len(probes)
 	if n < minProbes {
 		return 0, false
 	}
-	return slices.Sorted(slices.Values(w.probes))[min((n*99+99)/100, n-1)-1], true
+	return slices.Sorted(slices.Values(probes))[min((n*99+99)/100, n-1)-1], true
 }
 
 // observeHealth adds what never shuts the gate to the report, and keeps in the
 // record what another process could not see for itself.
-func (op *operation) observeHealth(r *Report, w *watch, source *kmount.Dir, p probeResult) (err error) {
+func (op *operation) observeHealth(r *Report, source *kmount.Dir, p probeResult) (err error) {
 	if r.Members, err = etcddir.Find(source.Pinned()); err != nil {
 		return fmt.Errorf("look for etcd's member: %w", err)
 	}
 	r.Member = r.Members.Likeliest()
-	p99, measured := w.p99(p.took)
+	p99, measured := op.p99(r.ID, p.took)
 	if unlock, err := op.records.LockFile(r.ID); err == nil {
 		if now := op.load(op.ctx, r.ID); !now.lost() && now.rec.FSUUID == op.rec.FSUUID {
 			now.sawStamp(p)

@@ -12,7 +12,6 @@ import (
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/filesystem"
-	"github.com/mountgate/mountgate/internal/linux/hang"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/state"
 )
@@ -79,7 +78,7 @@ func (g *Gate) Volumes() (ids []string, err error) {
 func (g *Gate) Inspect(ctx context.Context, id string) (Report, error) {
 	op := g.load(ctx, id)
 	if errors.Is(op.recErr, fs.ErrNotExist) {
-		g.dropWatch(id)
+		g.probes.Delete(id)
 		return Report{}, fmt.Errorf("volume %s: %w", id, ErrUnknownVolume)
 	}
 	recorded := op.recordedReport()
@@ -90,14 +89,9 @@ func (g *Gate) Inspect(ctx context.Context, id string) (Report, error) {
 		recorded.DropWarning(SlowDisk)
 		return recorded, nil
 	}
-	if w := g.startWatch(ctx, id); w != nil {
-		report, err := hang.Await(ctx, func() (Report, error) {
-			defer w.end()
-			return op.inspect(w)
-		})
-		if err == nil || ctx.Err() == nil {
-			return report, err
-		}
+	report, err := g.inspections.Do(ctx, id, turnWithin, op.inspect)
+	if err == nil || ctx.Err() == nil && !errors.Is(err, context.DeadlineExceeded) {
+		return report, err
 	}
 	recorded.Warnings = append(recorded.Warnings, probeHangs())
 	return recorded, nil
@@ -126,9 +120,9 @@ func (op *operation) recordedReport() Report {
 	return r
 }
 
-func (op *operation) inspect(w *watch) (Report, error) {
+func (op *operation) inspect() (Report, error) {
 	r := op.recordedReport()
-	err := op.runChecks(&r, w)
+	err := op.runChecks(&r)
 	refusal, refused := errors.AsType[*Refusal](err)
 	if !refused {
 		return r, err
@@ -152,7 +146,7 @@ func (r *Report) check(name, detail string, err error) error {
 	return err
 }
 
-func (op *operation) runChecks(r *Report, w *watch) error {
+func (op *operation) runChecks(r *Report) error {
 	staging := op.rec.Staging
 	root, err := kmount.Open(staging.Path)
 	if err != nil {
@@ -180,7 +174,7 @@ func (op *operation) runChecks(r *Report, w *watch) error {
 		return r.check("directory", "", mountLost(filepath.Join(staging.Path, staging.Subdir)))
 	}
 	defer source.Close()
-	if err := op.observeHealth(r, w, source, p); err != nil {
+	if err := op.observeHealth(r, source, p); err != nil {
 		return err
 	}
 	for _, t := range op.rec.Targets {

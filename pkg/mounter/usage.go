@@ -26,6 +26,8 @@ func (g *Gate) Usage(ctx context.Context, id, path string) (Usage, error) {
 	if err := checkID(id); err != nil {
 		return Usage{}, err
 	}
+	ctx, stop := context.WithTimeout(ctx, time.Minute)
+	defer stop()
 	return g.usage.Do(ctx, id, time.Minute, func() (Usage, error) {
 		dir, err := g.load(ctx, id).openMount(path)
 		if err != nil {

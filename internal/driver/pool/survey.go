@@ -88,7 +88,9 @@ const readTimeout = 5 * time.Second
 
 // read is the only way in which the pool reads a disk.
 func (p *Disks) read(path string, work func() Disk) Disk {
-	d, err := p.reads.Do(context.Background(), kmount.Resolve(path), readTimeout, func() (Disk, error) { return work(), nil })
+	ctx, stop := context.WithTimeout(context.Background(), readTimeout)
+	defer stop()
+	d, err := p.reads.Do(ctx, kmount.Resolve(path), readTimeout, func() (Disk, error) { return work(), nil })
 	if err != nil {
 		return Disk{Path: path, State: DiskUnreadable, Why: "it does not answer; see dmesg"}
 	}

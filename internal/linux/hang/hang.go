@@ -49,15 +49,12 @@ type call struct {
 	done  chan struct{}
 }
 
-// Do is Await for at most timeout, after the disk's earlier calls. Once one of
-// those has outlasted timeout, Do fails at once with context.DeadlineExceeded.
-func (g *Guard[T]) Do(ctx context.Context, disk string, timeout time.Duration, work func() (T, error)) (none T, _ error) {
+// Do is Await, after the disk's earlier calls. Once one of those has outlasted hangsAfter, Do fails at once with context.DeadlineExceeded.
+func (g *Guard[T]) Do(ctx context.Context, disk string, hangsAfter time.Duration, work func() (T, error)) (none T, _ error) {
 	for {
 		entry, taken := g.calls.LoadOrStore(disk, &call{start: time.Now(), done: make(chan struct{})})
 		c := entry.(*call)
 		if !taken {
-			ctx, stop := context.WithTimeout(ctx, timeout)
-			defer stop()
 			return Await(ctx, func() (T, error) {
 				defer close(c.done)
 				defer g.calls.Delete(disk)
@@ -66,7 +63,7 @@ func (g *Guard[T]) Do(ctx context.Context, disk string, timeout time.Duration, w
 		}
 		select {
 		case <-c.done:
-		case <-time.After(timeout - time.Since(c.start)):
+		case <-time.After(hangsAfter - time.Since(c.start)):
 			return none, unanswered(context.DeadlineExceeded)
 		case <-ctx.Done():
 			return none, unanswered(ctx.Err())
