@@ -120,8 +120,8 @@ func (m *Member) describeDirs() (text []string) {
 }
 
 // replace sets a directory aside, and then takes the steps that fill its place.
-func (m *Member) replace(ctx context.Context, d *Dir, fill ...func() error) error {
-	return m.Site.Change(ctx, d, slices.Insert(fill, 0, func() error { return putAside(d.Path(), m.Time) })...)
+func (m *Member) replace(ctx context.Context, d *Dir, fill ...Action) error {
+	return m.Site.Change(ctx, d, slices.Insert(fill, 0, func(context.Context) error { return putAside(d.Path(), m.Time) })...)
 }
 
 func (m *Member) removeScratch() {

@@ -29,9 +29,8 @@ type Plan struct {
 	// Intent, if set, is recorded next. From then on etcd stays
 	// down until a run has finished. A plan without one holds nothing.
 	Intent Intent
-	Steps  []Action
-	// Verify comes last, and fails the run if etcd must not start yet.
-	Verify Action
+	// Steps end with one that fails if etcd must not start yet.
+	Steps []Action
 	// Releases means that the gate serves the volume no more.
 	Releases bool
 	// End, if set, takes the place of the pass that ends a run, and runs with the volume
@@ -40,7 +39,7 @@ type Plan struct {
 }
 
 // OnlyEnds reports whether all the work is End's. The record then stays as it is: End may have an intent to finish.
-func (p *Plan) OnlyEnds() bool { return p.End != nil && len(p.Steps) == 0 && p.Verify == nil }
+func (p *Plan) OnlyEnds() bool { return p.End != nil && len(p.Steps) == 0 }
 
 // Action is one repeatable step of a plan.
 type Action func(context.Context) error

@@ -86,8 +86,7 @@ func (r *rejoin) plan(ctx context.Context) (*Plan, error) {
 		Text: r.describe(), Intent: Intent{Command: RejoinCommand},
 		Claim:   func(ctx context.Context) error { return r.refuse(r.claim(ctx)) },
 		Prepare: []Action{r.Site.Stop, r.remove},
-		Steps:   []Action{r.Site.Format, r.setAside, r.add, r.CheckStopped},
-		Verify:  func(ctx context.Context) error { return r.Site.Ready(ctx, false) },
+		Steps:   []Action{r.Site.Format, r.setAside, r.add, r.CheckStopped, func(ctx context.Context) error { return r.Site.Ready(ctx, false) }},
 		End:     r.end,
 	}, nil
 }

@@ -85,7 +85,7 @@ func (r *restore) plan(ctx context.Context) (*Plan, error) {
 	}
 	r.resumed = last.ClusterID == r.clusterID
 	if r.resumed && placed {
-		return &Plan{Text: []string{"The interrupted restore " + r.job.ID + " will be finished: etcd is started."}, Verify: r.ready, End: r.end}, r.checkNoQuorum(ctx)
+		return &Plan{Text: []string{"The interrupted restore " + r.job.ID + " will be finished: etcd is started."}, Steps: []Action{r.ready}, End: r.end}, r.checkNoQuorum(ctx)
 	}
 	if slices.Contains(r.Recovery.RestoreIDs, r.job.ID) || !r.resumed && slices.Contains([]string{found.ClusterID, r.Known.ClusterID}, r.clusterID) {
 		return nil, obstacle(
@@ -101,8 +101,7 @@ func (r *restore) plan(ctx context.Context) (*Plan, error) {
 	return &Plan{
 		Text: r.describe(found), Intent: Intent{Command: RestoreCommand},
 		Prepare: []Action{r.buildIfMounted, r.Site.Stop, r.checkNeighbours, r.noteChoices},
-		Steps:   []Action{r.format, r.buildOnNewDisk, r.putInPlace, r.markAnew, r.CheckStopped},
-		Verify:  r.ready,
+		Steps:   []Action{r.format, r.buildOnNewDisk, r.putInPlace, r.markAnew, r.CheckStopped, r.ready},
 		End:     r.end,
 	}, nil
 }

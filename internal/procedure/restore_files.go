@@ -18,9 +18,6 @@ import (
 	"github.com/mountgate/mountgate/internal/record"
 )
 
-// A restored member is built at the volume's root, where etcd does not see it. It is whole
-// once its directory has the cluster's id as its name, and a part that has left that is in place.
-
 // A restored member is built in the scratch directory. It is whole once its own
 // has the cluster's id as its name, and a part that has left that is in place.
 func (r *restore) built() string { return filepath.Join(r.Scratch, r.clusterID) }
@@ -91,7 +88,7 @@ func (r *restore) putInPlace(ctx context.Context) error {
 		err = snapshot.DropAlarms(r.built())
 	}
 	if waiting && err == nil {
-		err = r.replace(ctx, r.Data, func() error { return durable.Rename(data, r.Data.Path()) })
+		err = r.replace(ctx, r.Data, func(context.Context) error { return durable.Rename(data, r.Data.Path()) })
 	}
 	if err != nil {
 		return err
@@ -103,7 +100,7 @@ func (r *restore) putInPlace(ctx context.Context) error {
 	if err := r.copyOwnerAndLabel(wal, r.WAL.Path()); err != nil {
 		return err
 	}
-	err = r.replace(ctx, r.WAL, func() error { return treecopy.Mirror(ctx, wal, r.WAL.Path(), func(string, int64, int64) {}) })
+	err = r.replace(ctx, r.WAL, func(ctx context.Context) error { return treecopy.Mirror(ctx, wal, r.WAL.Path(), r.Dialog.Progress) })
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ type Site interface {
 	// Format gives each Dir on a blank disk a filesystem, and brings that Dir up to date.
 	Format(context.Context) error
 	// Change runs steps that rename or fill a Dir. It makes the directories above that, and lets no etcd start meanwhile.
-	Change(ctx context.Context, dir *Dir, steps ...func() error) error
+	Change(ctx context.Context, dir *Dir, steps ...Action) error
 	// Remark changes the mark of each volume that has a part of the member, and says which part.
 	Remark(context.Context, func(*record.Mark, etcddir.Place)) error
 

@@ -73,13 +73,8 @@ func (s *site) member(r record.Record, lost bool) procedure.Member {
 }
 
 // Change needs no thaw: the driver has done that, for a rejoin that is on record.
-func (s *site) Change(_ context.Context, _ *procedure.Dir, steps ...func() error) error {
-	for _, step := range steps {
-		if err := step(); err != nil {
-			return err
-		}
-	}
-	return nil
+func (s *site) Change(ctx context.Context, _ *procedure.Dir, steps ...procedure.Action) error {
+	return procedure.RunAll(ctx, steps...)
 }
 
 func (s *site) Remark(ctx context.Context, change func(*record.Mark, etcddir.Place)) error {

@@ -62,8 +62,7 @@ func (s situation) planCopyIn(ctx context.Context, a mounter.Adoption) (*procedu
 		"The original will be kept as " + intent.Original + ".",
 	}, c.plan.Text...)
 	c.plan.Prepare = []procedure.Action{c.copy, s.stoppedIn(c.source)}
-	c.plan.Steps = []procedure.Action{c.putInPlace, c.name, c.setOriginalAside, s.sealDataDir, s.stoppedIn(intent.Original), c.checkUnchanged}
-	c.plan.Verify = s.showsMember(c.plan.Intent.Subdir)
+	c.plan.Steps = []procedure.Action{c.putInPlace, c.name, c.setOriginalAside, s.sealDataDir, s.stoppedIn(intent.Original), c.checkUnchanged, s.showsMember(c.plan.Intent.Subdir)}
 	return c.plan, nil
 }
 

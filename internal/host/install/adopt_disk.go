@@ -118,8 +118,8 @@ func (s situation) planSink(intent procedure.Intent) *procedure.Plan {
 				return s.withRoot(ctx, s.wholeDisk(), func(root *kmount.Dir, _ mounter.Report) error { return s.sink(root, intent.Subdir) })
 			},
 			s.nameSubdir(intent.FSUUID, intent.Subdir),
+			s.showsMember(intent.Subdir),
 		},
-		Verify: s.showsMember(intent.Subdir),
 	}
 }
 

@@ -167,14 +167,14 @@ func (s *site) withLockOf(ctx context.Context, p *part, work func() error) error
 	return p.volume.Locked(ctx, func(*state.HostRecord) error { return work() })
 }
 
-func (s *site) Change(ctx context.Context, dir *procedure.Dir, steps ...func() error) error {
+func (s *site) Change(ctx context.Context, dir *procedure.Dir, steps ...procedure.Action) error {
 	p := s.data
 	if dir != &p.Dir {
 		p = s.wal
 	}
 	return s.withLockOf(ctx, p, func() error {
-		for _, step := range slices.Insert(steps, 0, func() error { return s.makeWay(p) }) {
-			if err := p.thawed(step); err != nil {
+		for _, step := range slices.Insert(steps, 0, func(context.Context) error { return s.makeWay(p) }) {
+			if err := p.thawed(ctx, step); err != nil {
 				return err
 			}
 		}
@@ -183,13 +183,13 @@ func (s *site) Change(ctx context.Context, dir *procedure.Dir, steps ...func() e
 }
 
 // thawed tries again if the daemon, which sees the member go, has set the flag meanwhile.
-func (p *part) thawed(step func() error) (err error) {
+func (p *part) thawed(ctx context.Context, step procedure.Action) (err error) {
 	if p.volume == nil {
-		return step()
+		return step(ctx)
 	}
 	for range 5 {
 		if err = p.dirs.Thaw(); err == nil {
-			err = step()
+			err = step(ctx)
 		}
 		if !errors.Is(err, unix.EPERM) {
 			break

@@ -152,7 +152,7 @@ func (v *Volume) carryOut(ctx context.Context, plan *procedure.Plan, rec *state.
 			return err
 		}
 	}
-	err := procedure.RunAll(ctx, append(plan.Steps, plan.Verify)...)
+	err := procedure.RunAll(ctx, plan.Steps...)
 	if err == nil {
 		rec.Moving, rec.MovingTo, rec.Failure = "", "", ""
 		rec.Released, rec.Paused = plan.Releases, rec.Paused && !plan.Releases
