@@ -139,3 +139,8 @@ func revisionOf(key []byte) int64 {
 	}
 	return int64(binary.BigEndian.Uint64(key))
 }
+
+// CountVoters leaves the learners out.
+func CountVoters(list []Peer) int {
+	return len(slices.DeleteFunc(slices.Clone(list), func(p Peer) bool { return p.IsLearner }))
+}

@@ -59,9 +59,9 @@ func (a *Automatic) Rejoin() Procedure {
 			return nil, ErrNotLost
 		case lostAt.Sub(last).Abs() < repeatedWithin:
 			found := "the member is lost again, less than an hour after its rejoin at " + last.Format(time.DateTime)
-			return nil, Refuse(m.Name, RejoinRepeated, obstacle(found, "Find what destroys its data. Then "+m.HowToRepeat))
+			return nil, Refuse(m.Name, RejoinRepeated, Obstacle(found, "Find what destroys its data. Then "+m.HowToRepeat))
 		case m.Site.Runs():
-			return nil, Refuse(m.Name, RejoinWaits, obstacle("etcd still runs on what it had, and is not stopped automatically", "To replace it now, "+m.HowToRepeat))
+			return nil, Refuse(m.Name, RejoinWaits, Obstacle("etcd still runs on what it had, and is not stopped automatically", "To replace it now, "+m.HowToRepeat))
 		}
 		return rejoin(ctx, m)
 	}

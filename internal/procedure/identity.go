@@ -49,7 +49,7 @@ func findSelf(ctx context.Context, s etcd.Settings, list []etcddir.Peer) []strin
 
 // noPeerURL keeps etcd's default, which no other machine can reach, out of a cluster's list.
 func noPeerURL(s etcd.Settings) error {
-	return obstacle("this member's peer URL is not known: neither etcd's settings, this node's record nor the list of members has it", "Set --initial-advertise-peer-urls in "+s.Source)
+	return Obstacle("this member's peer URL is not known: neither etcd's settings, this node's record nor the list of members has it", "Set --initial-advertise-peer-urls in "+s.Source)
 }
 
 // identify puts the member's peer URLs into the settings. They stay empty if nothing on this node knows them.

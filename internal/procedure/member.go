@@ -64,10 +64,10 @@ func (m *Member) CheckStopped(context.Context) error {
 func (m *Member) CheckSettings() error {
 	switch s := m.Settings; {
 	case s.Embedder != "":
-		return obstacle(s.Embedder+" manages this etcd's members itself", "Stop it, and run: "+words.Command("pause", m.Name)+
+		return Obstacle(s.Embedder+" manages this etcd's members itself", "Stop it, and run: "+words.Command("pause", m.Name)+
 			". Then use its own way to rejoin or to restore, and run: "+words.Command("resume", m.Name)+", and: "+words.Command("accept", m.Name))
 	case s.BootstrapFlag == "force-new-cluster":
-		return obstacle("etcd is set to force-new-cluster, which drops every other member at each start", "Take that out of "+s.Source)
+		return Obstacle("etcd is set to force-new-cluster, which drops every other member at each start", "Take that out of "+s.Source)
 	}
 	return nil
 }
@@ -102,7 +102,7 @@ func (d *Dir) checkRoom(need int64, leftovers ...string) (err error) {
 		}
 	}
 	if err := room.Check(d.Shown(), "the disk", need, free); err != nil {
-		return obstacle(err.Error(), "Old data is never deleted for you: move it off the disk, or use a larger one")
+		return Obstacle(err.Error(), "Old data is never deleted for you: move it off the disk, or use a larger one")
 	}
 	return nil
 }

@@ -73,12 +73,12 @@ func RunAll(ctx context.Context, actions ...Action) error {
 	return nil
 }
 
-// Obstacle is why a procedure does not go ahead.
-type Obstacle struct{ Found, Next string }
+type obstacleError struct{ found, next string }
 
-func (o *Obstacle) Error() string { return o.Found + ". " + o.Next }
+// Obstacle is why a procedure does not go ahead, and what to do about it.
+func Obstacle(found, next string) error { return &obstacleError{found, next} }
 
-func obstacle(found, next string) error { return &Obstacle{found, next} }
+func (o *obstacleError) Error() string { return o.found + ". " + o.next }
 
 // The names of the commands, and of their refusals.
 const (
@@ -91,8 +91,8 @@ const (
 
 // Refuse gives an Obstacle the form of every other refusal, and passes any other error on.
 func Refuse(volume string, reason mounter.Reason, err error) error {
-	if o, is := errors.AsType[*Obstacle](err); is {
-		return &mounter.Refusal{Volume: volume, Reason: reason, Found: o.Found, Next: "Nothing was changed. " + o.Next}
+	if o, is := errors.AsType[*obstacleError](err); is {
+		return &mounter.Refusal{Volume: volume, Reason: reason, Found: o.found, Next: "Nothing was changed. " + o.next}
 	}
 	return err
 }

@@ -74,10 +74,10 @@ func (r *rejoin) plan(ctx context.Context) (*Plan, error) {
 		return &Plan{Text: []string{text}, End: r.end}, nil
 	}
 	if err := r.Site.CanJoin(roster); err != nil {
-		return nil, obstacle("etcd cannot be told to join: "+err.Error(), "Give it its --initial-cluster as a plain flag, a variable or a key of its config file, in a file that can be written")
+		return nil, Obstacle("etcd cannot be told to join: "+err.Error(), "Give it its --initial-cluster as a plain flag, a variable or a key of its config file, in a file that can be written")
 	}
 	if r.options.automatic && slices.ContainsFunc(r.dirs(), (*Dir).IsBlank) {
-		return nil, obstacle("its disk is blank, and none is formatted automatically", "If that is the new disk, run: "+words.Command("forget", r.Name))
+		return nil, Obstacle("its disk is blank, and none is formatted automatically", "If that is the new disk, run: "+words.Command("forget", r.Name))
 	}
 	if err := r.checkRoom(c.view.Source.DBBytes); err != nil {
 		return nil, err

@@ -44,7 +44,7 @@ func (r *rejoiner) survey(ctx context.Context) (_ etcd.Roster, err error) {
 	if r.course, err = decideRejoin(r.rejoinFacts); err != nil {
 		return etcd.Roster{}, cmp.Or(ctx.Err(), err)
 	} else if r.settings.BootstrapFlag != "" {
-		return etcd.Roster{}, obstacle("etcd is set to "+r.settings.BootstrapFlag+", with which it joins no cluster that exists", "Take that out of "+r.settings.Source)
+		return etcd.Roster{}, Obstacle("etcd is set to "+r.settings.BootstrapFlag+", with which it joins no cluster that exists", "Take that out of "+r.settings.Source)
 	}
 	if err := r.checkReplaced(ctx); err != nil {
 		return etcd.Roster{}, err
@@ -52,7 +52,7 @@ func (r *rejoiner) survey(ctx context.Context) (_ etcd.Roster, err error) {
 	others := slices.DeleteFunc(r.view.Peers(), func(p etcddir.Peer) bool { return p.ID == r.entry.ID })
 	roster, err := etcd.RosterOf(append(others, etcddir.Peer{PeerURLs: r.ownURLs}), 0, r.settings.Name)
 	if err != nil {
-		return roster, obstacle(err.Error(), "Fix this first")
+		return roster, Obstacle(err.Error(), "Fix this first")
 	}
 	return roster, nil
 }
@@ -64,7 +64,7 @@ func (r *rejoiner) checkReplaced(ctx context.Context) error {
 	}
 	answers, silences := r.settings.AskAll(ctx, r.entry.PeerURLs)
 	if r.entry.Status.MemberID != 0 || cluster.CannotAsk(silences) || slices.ContainsFunc(answers, func(a etcd.Answer) bool { return a.ClusterID == r.view.ClusterID }) {
-		return obstacle(fmt.Sprintf("member %s is not gone: something answers at %.200q", r.replaces, r.entry.PeerURLs), "Check the id. If it is right, stop that etcd for good first")
+		return Obstacle(fmt.Sprintf("member %s is not gone: something answers at %.200q", r.replaces, r.entry.PeerURLs), "Check the id. If it is right, stop that etcd for good first")
 	}
 	return nil
 }
@@ -159,7 +159,7 @@ func (r *rejoiner) removeEntry(ctx context.Context) error {
 	} else if errors.Is(err, cluster.ErrOutcomeUnknown) {
 		return fmt.Errorf("member %s may have been removed: %w. Its data is untouched. To finish, run this again", id, err)
 	}
-	refusal := obstacle(fmt.Sprintf("member %s could not be removed: %v", id, err), "Fix this, and run this again")
+	refusal := Obstacle(fmt.Sprintf("member %s could not be removed: %v", id, err), "Fix this, and run this again")
 	if errors.Is(err, cluster.ErrMembersChanged) {
 		refusal = errAnotherRejoin
 	}

@@ -70,25 +70,25 @@ func decideRejoin(f rejoinFacts) (c course, _ error) {
 	voters, serving := f.countVoters(c.entry.ID)
 	switch {
 	case f.view.CannotAsk != nil && (f.view.Source.URL == "" || !c.keep && serving <= voters/2):
-		return c, obstacle("the other members may well serve, but this node cannot ask "+words.OneLine(f.view.CannotAsk), "Fix this, and run this again")
+		return c, Obstacle("the other members may well serve, but this node cannot ask "+words.OneLine(f.view.CannotAsk), "Fix this, and run this again")
 	case f.view.Source.URL == "":
 		return c, f.nobodyServes()
 	case f.known.ClusterID != "" && f.view.ClusterID != f.known.ClusterID:
-		return c, obstacle(
+		return c, Obstacle(
 			fmt.Sprintf("the peers answer as cluster %s, and this node belongs to %s", f.view.ClusterID, f.known.ClusterID),
 			"If they have been restored, run the same restore here. If this node is meant to join them, add: --cluster-id "+f.view.ClusterID,
 		)
 	case !c.keep && len(f.lackingData(c.entry)) > 0:
 		return c, f.peersLackData(c.entry)
 	case f.clusterIndex() < f.known.Position.Index:
-		return c, obstacle(
+		return c, Obstacle(
 			fmt.Sprintf("the peers are at index %d, behind the %d that this member has had, so they have lost data too", f.clusterIndex(), f.known.Position.Index),
 			"Stop them, and "+f.restore,
 		)
 	case len(entries) > 1 && f.replaces != "":
-		return c, obstacle("this node has a member of its own in the cluster, so it cannot replace "+f.replaces+" as well", "Leave --replace out")
+		return c, Obstacle("this node has a member of its own in the cluster, so it cannot replace "+f.replaces+" as well", "Leave --replace out")
 	case len(entries) > 1:
-		return c, obstacle(
+		return c, Obstacle(
 			fmt.Sprintf("the cluster lists both %s and %s as this node, one by its id and one by its peer URL", id, entries[1].MemberID()),
 			"Check etcd's --initial-advertise-peer-urls",
 		)
@@ -97,13 +97,13 @@ func decideRejoin(f rejoinFacts) (c course, _ error) {
 	case f.automatic && f.whole && f.localID == id && id != f.underway.Removed:
 		return c, ErrOvertaken
 	case learner >= 0:
-		return c, obstacle("another learner exists, member "+f.view.Members[learner].MemberID(), "Let its own rejoin finish, or remove it")
+		return c, Obstacle("another learner exists, member "+f.view.Members[learner].MemberID(), "Let its own rejoin finish, or remove it")
 	case serving <= voters/2:
 		return c, f.noQuorum(voters, serving)
 	case c.entry.Status.MemberID != 0 && !f.runsHere:
-		return c, obstacle(fmt.Sprintf("member %s answers at %q, although it does not run here", id, c.entry.Status.URL), "Find out which machine that is: two have one address or one record")
+		return c, Obstacle(fmt.Sprintf("member %s answers at %q, although it does not run here", id, c.entry.Status.URL), "Find out which machine that is: two have one address or one record")
 	case f.automatic && !c.remove && (!f.underway.Underway() || f.underway.Added != "" && f.underway.Added != id):
-		return c, obstacle("someone else has removed this member from its cluster", "If it is meant to come back, "+f.readmit)
+		return c, Obstacle("someone else has removed this member from its cluster", "If it is meant to come back, "+f.readmit)
 	case !listed:
 		return c, f.checkNewcomer()
 	}
@@ -120,7 +120,7 @@ func (f rejoinFacts) checkNewcomer() error {
 	wasMember, roomForOneMore := f.known.MemberID != "", serving > (voters+1)/2
 	switch {
 	case f.replaces != "" && f.replaces != f.underway.Removed:
-		return obstacle("the cluster has no member "+f.replaces, "Without --replace, this names each member that does not serve")
+		return Obstacle("the cluster has no member "+f.replaces, "Without --replace, this names each member that does not serve")
 	case len(down) == 0, f.underway.Removed != "" && !isListed(f.underway.Removed), wasMember && roomForOneMore:
 		return nil
 	}
@@ -128,7 +128,7 @@ func (f rejoinFacts) checkNewcomer() error {
 	for _, m := range down {
 		names = append(names, fmt.Sprintf("%s (%.80q, at %.200q: %v)", m.MemberID(), m.Name, m.PeerURLs, m.Status.Err))
 	}
-	return obstacle(
+	return Obstacle(
 		"the cluster does not list this node, and takes no new member beside one that does not serve: "+strings.Join(names, ", "),
 		"Bring that one up first. If it is gone for good, and this node takes its place, "+f.readmit+" --replace "+down[0].MemberID(),
 	)
@@ -160,25 +160,20 @@ func (f rejoinFacts) peersLackData(entry cluster.Member) error {
 	}
 	found := fmt.Sprintf("this member has revision %d, and %s", max(f.database.Revision, entry.Status.Revision), strings.Join(names, ", "))
 	if len(behind) < len(f.view.Serving(entry.ID)) {
-		return obstacle(found, "Rejoin the members that are behind first, or this one might be given their data")
+		return Obstacle(found, "Rejoin the members that are behind first, or this one might be given their data")
 	}
 	discard := "add --discard-newer-data"
 	if f.automatic {
 		discard = "move its directory away"
 	}
-	return obstacle(
+	return Obstacle(
 		found+", so it may be the only one that has the cluster's data",
 		"Save that with mountgate backup, or copy its member/snap/db, and restore the file on every node. Only if it is this member's data that is wrong, "+discard,
 	)
 }
 
 func (f rejoinFacts) countVoters(own uint64) (voters, othersServing int) {
-	for _, m := range f.view.Members {
-		if !m.IsLearner {
-			voters++
-		}
-	}
-	return voters, len(f.view.Serving(own))
+	return etcddir.CountVoters(f.view.Peers()), len(f.view.Serving(own))
 }
 
 // downVoters are the other voters that do not serve.
@@ -196,26 +191,26 @@ func (f rejoinFacts) clusterIndex() (index uint64) {
 func (f rejoinFacts) nobodyServes() error {
 	switch {
 	case errors.Is(f.view.Trouble, cluster.ErrAuth):
-		return obstacle("the peers refuse this node's calls", "It seems that "+cluster.ErrAuth.Error())
+		return Obstacle("the peers refuse this node's calls", "It seems that "+cluster.ErrAuth.Error())
 	case !f.asked && len(f.known.OwnURLs) > 0:
-		return obstacle("this was its cluster's only member, so there is nobody to join", "To get its data back, "+f.restore)
+		return Obstacle("this was its cluster's only member, so there is nobody to join", "To get its data back, "+f.restore)
 	case !f.asked:
-		return obstacle("no peer of this member is known", "Name another member's client URL with --endpoints; only if it has none, "+f.restore)
+		return Obstacle("no peer of this member is known", "Name another member's client URL with --endpoints; only if it has none, "+f.restore)
 	case f.view.ClusterID == "":
-		return obstacle("no peer answers"+words.InBrackets(f.view.Trouble), "Fix this, or wait: they may only be booting. Only if they are lost too, "+f.restore)
+		return Obstacle("no peer answers"+words.InBrackets(f.view.Trouble), "Fix this, or wait: they may only be booting. Only if they are lost too, "+f.restore)
 	}
-	return obstacle("the peers answer, but none of them serves"+words.InBrackets(f.view.Trouble), "Fix this, or bring the other members up. Only if most of them are lost too, "+f.restore)
+	return Obstacle("the peers answer, but none of them serves"+words.InBrackets(f.view.Trouble), "Fix this, or bring the other members up. Only if most of them are lost too, "+f.restore)
 }
 
 func (f rejoinFacts) noQuorum(voters, serving int) error {
 	found := fmt.Sprintf("only %d of the %d voters serve without this one, which is no quorum%s", serving, voters, words.InBrackets(f.view.Trouble))
 	if voters <= 2 && f.whole {
-		return obstacle(found, "A cluster of one or two cannot replace a member, and this one has no problem. If another node's rejoin was interrupted, finish that first")
+		return Obstacle(found, "A cluster of one or two cannot replace a member, and this one has no problem. If another node's rejoin was interrupted, finish that first")
 	} else if voters <= 2 {
-		return obstacle(found, "A cluster of one or two cannot replace a member: "+f.restore)
+		return Obstacle(found, "A cluster of one or two cannot replace a member: "+f.restore)
 	}
 	if f.whole {
-		return obstacle(found, "No problem was found with this member; to find the one that is lost, run: mountgate status --cluster")
+		return Obstacle(found, "No problem was found with this member; to find the one that is lost, run: mountgate status --cluster")
 	}
-	return obstacle(found, "Bring the other members up first")
+	return Obstacle(found, "Bring the other members up first")
 }

@@ -38,10 +38,10 @@ func turnRefusal(err error) error {
 	case errors.Is(err, cluster.ErrTurnTaken):
 		return errAnotherRejoin
 	}
-	return obstacle("the cluster cannot be asked whether another rejoin is under way: "+words.OneLine(err), "Fix this, and run this again")
+	return Obstacle("the cluster cannot be asked whether another rejoin is under way: "+words.OneLine(err), "Fix this, and run this again")
 }
 
-var errAnotherRejoin = obstacle(cluster.ErrTurnTaken.Error(), "Let it finish, and run this again")
+var errAnotherRejoin = Obstacle(cluster.ErrTurnTaken.Error(), "Let it finish, and run this again")
 
 // queue is what one command knows of the other rejoins, over all its plans.
 type queue struct {
@@ -68,7 +68,7 @@ func (r *rejoin) waitFor(ctx context.Context, refusal error) error {
 	if c.view.Source.URL != "" {
 		r.queue.saw(c.view.Peers())
 	}
-	if _, refused := errors.AsType[*Obstacle](refusal); !refused {
+	if _, refused := errors.AsType[*obstacleError](refusal); !refused {
 		return refusal
 	}
 	switch {

@@ -88,7 +88,7 @@ func (r *restore) plan(ctx context.Context) (*Plan, error) {
 		return &Plan{Text: []string{"The interrupted restore " + r.job.ID + " will be finished: etcd is started."}, Steps: []Action{r.ready}, End: r.end}, r.checkNoQuorum(ctx)
 	}
 	if slices.Contains(r.Recovery.RestoreIDs, r.job.ID) || !r.resumed && slices.Contains([]string{found.ClusterID, r.Known.ClusterID}, r.clusterID) {
-		return nil, obstacle(
+		return nil, Obstacle(
 			"this member has already been restored under the id "+r.job.ID+", and would forget what it has acknowledged since",
 			"If that restore has just finished, nothing is left to do here. To replace only this member, use rejoin. To restore the cluster again, leave --restore-id out",
 		)
@@ -134,12 +134,12 @@ func (r *restore) chooseMembers(ctx context.Context, last record.Restore, found 
 		}
 	}
 	if _, r.members, err = r.job.Cluster(); err != nil {
-		return obstacle("the list of members cannot be used: "+err.Error(), "Give --initial-cluster as NAME=PEER_URL of every member, with commas")
+		return Obstacle("the list of members cannot be used: "+err.Error(), "Give --initial-cluster as NAME=PEER_URL of every member, with commas")
 	}
 	r.members = r.Settings.Recognize(ctx, r.members)
 	self := slices.IndexFunc(r.members, func(p etcddir.Peer) bool { return p.At(own) })
 	if self < 0 {
-		return obstacle(
+		return Obstacle(
 			fmt.Sprintf("--initial-cluster lacks this member, which is at %q", own),
 			"Add it, on every node. If the others have been restored without it, wait until they serve, and run: "+words.Command(RejoinCommand, r.Name),
 		)
@@ -164,7 +164,7 @@ func (r *restore) choose(ctx context.Context, last record.Restore, found etcddir
 		r.job.Bump = r.made.Bump
 	} else if r.job.Bump == 0 {
 		if r.job.Bump = DefaultBump; r.falls() {
-			return obstacle(
+			return Obstacle(
 				fmt.Sprintf("the revision would fall: this node has seen %d, and the snapshot has %d", r.Revision, r.job.Revision),
 				fmt.Sprint("Give every member --bump-revision ", r.made.Bump),
 			)

@@ -40,7 +40,7 @@ func chooseMembers(f memberFacts) (string, error) {
 	}
 	candidates := f.candidates()
 	if n := len(f.known.Listed); n > 0 && len(candidates) > n {
-		return "", obstacle(fmt.Sprintf("it is not known which of the peer URLs %.500q belong to one member", f.known.PeerURLs), "To go on, "+nameTheMembers)
+		return "", Obstacle(fmt.Sprintf("it is not known which of the peer URLs %.500q belong to one member", f.known.PeerURLs), "To go on, "+nameTheMembers)
 	}
 	those := func(is func(candidate) bool) (peers []etcddir.Peer) {
 		for _, c := range candidates {
@@ -60,7 +60,7 @@ func chooseMembers(f memberFacts) (string, error) {
 		return initialClusterOf(likely)
 	}
 	with, _ := initialClusterOf(likely)
-	return "", obstacle(
+	return "", Obstacle(
 		"the list of members is from etcd 3.5, and does not show whether each has ever started",
 		fmt.Sprintf("Take out those that do not exist, and add: --initial-cluster %s", with),
 	)
@@ -78,7 +78,7 @@ func (f memberFacts) checkSameCluster() error {
 	for _, p := range f.snapshot.Peers {
 		urls = append(urls, p.PeerURLs...)
 	}
-	return obstacle(
+	return Obstacle(
 		fmt.Sprintf("the snapshot seems to be another cluster's: its members are at %.500q, this one is at %q, and its known peers at %q", urls, f.self.PeerURLs, f.known.PeerURLs),
 		"If it is the right file, and the members have changed since, "+nameTheMembers,
 	)
@@ -136,7 +136,7 @@ func initialClusterOf(members []etcddir.Peer) (string, error) {
 	slices.SortStableFunc(members, func(a, b etcddir.Peer) int { return strings.Compare(a.Name, b.Name) })
 	roster, err := etcd.RosterOf(members, 0, "-")
 	if err != nil {
-		return "", obstacle("among the members to restore, "+err.Error(), "To go on, "+nameTheMembers)
+		return "", Obstacle("among the members to restore, "+err.Error(), "To go on, "+nameTheMembers)
 	}
 	return roster.String(), nil
 }

@@ -14,6 +14,7 @@ import (
 // How a restore asks the other members, old and restored.
 
 // askNeighbours asks every peer that this node knows of, and then those that these list.
+// cluster.Survey does not serve: it shows one cluster, and during a restore there are two or more.
 func (r *restore) askNeighbours(ctx context.Context) restoreFacts {
 	urls := r.peers
 	answers, silences := r.Settings.AskAll(ctx, urls)
@@ -42,7 +43,7 @@ func (r *restore) askNeighbours(ctx context.Context) restoreFacts {
 			// A member may have several URLs.
 			n.clusterID, n.isVoter = a.ClusterID, !p.IsLearner && !counted[a.ClusterID+p.MemberID()]
 			counted[a.ClusterID+p.MemberID()] = true
-			n.voters = len(slices.DeleteFunc(slices.Clone(a.Members), func(p etcddir.Peer) bool { return p.IsLearner }))
+			n.voters = etcddir.CountVoters(a.Members)
 			probes.Go(func() { n.probe(ctx, r.Settings, p) })
 		}
 	}

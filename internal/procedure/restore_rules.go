@@ -21,9 +21,9 @@ func bumpPast(revision, seen int64) uint64 {
 
 func checkVersion(snapshot, local etcddir.Version) error {
 	if snapshot.After(etcddir.Newest) {
-		return obstacle(fmt.Sprintf("the snapshot is from etcd %s, which is newer than any that this mountgate knows", snapshot), "Upgrade mountgate")
+		return Obstacle(fmt.Sprintf("the snapshot is from etcd %s, which is newer than any that this mountgate knows", snapshot), "Upgrade mountgate")
 	} else if snapshot.After(local) {
-		return obstacle(fmt.Sprintf("the snapshot is from etcd %s, which is newer than this node's %s", snapshot, local), "Upgrade etcd first, or take an older snapshot")
+		return Obstacle(fmt.Sprintf("the snapshot is from etcd %s, which is newer than this node's %s", snapshot, local), "Upgrade etcd first, or take an older snapshot")
 	}
 	return nil
 }
@@ -62,7 +62,7 @@ func (f restoreFacts) checkNoQuorum() error {
 		}
 		// One that serves has a quorum, of which this node's member may be a part.
 		if n.clusterID != "" && n.clusterID != f.clusterID && (n.serves || living[n.clusterID] > n.voters/2) {
-			return obstacle(
+			return Obstacle(
 				fmt.Sprintf("the other members have a quorum, as cluster %s: one of them is at %q", n.clusterID, n.url),
 				"To replace only this member, run: "+words.Command(RejoinCommand, f.volume)+". To take the whole cluster back, stop etcd on the others first. "+
 					"If they have just been restored, run here the very command that was printed there",
@@ -94,24 +94,24 @@ func decideRestore(f restoreFacts) error {
 	}
 	switch _, barred := errors.AsType[etcd.HandshakeError](f.silences); {
 	case barred:
-		return obstacle("the other members may be up, but cannot be asked ("+words.OneLine(f.silences)+")", "Fix this, or stop their etcd")
+		return Obstacle("the other members may be up, but cannot be asked ("+words.OneLine(f.silences)+")", "Fix this, or stop their etcd")
 	case mute.cannotAsk != nil && (f.runsHere || !begun):
-		return obstacle(fmt.Sprintf("the member at %q runs, and may serve or have newer data, but cannot be asked (%s)", mute.url, words.OneLine(mute.cannotAsk)), "Fix this, or stop its etcd")
+		return Obstacle(fmt.Sprintf("the member at %q runs, and may serve or have newer data, but cannot be asked (%s)", mute.url, words.OneLine(mute.cannotAsk)), "Fix this, or stop its etcd")
 	case begun: // the choice has been made on another node
 		return nil
 	case survivor.revision > f.revision:
-		return obstacle(
+		return Obstacle(
 			fmt.Sprintf("the member at %q survives, with revision %d, and the snapshot has only %d", survivor.url, survivor.revision, f.revision),
 			"Run mountgate backup on that node, and restore that file instead. To drop its data on purpose, stop its etcd",
 		)
 	case mute.clusterID != "":
-		return obstacle(
+		return Obstacle(
 			fmt.Sprintf("the member at %q survives, and may have newer data: with no quorum it does not say", mute.url),
 			"If it has just been restored, run here the very command that was printed there. "+
 				"If not, run mountgate backup on that node, and restore that file there first. To drop its data on purpose, stop its etcd",
 		)
 	case len(silent) > 0 && !f.peersLost:
-		return obstacle(
+		return Obstacle(
 			fmt.Sprintf("the members at %q are silent. They may only be booting, and would then be a second cluster", silent),
 			"If they are lost or stopped, and will be restored too, add --peers-lost",
 		)

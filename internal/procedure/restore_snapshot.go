@@ -28,7 +28,7 @@ func (r *restore) readSnapshot(ctx context.Context, last record.Restore) error {
 	byDefault := r.named == ""
 	if byDefault {
 		if r.named = r.Backups.NewestGood(ctx); r.named == "" {
-			return obstacle("this node knows of no good backup", "Name a snapshot, or a member's db file, with --snapshot")
+			return Obstacle("this node knows of no good backup", "Name a snapshot, or a member's db file, with --snapshot")
 		}
 	}
 	if err := r.verify(ctx, last); err != nil {
@@ -36,13 +36,13 @@ func (r *restore) readSnapshot(ctx context.Context, last record.Restore) error {
 	}
 	r.job.File = r.made.File
 	if r.job.Bare && !r.options.NoChecksum && r.job.Sum != last.Sum {
-		return obstacle(
+		return Obstacle(
 			fmt.Sprintf("%q %s", r.named, mayBeMissing),
 			fmt.Sprintf("It has revision %d. If there is no snapshot that is as new, add %s", r.job.Revision, noChecksumFlag),
 		)
 	}
 	if byDefault && len(r.job.Peers)+len(r.Known.PeerURLs) > 1 {
-		return obstacle("every member must be given the same file, so none is chosen for you", "Copy one to each node, and name it with --snapshot. This node's newest is "+words.Quote(r.named))
+		return Obstacle("every member must be given the same file, so none is chosen for you", "Copy one to each node, and name it with --snapshot. This node's newest is "+words.Quote(r.named))
 	}
 	return checkVersion(r.job.Version, cmp.Or(r.Settings.Version(ctx), r.Known.Version))
 }
@@ -64,7 +64,7 @@ func (r *restore) verify(ctx context.Context, last record.Restore) (err error) {
 		}
 	}
 	if r.made.File, err = read(places[0]); err != nil {
-		return cmp.Or(ctx.Err(), obstacle(fmt.Sprintf("%q %v", r.named, err), "Name another snapshot with --snapshot"))
+		return cmp.Or(ctx.Err(), Obstacle(fmt.Sprintf("%q %v", r.named, err), "Name another snapshot with --snapshot"))
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/etcddir"
 )
 
 // What only a quick survey does.
@@ -90,11 +91,10 @@ func alarmsOf(members []Member) (alarms []Alarm) {
 // Spare returns how many voters there are, how many of them cannot be asked, and how many more are known to be
 // dispensable. That is negative only if there is no quorum even with those that cannot be asked.
 func (v View) Spare() (voters, unknown, spare int) {
+	voters = etcddir.CountVoters(v.Peers())
 	for _, m := range v.Members {
-		if !m.IsLearner {
-			if voters++; CannotAsk(m.Status.Err) {
-				unknown++
-			}
+		if !m.IsLearner && CannotAsk(m.Status.Err) {
+			unknown++
 		}
 	}
 	spare = len(v.Serving(0)) - voters/2 - 1

@@ -62,7 +62,7 @@ func (u *setup) check(ctx context.Context) (text []string, err error) {
 	case unfinished != "" && unfinished != volume.SetupCommand && (unfinished != volume.AdoptCommand || !u.Begun):
 		return nil, u.UnfinishedMove()
 	case u.Phase == volume.Paused:
-		return nil, obstacle("the volume is paused", "First run: "+words.Command("resume", u.Name))
+		return nil, procedure.Obstacle("the volume is paused", "First run: "+words.Command("resume", u.Name))
 	case u.Phase == volume.Open && !u.Begun && len(missing) == 0:
 		return nil, ErrSetUp
 	}
@@ -84,7 +84,7 @@ func (u *setup) checkDisk(ctx context.Context) (text []string, err error) {
 	case err != nil:
 		return nil, err
 	case awaited != "" && !u.Begun && !u.Adopted():
-		return nil, obstacle(
+		return nil, procedure.Obstacle(
 			"the system is set to mount a disk on "+awaited+", and has not; etcd's data may be on that",
 			"Mount it, and name that disk. If it is gone for good, take it out of /etc/fstab, or remove its mount unit",
 		)
@@ -102,10 +102,10 @@ func (u *setup) checkDisk(ctx context.Context) (text []string, err error) {
 		}
 		return []string{"The gate will be opened."}, nil
 	case at.Mounted || u.Dangling != "" || u.Leftover != "":
-		return nil, obstacle(u.DataDir+" is, or leads to, a mount that is not "+u.Device, "Name the disk that etcd is on. Once that is gated, the runbook shows how to replace it")
+		return nil, procedure.Obstacle(u.DataDir+" is, or leads to, a mount that is not "+u.Device, "Name the disk that etcd is on. Once that is gated, the runbook shows how to replace it")
 	default:
 		if hidden, _ := volume.HiddenBy(u.DataDir); len(hidden) > 0 {
-			return nil, obstacle(fmt.Sprintf("%s holds no etcd, but other files that a mount would hide, such as %q", u.DataDir, hidden[0]), "If they are not needed, move them away")
+			return nil, procedure.Obstacle(fmt.Sprintf("%s holds no etcd, but other files that a mount would hide, such as %q", u.DataDir, hidden[0]), "If they are not needed, move them away")
 		}
 		text = []string{fmt.Sprintf("There is no member in %s yet, so it will be made ready for a new one.", u.DataDir)}
 	}
@@ -113,7 +113,7 @@ func (u *setup) checkDisk(ctx context.Context) (text []string, err error) {
 	if refusal, refused := errors.AsType[*mounter.Refusal](diskErr); refused && mounter.RefusedFor(diskErr, mounter.WrongDisk) {
 		return nil, u.notBlank(ctx, refusal.Found)
 	} else if disk.Blank && disk.Size < SmallestDisk {
-		return nil, obstacle(fmt.Sprintf("%s has %s, and etcd's log alone takes %s", u.Device, words.Size(disk.Size), words.Size(procedure.WALRoom)), "Use a larger disk")
+		return nil, procedure.Obstacle(fmt.Sprintf("%s has %s, and etcd's log alone takes %s", u.Device, words.Size(disk.Size), words.Size(procedure.WALRoom)), "Use a larger disk")
 	} else if disk.Blank {
 		u.formats = true
 		text = slices.Insert(text, 0, fmt.Sprintf("%s (%s) is blank, and will be FORMATTED.", u.Device, words.Size(disk.Size)))
@@ -130,26 +130,26 @@ func (u *setup) notBlank(ctx context.Context, found string) error {
 	}
 	switch {
 	case err != nil:
-		return obstacle(found, "Name a blank disk, or the one that etcd is on")
+		return procedure.Obstacle(found, "Name a blank disk, or the one that etcd is on")
 	case len(disk.Members) > 0:
-		return obstacle(u.Device+" holds an etcd's data, and is not mounted under "+u.DataDir, "If that is this node's, mount it where it belongs, and run this again")
+		return procedure.Obstacle(u.Device+" holds an etcd's data, and is not mounted under "+u.DataDir, "If that is this node's, mount it where it belongs, and run this again")
 	}
-	return obstacle(found, "Name a blank disk, or the one that etcd is on. If nothing on this one is needed, erase it: blkdiscard -z "+words.Quote(u.Device))
+	return procedure.Obstacle(found, "Name a blank disk, or the one that etcd is on. If nothing on this one is needed, erase it: blkdiscard -z "+words.Quote(u.Device))
 }
 
 // checkMount refuses a disk that more than etcd's one mount depends on.
 func (u *setup) checkMount() error {
 	mounts, err := kmount.MountsOf(blockdev.NumberAt(u.Device))
 	if len(mounts) > 1 || len(mounts) == 1 && kmount.PlaceOf(u.DataDir).Inside != "/" {
-		return obstacle(fmt.Sprintf("%s is mounted at %q, and not just once as a whole", u.Device, mounts), "Take the others away, or use mountgate adopt")
+		return procedure.Obstacle(fmt.Sprintf("%s is mounted at %q, and not just once as a whole", u.Device, mounts), "Take the others away, or use mountgate adopt")
 	}
 	if unit := system.NeedsMount(u.installer.Unit, u.DataDir); unit != "" {
-		return obstacle(u.settings.Source+" requires "+unit+", which would be retired", "Take that out of its Requires= or BindsTo=; the gate does the waiting")
+		return procedure.Obstacle(u.settings.Source+" requires "+unit+", which would be retired", "Take that out of its Requires= or BindsTo=; the gate does the waiting")
 	}
 	entries, _ := os.ReadDir(u.DataDir) // the look has reported that
 	theirs := slices.IndexFunc(entries, func(e os.DirEntry) bool { return !gate.NotEtcds(e.Name()) })
 	if !u.Begun && theirs >= 0 && u.Ungated.At(cmp.Or(u.settings.Under(u.DataDir), ".")) == nil {
-		return obstacle(fmt.Sprintf("%s holds files such as %q, and no member where etcd looks", u.Device, entries[theirs].Name()), "Name a blank disk, or move them away")
+		return procedure.Obstacle(fmt.Sprintf("%s holds files such as %q, and no member where etcd looks", u.Device, entries[theirs].Name()), "Name a blank disk, or move them away")
 	}
 	return cmp.Or(err, u.checkNoMountBelow())
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
+	"github.com/mountgate/mountgate/internal/procedure"
 	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/internal/words"
@@ -21,20 +22,20 @@ func (u *setup) checkPeers(ctx context.Context) (dangers []string, _ error) {
 	own := u.settings.OwnPeerURLs()
 	view := cluster.Survey(ctx, u.settings, cluster.Query{PeerURLs: slices.Concat(own, u.settings.Peers())})
 	if len(view.Members) == 0 {
-		return nil, obstacle("etcd runs, but no member answers ("+words.OneLine(cmp.Or(view.Trouble, cluster.ErrSilent))+")", "Fix that first")
+		return nil, procedure.Obstacle("etcd runs, but no member answers ("+words.OneLine(cmp.Or(view.Trouble, cluster.ErrSilent))+")", "Fix that first")
 	}
 	for _, m := range view.Members {
 		switch err := m.Status.Err; {
 		case err == nil:
 		case m.At(own) && cluster.CannotAsk(err):
 			if err := cluster.ProbeOwn(ctx, u.settings).Err; err != nil {
-				return nil, obstacle("this node cannot tell that its own etcd serves, so it could not after the move: "+words.OneLine(err), "Fix that first. A plain URL in etcd's --listen-metrics-urls is enough to tell")
+				return nil, procedure.Obstacle("this node cannot tell that its own etcd serves, so it could not after the move: "+words.OneLine(err), "Fix that first. A plain URL in etcd's --listen-metrics-urls is enough to tell")
 			}
 		case m.At(own) && len(view.Members) > 1:
 		case cluster.CannotAsk(err) && u.keepsRunning(ctx, m):
 			dangers = append(dangers, fmt.Sprintf("Member %s runs, but this node cannot ask whether it serves. If it does not, the cluster may be down meanwhile.", status.DisplayName(m)))
 		default:
-			return nil, obstacle(fmt.Sprintf("member %q does not serve: %v", cmp.Or(m.Name, m.MemberID()), err), "Bring it back first, and set up one node at a time")
+			return nil, procedure.Obstacle(fmt.Sprintf("member %q does not serve: %v", cmp.Or(m.Name, m.MemberID()), err), "Bring it back first, and set up one node at a time")
 		}
 	}
 	if len(view.Members) <= 2 {

@@ -34,8 +34,6 @@ func (p planner) alone(ctx context.Context, s volume.Situation) (*procedure.Plan
 
 const untouched = "Nothing was changed. "
 
-func obstacle(found, next string) error { return &procedure.Obstacle{Found: found, Next: next} }
-
 // journalOf says how a filesystem may be looked into. After a crash only a replay
 // shows it whole, but nothing is written to another's before the operator has agreed.
 func (s situation) journalOf(fsUUID uuid.UUID) kmount.Journal {

@@ -45,8 +45,6 @@ func onVolume(command string, refusal mounter.Reason, plan procedure.Procedure) 
 	}
 }
 
-func obstacle(found, next string) error { return &procedure.Obstacle{Found: found, Next: next} }
-
 // gather checks all that both commands need of this node.
 func (s *site) gather(ctx context.Context) error {
 	v := s.Volume
@@ -57,11 +55,11 @@ func (s *site) gather(ctx context.Context) error {
 	switch unfinished := s.Unfinished.Command; {
 	case s.Phase == volume.Released || s.Phase == volume.Paused:
 		verb := map[volume.Phase]string{volume.Released: volume.AdoptCommand, volume.Paused: "resume"}[s.Phase]
-		return obstacle("the volume is "+string(s.Phase), "First run: "+words.Command(verb, s.Name))
+		return procedure.Obstacle("the volume is "+string(s.Phase), "First run: "+words.Command(verb, s.Name))
 	case unfinished != "" && unfinished != procedure.RejoinCommand && unfinished != procedure.RestoreCommand:
 		return s.UnfinishedMove()
 	case err != nil:
-		return obstacle("how etcd is started is not known: "+err.Error(), "Put its manifest or its unit in place")
+		return procedure.Obstacle("how etcd is started is not known: "+err.Error(), "Put its manifest or its unit in place")
 	}
 	rejoin := "run: " + words.Command(procedure.RejoinCommand, s.Name)
 	s.member = procedure.Member{
