@@ -1,14 +1,19 @@
 package etcd
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 // FromProcess reads a running etcd, in a container or not.
@@ -40,4 +45,19 @@ func FromProcess(pid int) (Settings, error) {
 		return Path{Container: path}
 	}
 	return l.settings()
+}
+
+// Terminate sends SIGTERM to the processes, and SIGKILL if checkDown still fails after grace. It returns that error.
+func Terminate(ctx context.Context, processes func() []int, grace time.Duration, checkDown func() error) (err error) {
+	for _, signal := range []unix.Signal{unix.SIGTERM, unix.SIGKILL} {
+		for _, pid := range processes() {
+			if pid > 0 { // 0 stands for one that cannot be seen
+				_ = unix.Kill(pid, signal) // it may have exited by itself
+			}
+		}
+		if err = retry.While(ctx, 20*time.Millisecond, grace, retry.AnyError, checkDown); err == nil || ctx.Err() != nil {
+			break
+		}
+	}
+	return cmp.Or(err, ctx.Err())
 }

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
@@ -59,19 +60,13 @@ func lockHolders(mounted []kmount.Point) (pids []int) {
 }
 
 func stopLockHolders(ctx context.Context, mounted []kmount.Point) error {
-	stopped := func() bool { return len(lockHolders(mounted)) == 0 }
-	for _, signal := range []unix.Signal{unix.SIGTERM, unix.SIGKILL} {
-		for _, pid := range lockHolders(mounted) {
-			if pid > 0 {
-				klog.InfoS("Stopping etcd, because the machine is shutting down", "pid", pid, "signal", unix.SignalName(signal))
-				_ = unix.Kill(pid, signal) // it may have exited by itself
-			}
+	klog.InfoS("Stopping etcd, because the machine is shutting down", "pids", lockHolders(mounted))
+	return etcd.Terminate(ctx, func() []int { return lockHolders(mounted) }, shutdownGrace, func() error {
+		if left := lockHolders(mounted); len(left) > 0 {
+			return fmt.Errorf("the processes %v have not exited, so the disk may hang; see dmesg", left)
 		}
-		if retry.Until(ctx, 20*time.Millisecond, shutdownGrace, stopped) {
-			return nil
-		}
-	}
-	return fmt.Errorf("the processes %v have not exited, so the disk may hang; see dmesg", lockHolders(mounted))
+		return nil
+	})
 }
 
 func unmountDisk(ctx context.Context, staging kmount.Point) error {

@@ -2,11 +2,11 @@ package system
 
 import (
 	"context"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/prometheus/procfs"
@@ -76,9 +76,7 @@ func (p ControlPlane) Halt(ctx context.Context, restored bool) {
 		}
 		for _, proc := range p.processes(program) {
 			// They hold no data, and with no etcd they take minutes to leave by themselves.
-			if process, err := os.FindProcess(proc.PID); err == nil {
-				_, _ = process.Kill(), process.Release()
-			}
+			_ = unix.Kill(proc.PID, unix.SIGKILL)
 		}
 	}
 }

@@ -5,16 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/google/uuid"
 
 	"github.com/mountgate/mountgate/internal/dialog"
+	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/procedure"
 	"github.com/mountgate/mountgate/internal/record"
@@ -200,21 +199,10 @@ func MovesWithinDisk(i procedure.Intent) bool { return i.Command == AdoptCommand
 const stopGrace = 8 * time.Second
 
 // StopEtcd asks the launcher, and then signals what still runs, until it is down.
-func (s Situation) StopEtcd(ctx context.Context, processes func() []int, checkDown procedure.Action) (wasUp bool, down error) {
+func (s Situation) StopEtcd(ctx context.Context, processes func() []int, checkDown procedure.Action) (wasUp bool, _ error) {
 	if wasUp = len(processes()) > 0; wasUp {
 		s.Dialog.Say("Stopping etcd.")
 	}
 	wasUp = s.Volume.Launcher.Stop(ctx) || wasUp
-	for _, signal := range []os.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		for _, pid := range processes() {
-			if process, err := os.FindProcess(pid); err == nil {
-				_, _ = process.Signal(signal), process.Release() // it may have gone by itself
-			}
-		}
-		down = retry.While(ctx, 20*time.Millisecond, stopGrace, retry.AnyError, func() error { return checkDown(ctx) })
-		if down == nil || ctx.Err() != nil {
-			break
-		}
-	}
-	return wasUp, cmp.Or(down, ctx.Err())
+	return wasUp, etcd.Terminate(ctx, processes, stopGrace, func() error { return checkDown(ctx) })
 }
