@@ -31,27 +31,23 @@ func FromPod(source string, manifest []byte, read Reader) (Settings, error) {
 		return Settings{}, err
 	}
 	s, err := c.settings()
-	s.Image, s.User, s.Group = c.image, c.user, c.group
+	spec := c.pod.Containers[c.index]
+	outer, inner := cmp.Or(c.pod.SecurityContext, &corev1.PodSecurityContext{}), cmp.Or(spec.SecurityContext, &corev1.SecurityContext{})
+	if uid := cmp.Or(inner.RunAsUser, outer.RunAsUser); uid != nil {
+		s.User = fmt.Sprint(*uid)
+	}
+	if gid := cmp.Or(inner.RunAsGroup, outer.RunAsGroup); gid != nil {
+		s.Group = fmt.Sprint(*gid)
+	}
+	s.Image = spec.Image
 	return s, err
 }
 
 // container is the one of a pod's that runs etcd.
 type container struct {
 	launch
-	index              int
-	image, user, group string
-}
-
-func containerOf(pod corev1.Pod, index int, l launch) container {
-	c := pod.Spec.Containers[index]
-	outer, inner := cmp.Or(pod.Spec.SecurityContext, &corev1.PodSecurityContext{}), cmp.Or(c.SecurityContext, &corev1.SecurityContext{})
-	text := func(id *int64) string {
-		if id == nil {
-			return ""
-		}
-		return fmt.Sprint(*id)
-	}
-	return container{l, index, c.Image, text(cmp.Or(inner.RunAsUser, outer.RunAsUser)), text(cmp.Or(inner.RunAsGroup, outer.RunAsGroup))}
+	pod   corev1.PodSpec
+	index int
 }
 
 func findContainer(source string, manifest []byte, read Reader) (container, error) {
@@ -74,10 +70,10 @@ func findContainer(source string, manifest []byte, read Reader) (container, erro
 			argv[i] = expand(argv[i], l.env)
 		}
 		if l.setCommand(argv) {
-			found = append(found, containerOf(pod, index, l))
+			found = append(found, container{l, pod.Spec, index})
 		} else if len(c.Command) == 0 && (c.Name == "etcd" || isEtcdImage(c.Image)) {
 			l.args, l.opaque = argv, "its image"
-			found = append(found, containerOf(pod, index, l))
+			found = append(found, container{l, pod.Spec, index})
 		}
 	}
 	if len(found) != 1 {

@@ -28,8 +28,6 @@ type Outline struct {
 	Place         Place
 	HasLog, HasDB bool
 	Running       bool
-	// Holder is the process that runs it, or 0 if that cannot be seen from here.
-	Holder int
 	// Birth tells its directory from any other that takes the name.
 	Birth string
 	// Signature changes whenever one of its files does.
@@ -157,8 +155,8 @@ func (o *Outline) addDatabase(top Top, dir string) error {
 	if o.Birth, err = birth(o.snapDir); err != nil {
 		return err
 	}
-	held, holder, err := databaseHeld(o.db)
-	o.Running, o.Holder = o.Running || held, holder
+	held, _, err := databaseHeld(o.db)
+	o.Running = o.Running || held
 	return err
 }
 
@@ -265,7 +263,7 @@ func (all Members) Place() Place {
 		return PlaceAt(".")
 	case m.WALOnly:
 		return Place{WAL: m.Path}
-	case m.WALBirth != "":
+	case m.HasWAL:
 		return PlaceAt(m.Path)
 	case len(logs) == 1:
 		return Place{m.Path, logs[0].Path}

@@ -5,6 +5,7 @@
 package etcddir
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -34,10 +35,8 @@ type Member struct {
 	WALOnly bool `json:"-"`
 	// Holder is the process that runs it, or 0 if that cannot be seen from here.
 	Holder int `json:"-"`
-	// etcd makes the directories of its database and its WAL once. These tell
-	// each from any other that takes its name, and are "" where there is none.
-	DBBirth  string `json:"-"`
-	WALBirth string `json:"-"`
+	// HasWAL is false for a data directory whose WAL lies elsewhere.
+	HasWAL bool `json:"-"`
 }
 
 // The limits of a search.
@@ -135,36 +134,29 @@ func segments(dir string, entries []fs.DirEntry) (paths []string, err error) {
 // describe returns nil if dir holds no member.
 func describe(dir string, entries []fs.DirEntry) (*Member, error) {
 	wal, err := segments(dir, entries)
-	if err != nil {
-		return nil, err
-	}
-	var m Member
 	db := filepath.Join(dir, "member", "snap", "db")
-	if info, err := os.Lstat(db); err == nil && info.Mode().IsRegular() {
-		m.DBBytes = info.Size()
-		if m.DBBirth, err = birth(filepath.Dir(db)); err != nil {
-			return nil, err
-		}
-		if m.Running, m.Holder, err = databaseHeld(db); err != nil {
-			return nil, err
-		}
-	} else if err != nil && !gone(err) {
-		return nil, err
+	info, dbErr := os.Lstat(db)
+	hasDB := dbErr == nil && info.Mode().IsRegular()
+	if err != nil || dbErr != nil && !gone(dbErr) {
+		return nil, cmp.Or(err, dbErr)
+	} else if !hasDB && len(wal) == 0 {
+		return nil, nil
 	}
-	if len(wal) > 0 {
+	m := &Member{HasWAL: len(wal) > 0}
+	if hasDB {
+		m.DBBytes = info.Size()
+		m.Running, m.Holder, err = databaseHeld(db)
+	}
+	if m.HasWAL && err == nil {
 		// etcd purges old segments at any time, and always holds the newest.
 		newest := wal[len(wal)-1]
 		m.WALOnly = filepath.Dir(newest) == dir
-		if m.WALBirth, err = birth(filepath.Dir(newest)); err == nil {
-			err = m.readSegment(newest)
-		}
+		err = m.readSegment(newest)
 	}
-	if m.DBBirth == "" && m.WALBirth == "" || err != nil {
-		return nil, err
-	}
-	return &m, nil
+	return m, err
 }
 
+// birth tells a directory from any other that takes its name. etcd makes those of its database and its WAL once.
 func birth(dir string) (string, error) {
 	var st unix.Statx_t
 	if err := unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_INO|unix.STATX_BTIME, &st); gone(err) {

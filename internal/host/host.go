@@ -122,15 +122,11 @@ func (h *Host) Do(ctx context.Context, v Volume, planner volume.Procedure, d dia
 // SetPaused stops or resumes all repair and withdrawal for a volume.
 func (h *Host) SetPaused(ctx context.Context, v Volume, paused bool) error {
 	defer h.wake()
-	switch err := h.member(v).SetPaused(ctx, paused); {
-	case err != nil:
-		return err
-	case paused:
-		return h.member(v).Thaw(ctx)
-	case paths.IsThere(h.stoppedFile()) && h.needsListener(v):
+	err := h.member(v).SetPaused(ctx, paused)
+	if err == nil && paths.IsThere(h.stoppedFile()) && h.needsListener(v) {
 		return h.node.Shut(ctx, v.Name)
 	}
-	return nil
+	return err
 }
 
 // Forget drops what the node knows of the volume's disk. The manifest's copy stays, to seed the next.

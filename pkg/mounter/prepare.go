@@ -7,11 +7,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/filesystem"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/state"
@@ -95,28 +93,13 @@ func setDurably(root *kmount.Dir, name string, value []byte) error {
 	return err
 }
 
+// makeSubdir follows no link, since Sub has met none on the part of the way that exists.
 func makeSubdir(root *kmount.Dir, subdir string) error {
 	dir, err := root.Sub(subdir)
-	if err == nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return durable.MkdirAll(filepath.Join(root.Pinned(), subdir), 0o700)
+	} else if err == nil {
 		dir.Close()
 	}
-	if !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	path := "."
-	for name := range strings.SplitSeq(subdir, "/") {
-		parent, err := root.Sub(path)
-		if err != nil {
-			return err
-		}
-		if err = unix.Mkdirat(parent.Fd(), name, 0o700); err == nil {
-			err = parent.File.Sync()
-		}
-		parent.Close()
-		if err != nil && !errors.Is(err, unix.EEXIST) {
-			return &os.PathError{Op: "create", Path: filepath.Join(parent.Path, name), Err: err}
-		}
-		path = filepath.Join(path, name)
-	}
-	return nil
+	return err
 }

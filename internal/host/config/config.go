@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	mountutils "k8s.io/mount-utils"
 
+	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/state"
@@ -25,18 +26,13 @@ import (
 // Volume is one entry of the config.
 type Volume state.HostConfig
 
-const maxConfigSize, maxVolumes = 1 << 20, 64
+const maxVolumes = 64
 
 var validName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9._-]{0,62}$`)
 
 // Load reads and checks the whole file, and touches nothing else.
 func Load(path, stateDir string) ([]Volume, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return nil, fmt.Errorf("read the config: %w", err)
-	}
-	defer f.Close()
-	text, err := io.ReadAll(io.LimitReader(f, maxConfigSize+1))
+	text, err := etcd.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("read the config: %w", err)
 	}
@@ -80,9 +76,6 @@ func Parse(text []byte, stateDir string) ([]Volume, error) {
 }
 
 func volumeList(text []byte) ([]*yaml.Node, error) {
-	if len(text) > maxConfigSize {
-		return nil, errors.New("it is larger than the limit of 1 MiB")
-	}
 	var file struct{ Volumes yaml.Node }
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node

@@ -60,11 +60,9 @@ type Launcher interface {
 	Hold(context.Context) (lift func(), err error)
 	// HandBack lets etcd start with no gate from now on.
 	HandBack(context.Context) error
-	Starter
-}
 
-// Starter is what a Launcher does for a procedure that gives etcd a new member.
-type Starter interface {
+	// The rest is for a procedure that gives etcd a new member.
+
 	// VolumeOf returns the gated volume that holds one of etcd's directories, or nil.
 	VolumeOf(etcd.Path) *Volume
 	// Stop asks whatever runs etcd to stop it, and to leave it stopped. A unit may have been waiting for the gate.
@@ -151,14 +149,9 @@ func (v *Volume) Recorded() (Phase, error) {
 func (v *Volume) SetPaused(ctx context.Context, paused bool) error {
 	return v.Locked(ctx, func(rec *state.HostRecord) error {
 		rec.Paused = paused
-		return v.Save(rec)
-	})
-}
-
-// Thaw clears the flag of a paused volume now, so that the operator's next command finds it gone.
-func (v *Volume) Thaw(ctx context.Context) error {
-	return v.Locked(ctx, func(rec *state.HostRecord) error {
-		if f := v.Look(ctx, rec); Next(rec, f).Step == Thaw {
+		if err := v.Save(rec); err != nil || !paused {
+			return err
+		} else if f := v.Look(ctx, rec); Next(rec, f).Step == Thaw { // now, so that the operator's next command finds the flag gone
 			return f.Dirs.Thaw()
 		}
 		return nil
