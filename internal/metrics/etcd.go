@@ -51,44 +51,31 @@ func (m *Metrics) SetBackup(volume string, newest time.Time, every time.Duration
 	m.backups[volume] = backups{newest, every}
 }
 
-func (m *Metrics) collectEtcds(out chan<- prometheus.Metric) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for volume, c := range m.clusters {
-		c.collect(out, volume)
+func (b backups) collect(out chan<- prometheus.Metric, volume string) {
+	if !b.newest.IsZero() {
+		out <- gauge(ageDesc, time.Since(b.newest).Seconds(), volume)
+	} else if b.every > 0 {
+		out <- gauge(ageDesc, math.Inf(1), volume)
 	}
-	for volume, b := range m.backups {
-		age := math.Inf(1)
-		if !b.newest.IsZero() {
-			age = time.Since(b.newest).Seconds()
-		}
-		if b != (backups{}) {
-			out <- prometheus.MustNewConstMetric(ageDesc, prometheus.GaugeValue, age, volume)
-		}
-		if b.every > 0 {
-			out <- prometheus.MustNewConstMetric(everyDesc, prometheus.GaugeValue, b.every.Seconds(), volume)
-		}
+	if b.every > 0 {
+		out <- gauge(everyDesc, b.every.Seconds(), volume)
 	}
 }
 
 func (c Cluster) collect(out chan<- prometheus.Metric, volume string) {
-	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), append([]string{volume}, labels...)...)
-	}
-	oneIf := map[bool]int{true: 1}
 	if !c.CannotAsk {
-		gauge(servesDesc, oneIf[c.Serves])
+		out <- gauge(servesDesc, oneIf[c.Serves], volume)
 	}
 	if c.Voters == 0 {
 		return
 	}
-	gauge(votersDesc, c.Voters)
-	gauge(unknownDesc, c.Unknown)
-	gauge(lackingDesc, c.Lacking)
+	out <- gauge(votersDesc, float64(c.Voters), volume)
+	out <- gauge(unknownDesc, float64(c.Unknown), volume)
+	out <- gauge(lackingDesc, float64(c.Lacking), volume)
 	if c.Unknown == 0 {
-		gauge(spareDesc, c.Spare)
+		out <- gauge(spareDesc, float64(c.Spare), volume)
 	}
 	for _, kind := range etcd.AlarmKinds {
-		gauge(alarmDesc, oneIf[slices.Contains(c.Alarms, kind)], kind)
+		out <- gauge(alarmDesc, oneIf[slices.Contains(c.Alarms, kind)], volume, kind)
 	}
 }

@@ -4,7 +4,6 @@ package metrics
 import (
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -20,9 +19,9 @@ type Metrics struct {
 	latency  *prometheus.HistogramVec
 	refusals *prometheus.CounterVec
 	probes   *prometheus.HistogramVec
-	volumes  atomic.Pointer[[]mounter.Report]
 
 	mu       sync.Mutex
+	volumes  []mounter.Report
 	probed   map[string]bool // the volumes that have a series in probes
 	backups  map[string]backups
 	clusters map[string]Cluster
@@ -56,7 +55,7 @@ func New(r prometheus.Registerer) *Metrics {
 		}, []string{"volume"}),
 	}
 	if r != nil {
-		r.MustRegister(prometheus.CollectorFunc(m.collectVolumes), prometheus.CollectorFunc(m.collectEtcds))
+		r.MustRegister(prometheus.CollectorFunc(m.collect))
 	}
 	return m
 }
@@ -80,9 +79,9 @@ func (m *Metrics) Probed(volume string, took time.Duration) {
 
 // SetVolumes replaces the per-volume series, so that a deleted volume leaves none.
 func (m *Metrics) SetVolumes(reports []mounter.Report) {
-	m.volumes.Store(&reports)
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.volumes = reports
 	for volume := range m.probed {
 		if !slices.ContainsFunc(reports, func(r mounter.Report) bool { return r.ID == volume }) {
 			m.probes.DeleteLabelValues(volume)
@@ -91,41 +90,45 @@ func (m *Metrics) SetVolumes(reports []mounter.Report) {
 	}
 }
 
-func (m *Metrics) collectVolumes(out chan<- prometheus.Metric) {
-	reports := m.volumes.Load()
-	if reports == nil {
-		return
+func (m *Metrics) collect(out chan<- prometheus.Metric) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, r := range m.volumes {
+		collectVolume(out, r)
 	}
-	gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
-		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	for volume, c := range m.clusters {
+		c.collect(out, volume)
 	}
-	for _, r := range *reports {
-		for _, state := range []mounter.State{mounter.StateIdle, mounter.StateStaged, mounter.StateOpen, mounter.StateShut} {
-			value := 0.0
-			if state == r.State {
-				value = 1
-			}
-			gauge(stateDesc, value, r.ID, string(state))
-		}
-		if r.Refusal != nil {
-			gauge(shutDesc, 1, r.ID, string(r.Refusal.Reason))
-		}
-		warned := map[mounter.Reason]bool{}
-		for _, w := range r.Warnings {
-			if !warned[w.Reason] {
-				warned[w.Reason] = true
-				gauge(warningDesc, 1, r.ID, string(w.Reason))
-			}
-		}
-		for _, verdict := range verdict.Losses {
-			value := 0.0
-			if warned[verdict] || r.Refusal != nil && r.Refusal.Reason == verdict {
-				value = 1
-			}
-			gauge(verdictDesc, value, r.ID, string(verdict))
-		}
-		if r.Usage != nil {
-			gauge(freeDesc, float64(r.Usage.FreeBytes), r.ID)
-		}
+	for volume, b := range m.backups {
+		b.collect(out, volume)
 	}
 }
+
+func collectVolume(out chan<- prometheus.Metric, r mounter.Report) {
+	for _, state := range []mounter.State{mounter.StateIdle, mounter.StateStaged, mounter.StateOpen, mounter.StateShut} {
+		out <- gauge(stateDesc, oneIf[state == r.State], r.ID, string(state))
+	}
+	reasons := map[mounter.Reason]bool{}
+	for _, w := range r.Warnings {
+		reasons[w.Reason] = true
+	}
+	for reason := range reasons {
+		out <- gauge(warningDesc, 1, r.ID, string(reason))
+	}
+	if r.Refusal != nil {
+		reasons[r.Refusal.Reason] = true
+		out <- gauge(shutDesc, 1, r.ID, string(r.Refusal.Reason))
+	}
+	for _, loss := range verdict.Losses {
+		out <- gauge(verdictDesc, oneIf[reasons[loss]], r.ID, string(loss))
+	}
+	if r.Usage != nil {
+		out <- gauge(freeDesc, float64(r.Usage.FreeBytes), r.ID)
+	}
+}
+
+func gauge(desc *prometheus.Desc, value float64, labels ...string) prometheus.Metric {
+	return prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+}
+
+var oneIf = map[bool]float64{true: 1}
