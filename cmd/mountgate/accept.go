@@ -18,7 +18,7 @@ of a loss. With no terminal to ask on, it needs --yes.`,
 		Example: "  mountgate accept etcd-main --dry-run\n  mountgate accept etcd-main",
 		Args:    oneArgument("volume"),
 	}
-	which, confirm := addVolumeFlags(cmd), addStrictConfirm(cmd)
+	which, confirm := addVolumeFlags(cmd), addConfirm(cmd, needsYes)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		h, v, err := which.findHost(args[0])
 		if h != nil {

@@ -62,7 +62,7 @@ is mounted and works, and works while the driver runs.`,
 		Example: "  mountgate forget pv-etcd-0",
 		Args:    oneArgument("volume"),
 	}
-	which, confirm := addVolumeFlags(cmd), addConfirm(cmd)
+	which, confirm := addVolumeFlags(cmd), addConfirm(cmd, goesOn)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ask := func(holds bool) func(uuid.UUID) error {
 			return func(old uuid.UUID) error { return confirm(forgetPlan(args[0], old, holds)) }

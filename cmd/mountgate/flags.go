@@ -80,18 +80,22 @@ func printJSON[T any](value T) error {
 	return encoder.Encode(value)
 }
 
-// addConfirm returns a function that says what is about to happen and, on a
-// terminal, asks first.
-func addConfirm(cmd *cobra.Command) func(plan string) error {
+// Whether a command goes on where there is no terminal to ask on.
+const goesOn, needsYes = false, true
+
+// addConfirm returns a function that says what is about to happen and, on a terminal, asks first.
+func addConfirm(cmd *cobra.Command, strict bool) func(plan string) error {
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask, even on a terminal")
 	dryRun := cmd.Flags().Bool("dry-run", false, "say what would be done, and stop")
 	return func(plan string) error {
 		fmt.Println(plan)
-		if *dryRun {
+		switch canAsk := term.IsTerminal(int(os.Stdin.Fd())); {
+		case *dryRun:
 			return errDryRun
-		}
-		if *yes || !term.IsTerminal(int(os.Stdin.Fd())) {
+		case *yes, !canAsk && !strict:
 			return nil
+		case !canAsk:
+			return errors.New("there is no terminal to ask on, so nothing was changed; to go on, add --yes")
 		}
 		fmt.Print("Go on? [y/N] ")
 		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
@@ -99,18 +103,6 @@ func addConfirm(cmd *cobra.Command) func(plan string) error {
 			return errors.New("nothing was changed")
 		}
 		return nil
-	}
-}
-
-// addStrictConfirm is addConfirm, but with no terminal it needs --yes.
-func addStrictConfirm(cmd *cobra.Command) func(plan string) error {
-	ask := addConfirm(cmd)
-	return func(plan string) error {
-		err := ask(plan)
-		if yes, _ := cmd.Flags().GetBool("yes"); err == nil && !yes && !term.IsTerminal(int(os.Stdin.Fd())) {
-			return errors.New("there is no terminal to ask on, so nothing was changed; to go on, add --yes")
-		}
-		return err
 	}
 }
 
@@ -124,7 +116,7 @@ func newDialog(confirm func(plan string) error) *dialog.Dialog {
 
 // addDialog is addConfirm for a command that may move data.
 func addDialog(cmd *cobra.Command) *dialog.Dialog {
-	talk := newDialog(addConfirm(cmd))
+	talk := newDialog(addConfirm(cmd, goesOn))
 	cmd.Flags().DurationVar(&talk.Wait, "wait", 40*time.Second, "how long to wait for an etcd that is being stopped")
 	return talk
 }

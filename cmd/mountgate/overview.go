@@ -6,10 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/internal/linux/hang"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -22,22 +24,15 @@ func showCluster(ctx context.Context, dir *stateDir, format *output, endpoints [
 	if err != nil {
 		return err
 	}
-	deadline := time.Now().Add(2500 * time.Millisecond)
 	// Beside the questions to the members, because this node's disk may hang as they do.
-	var here status.Document
-	gathered := make(chan struct{})
-	go func() {
-		defer close(gathered)
-		here, _ = askWorker(ctx, dir, gatesOnly) // the column stays empty
-	}()
-	clusters, err := h.Clusters(ctx, endpoints, func() status.Document {
-		select {
-		case <-gathered:
-			return here
-		case <-time.After(time.Until(deadline)):
-			return status.Document{}
-		}
+	here := sync.OnceValue(func() status.Document {
+		ctx, stop := context.WithTimeout(ctx, 2500*time.Millisecond)
+		defer stop()
+		doc, _ := hang.Await(ctx, func() (status.Document, error) { return askWorker(ctx, dir, gatesOnly) }) // the column stays empty
+		return doc
 	})
+	go here()
+	clusters, err := h.Clusters(ctx, endpoints, here)
 	if len(clusters) > 0 && format.json() {
 		return errors.Join(printJSON(clusters), err)
 	}

@@ -26,7 +26,7 @@ needs no API server and no etcdctl. If it is interrupted, run it again.`,
 		Args:    oneArgument("volume"),
 	}
 	var o procedure.RejoinOptions
-	which, talk := addVolumeFlags(cmd), newDialog(addStrictConfirm(cmd))
+	which, talk := addVolumeFlags(cmd), newDialog(addConfirm(cmd, needsYes))
 	cmd.Flags().StringSliceVar(&o.Endpoints, "endpoints", nil, "other members' client `URLs`, if this node's record is lost")
 	cmd.Flags().StringVar(&o.Replace, "replace", "", "take the place of the member with this `id`, which is gone for good")
 	cmd.Flags().BoolVar(&o.DiscardNewerData, "discard-newer-data", false, "go on although this member has a higher revision than the others")
@@ -58,7 +58,7 @@ wait for them. If it is interrupted, run it again.`,
 		Args:    oneArgument("volume"),
 	}
 	var o procedure.RestoreOptions
-	which, talk, flags := addVolumeFlags(cmd), newDialog(addStrictConfirm(cmd)), cmd.Flags()
+	which, talk, flags := addVolumeFlags(cmd), newDialog(addConfirm(cmd, needsYes)), cmd.Flags()
 	flags.StringVar(&o.Snapshot, "snapshot", "", "the `file`, the same on every node (default for a lone member: its newest good backup)")
 	flags.BoolVar(&o.PeersLost, "peers-lost", false, "go on although other members are silent: they are lost, or stopped")
 	flags.BoolVar(&o.NoChecksum, "no-checksum", false, "take a member's db file, which has no checksum, and lacks what is only in its WAL")

@@ -39,7 +39,7 @@ hold an encrypted disk's data in the clear. The plan says which.`,
 		Args:    cobra.MaximumNArgs(1), // the volume, as other commands name it when they say how to finish
 	}
 	var o install.Options
-	flags, dir, talk := cmd.Flags(), addStateDir(cmd), newDialog(addStrictConfirm(cmd))
+	flags, dir, talk := cmd.Flags(), addStateDir(cmd), newDialog(addConfirm(cmd, needsYes))
 	flags.StringVar(&o.Device, "device", "", "the disk's `path`; its stable name is recorded, if it has one")
 	flags.StringVar(&o.Manifest, "manifest", "", "the `file` of etcd's static pod, if there is a doubt")
 	flags.StringVar(&o.Unit, "unit", "", "the `service` that runs etcd, if there is a doubt")
