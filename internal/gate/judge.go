@@ -87,8 +87,10 @@ func (g *Gate) judge(ctx context.Context, s Site) (f Finding, err error) {
 	} else if err := save(ctx, s, f); err != nil {
 		return f, err
 	}
-	w.empty = f.Files.Empty()
-	g.listener.Load().watch(w, f.Next.Member != nil, e)
+	// The marks depend on whether there is a member, and the freeze on whether one is there to be taken.
+	if w.empty = f.Files.Empty(); w.empty || f.Record.Member == nil || f.Next.Member == nil {
+		g.listener.Load().watch(w, f.Next.Member != nil, e)
+	}
 	if f.Files.Running && (f.Files.Empty() || f.Files.HasLog && f.Files.Position.Term == 0) { // no event tells of its first entries
 		g.listener.Load().checkLater(s.Name())
 	}
