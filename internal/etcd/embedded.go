@@ -11,8 +11,11 @@ import (
 	"github.com/mountgate/mountgate/internal/yamlsize"
 )
 
+// RKE2 has kubelet run its etcd, as a static pod.
+const RKE2 = "rke2"
+
 // embedders run an etcd of their own, whose settings they write to a file inside its data directory.
-var embedders = []string{"k3s", "rke2"}
+var embedders = []string{"k3s", RKE2}
 
 // embedded reads the etcd of k3s or RKE2 from their command line.
 func (l launch) embedded(argv []string) (Settings, error) {

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd"
@@ -121,8 +120,8 @@ func (l launcher) ChecksEachStart() bool {
 	if len(gated) == 0 {
 		return false
 	}
-	unit := l.unit()
-	return slices.Contains(gated, unit) && !strings.HasPrefix(unit, "rke2")
+	settings, err := l.Etcd()
+	return err == nil && slices.Contains(gated, settings.Source) && settings.Embedder != etcd.RKE2
 }
 
 func (l launcher) HowToStop() string {
