@@ -1,7 +1,6 @@
 package backup
 
 import (
-	"flag"
 	"fmt"
 	"slices"
 	"testing"
@@ -10,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
+	_ "github.com/mountgate/mountgate/tests/seeded"
 )
 
 func TestPruningKeepsWhatMayBeNeeded(t *testing.T) {
@@ -111,10 +111,4 @@ func TestABackupsNameDescribesIt(t *testing.T) {
 			t.Errorf("%s is taken for another volume's", name)
 		}
 	}
-}
-
-func init() {
-	_ = flag.Set("rapid.seed", "1")
-	_ = flag.Set("rapid.nofailfile", "true")
-	_ = flag.Set("rapid.checks", "20000")
 }

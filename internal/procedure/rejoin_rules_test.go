@@ -2,7 +2,6 @@ package procedure
 
 import (
 	"errors"
-	"flag"
 	"fmt"
 	"strings"
 	"testing"
@@ -12,6 +11,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/record"
+	_ "github.com/mountgate/mountgate/tests/seeded"
 )
 
 func listed(id uint64) etcddir.Peer {
@@ -111,10 +111,4 @@ func TestARemovalLeavesAQuorum(t *testing.T) {
 			t.Fatalf("with %d of %d serving: %+v, %v", serving, size, course, err)
 		}
 	})
-}
-
-func init() {
-	_ = flag.Set("rapid.seed", "1")
-	_ = flag.Set("rapid.nofailfile", "true")
-	_ = flag.Set("rapid.checks", "20000")
 }

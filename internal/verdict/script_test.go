@@ -1,7 +1,6 @@
 package verdict
 
 import (
-	"flag"
 	"fmt"
 	"os"
 	"strings"
@@ -10,13 +9,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/mountgate/mountgate/internal/record"
+	_ "github.com/mountgate/mountgate/tests/seeded"
 )
-
-func init() {
-	_ = flag.Set("rapid.seed", "1")
-	_ = flag.Set("rapid.nofailfile", "true")
-	_ = flag.Set("rapid.checks", "20000")
-}
 
 // sites take away the facts that each lacks.
 var sites = map[string]func(*Peers, *Site){

@@ -2,7 +2,6 @@ package mounter
 
 import (
 	"errors"
-	"flag"
 	"strings"
 	"testing"
 
@@ -13,13 +12,8 @@ import (
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/filesystem"
 	"github.com/mountgate/mountgate/internal/state"
+	_ "github.com/mountgate/mountgate/tests/seeded"
 )
-
-func init() {
-	_ = flag.Set("rapid.seed", "1")
-	_ = flag.Set("rapid.nofailfile", "true")
-	_ = flag.Set("rapid.checks", "20000")
-}
 
 var (
 	mine, successor = Volume{ID: "a"}.newUUID(), Volume{ID: "a"}.newUUID()

@@ -1,13 +1,13 @@
 package install
 
 import (
-	"flag"
 	"testing"
 
 	"pgregory.net/rapid"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/gate"
+	_ "github.com/mountgate/mountgate/tests/seeded"
 )
 
 func diskOf(members ...string) gate.Disk {
@@ -57,12 +57,6 @@ func TestWhatIsShownHasAMember(t *testing.T) {
 			t.Fatalf("etcd would start empty with %q shown", shown)
 		}
 	})
-}
-
-func init() {
-	_ = flag.Set("rapid.seed", "1")
-	_ = flag.Set("rapid.nofailfile", "true")
-	_ = flag.Set("rapid.checks", "20000")
 }
 
 func membersAt(paths ...string) (all etcddir.Members) {

@@ -2,7 +2,6 @@ package volume
 
 import (
 	"errors"
-	"flag"
 	"testing"
 
 	"github.com/google/uuid"
@@ -13,13 +12,8 @@ import (
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
+	_ "github.com/mountgate/mountgate/tests/seeded"
 )
-
-func init() {
-	_ = flag.Set("rapid.seed", "1")
-	_ = flag.Set("rapid.nofailfile", "true")
-	_ = flag.Set("rapid.checks", "20000")
-}
 
 func membersAt(paths ...string) (all etcddir.Members) {
 	for _, path := range paths {
