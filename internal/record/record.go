@@ -56,8 +56,10 @@ type Mapping struct {
 type Pod struct {
 	// OnLoss is the policy that it was last published with, or "" for the driver's default.
 	OnLoss OnLoss `json:"onLoss,omitempty"`
-	// Channel is where mountgate run speaks, below the directory that is shown. It is "" if that does not start etcd.
+	// Channel is where mountgate run speaks, below the directory that is shown. It is "" if that has never started etcd.
 	Channel string `json:"channel,omitempty"`
+	// UsesRun means that run has spoken since the volume was given to its pod. The next pod may start etcd without it.
+	UsesRun bool `json:"usesRun,omitempty"`
 	// Place is where run last said that etcd keeps its member, or zero.
 	Place etcddir.Place `json:"place,omitzero"`
 }

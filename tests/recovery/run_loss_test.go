@@ -255,3 +255,23 @@ func TestRunFindsTheDriverThroughASubPath(t *testing.T) {
 	Run(t, "sh", "-c", `rm -rf "$0"/* || true`, p.dir)
 	p.start().isHeld("MemberMissing")
 }
+
+func TestAPodThatNoLongerUsesRunIsJudgedByTheDriver(t *testing.T) {
+	p := lonePod(t)
+	c := onClaims(t, p)[p]
+	p.Stop()
+	c.Down()
+	c.Up()
+	Equal(t, "the driver's exit code", c.Node.Stop(), 0)
+	cmd, _ := EtcdCommand(c.Target)
+	plain := Start(t, cmd)
+	Eventually(t, "etcd to give up", func() error { return Expect(plain.Alive(), false) })
+	Contains(t, plain.Log(), ".touch")
+
+	// Once run has asked again, it needs no driver.
+	c.Node.Restart()
+	share("second", p.start())
+	c.Node.Stop()
+	p.Stop()
+	share("third", p.start())
+}

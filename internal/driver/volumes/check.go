@@ -108,7 +108,7 @@ func (n *Node) ShutAll(ctx context.Context) error {
 	ids, errs := n.Disks.Volumes()
 	for _, id := range ids {
 		r, err := n.Records.Of(id).Load(ctx)
-		if err == nil && r.Pod.Channel == "" && n.Policy(r) != record.Warn {
+		if err == nil && !r.Pod.UsesRun && n.Policy(r) != record.Warn {
 			err = n.Shut(ctx, id)
 		}
 		errs = errors.Join(errs, err)

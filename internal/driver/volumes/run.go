@@ -20,7 +20,7 @@ import (
 
 // isBeingReplaced means that run is giving the volume a new member, and needs the directory thawed for it.
 func isBeingReplaced(r record.Record) bool {
-	return r.Pod.Channel != "" && (r.Recovery.Rejoin.Underway() || r.Invited != "")
+	return r.Pod.UsesRun && (r.Recovery.Rejoin.Underway() || r.Invited != "")
 }
 
 func has(dirs gate.Dirs, path string, what func(*kmount.Dir) bool) (found bool) {
@@ -60,7 +60,7 @@ func (n *Node) answer(ctx context.Context, s site, in string, request channel.Re
 		place.WAL = filepath.Join(in, request.Place.WAL)
 	}
 	unsaved := record.Update(ctx, s.Record(), func(r *record.Record) {
-		r.Pod.Channel, r.Pod.Place = in, place
+		r.Pod.Channel, r.Pod.Place, r.Pod.UsesRun = in, place, true
 		if reply.Conflict = request.Mark != nil && request.Tag != channel.Tag(r.Mark); !reply.Conflict {
 			take(r, request)
 		}

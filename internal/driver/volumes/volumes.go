@@ -51,7 +51,7 @@ func (s site) Dirs(r record.Record) gate.Dirs {
 }
 
 func (s site) Etcd(r record.Record) gate.Etcd {
-	return gate.Etcd{OnLoss: cmp.Or(s.policy, s.node.Policy(r)), ChecksItself: r.Pod.Channel != "", Exempt: isBeingReplaced(r)}
+	return gate.Etcd{OnLoss: cmp.Or(s.policy, s.node.Policy(r)), ChecksItself: r.Pod.UsesRun, Exempt: isBeingReplaced(r)}
 }
 
 func (s site) Cures(r record.Record) verdict.Cures {
@@ -88,13 +88,8 @@ func (n *Node) Policy(r record.Record) record.OnLoss {
 func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, policy record.OnLoss) error {
 	return n.Disks.PublishIf(ctx, v, t, func(report mounter.Report, published bool) error {
 		s := site{node: n, report: report, policy: n.Policy(record.Record{Pod: record.Pod{OnLoss: policy}})}
+		n.notePublish(ctx, v.ID, policy, published)
 		f, err := n.enforce(ctx, s)
-		if f.Record.Pod.OnLoss != policy {
-			if err := record.Update(ctx, s.Record(), func(r *record.Record) { r.Pod.OnLoss = policy }); err != nil {
-				klog.V(1).ErrorS(err, "Cannot record the volume's onLoss", "volume", v.ID)
-			}
-			n.CheckSoon(v.ID) // a check meanwhile has gone by the last one
-		}
 		if f.Verdict != nil && !published {
 			n.CheckSoon(v.ID) // for the metrics
 		}
@@ -116,6 +111,17 @@ func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, 
 		}
 		return nil
 	})
+}
+
+// notePublish records the policy. A new pod is not taken to use mountgate run until that has spoken.
+func (n *Node) notePublish(ctx context.Context, id string, policy record.OnLoss, samePod bool) {
+	if r, _ := n.Records.Of(id).Load(ctx); r.Pod.OnLoss == policy && (samePod || !r.Pod.UsesRun) {
+		return
+	}
+	err := record.Update(ctx, n.Records.Of(id), func(r *record.Record) { r.Pod.OnLoss, r.Pod.UsesRun = policy, r.Pod.UsesRun && samePod })
+	if err != nil {
+		klog.V(1).ErrorS(err, "Cannot record the volume's onLoss", "volume", id)
+	}
 }
 
 // Unpublish first brings the mark up to where etcd has stopped, so that no older copy passes for the member.
