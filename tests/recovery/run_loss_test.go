@@ -151,6 +151,13 @@ func TestRunHealsUnderTheDriversHold(t *testing.T) {
 	claims[b].disk.With(func(root string) { Run(t, "sh", "-c", `rm -rf "$0"/data/*`, root) })
 	claims[b].Up()
 	heals(b, old)
+
+	// A second loss within the hour waits for the operator.
+	a.Kill()
+	Run(t, "sh", "-c", `rm -rf "$0"/member || true`, a.dir)
+	a.start().isHeld("less than an hour after")
+	claims[a].Node.MustCLI("accept", claims[a].ID, "--yes")
+	a.untilSays("It votes and serves")
 }
 
 // The next leader knows nothing of what the last one had, so only the node's mark shows this.
