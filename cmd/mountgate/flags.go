@@ -11,11 +11,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/term"
 	mountutils "k8s.io/mount-utils"
 
 	"github.com/mountgate/mountgate/internal/dialog"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/words"
 )
 
 const defaultKubeletDir, defaultStateDir = "/var/lib/kubelet", "/var/lib/mountgate"
@@ -140,5 +142,27 @@ func oneArgument(what string) cobra.PositionalArgs {
 			return fmt.Errorf("name one %s; see: %s --help", what, cmd.CommandPath())
 		}
 		return nil
+	}
+}
+
+// durationFlag is pflag's own, which knows no unit above hours.
+type durationFlag struct{ pflag.Value }
+
+func (f durationFlag) Set(text string) error {
+	d, err := words.ParseDuration(text)
+	if err != nil {
+		return err
+	}
+	return f.Value.Set(d.String())
+}
+
+// acceptDays has every flag that takes a duration read it as the config does.
+func acceptDays(root *cobra.Command) {
+	for _, cmd := range root.Commands() {
+		cmd.Flags().VisitAll(func(f *pflag.Flag) {
+			if f.Value.Type() == "duration" {
+				f.Value = durationFlag{f.Value}
+			}
+		})
 	}
 }

@@ -2,10 +2,16 @@
 package words
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
+	"unicode"
+
+	"github.com/xhit/go-str2duration/v2"
 )
 
 // Size spells a number of bytes.
@@ -53,4 +59,21 @@ func InBrackets(err error) string {
 		return ""
 	}
 	return " (" + OneLine(err) + ")"
+}
+
+// Plain keeps what a peer has said from steering the terminal.
+func Plain(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return strconv.Quote(text)
+	}
+	return text
+}
+
+// ParseDuration reads a length of time as Go does, and days and weeks too, in either letter case.
+func ParseDuration(text string) (time.Duration, error) {
+	d, err := str2duration.ParseDuration(strings.ToLower(strings.TrimSpace(text)))
+	if err != nil {
+		return 0, errors.New("give a number and a unit, such as 90s, 30m, 12h or 7d")
+	}
+	return d, nil
 }
