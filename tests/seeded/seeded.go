@@ -1,4 +1,4 @@
-// Package seeded, once it is imported, gives a package's property tests a fixed seed and many runs.
+// Package seeded gives the property tests of whoever imports it a fixed seed and many runs.
 package seeded
 
 import (
