@@ -69,7 +69,7 @@ func TestPowerCutWithTwoDisksSwapped(t *testing.T) {
 		}
 		for _, m := range []*lab.Machine{first, second} {
 			heldDown(c, m)
-			Contains(c, m.UntilRefused(mounter.WrongDisk), "member is on the expected disk")
+			Contains(c, m.UntilRefused(mounter.WrongDisk), "data is on the expected disk")
 		}
 		Equal(c, "the disks", first.Disk.Sum()+second.Disk.Sum(), before)
 		swap()
