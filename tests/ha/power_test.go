@@ -91,7 +91,7 @@ func TestNetworkCut(t *testing.T) {
 		first.Connect(false)
 		c.Serves(second, third)
 		first.Run("systemctl restart mountgate")
-		Equal(c, "the gate", first.Status().State, mounter.StateOpen)
+		c.Until("the first check of the new daemon", func() error { return Expect(first.Status().State, mounter.StateOpen) })
 		first.Connect(true)
 		c.Serves(first)
 		Equal(c, "its etcd", first.EtcdPid(), before)
