@@ -106,6 +106,12 @@ func (op *operation) publish(r *request, t Target, judge Judge) error {
 	}
 	// A search that fails says nothing of the member, and is no reason to keep etcd down.
 	members, _ := etcddir.Find(source.Pinned())
+	isIdle := len(mounted) == 0 && !target.Mounted && !r.ReadOnly && members.Running() == nil
+	if isIdle && len(members) == 0 { // before the judge can freeze it
+		if err := grantAccess(source, r.Owner, t.Group); err != nil {
+			return err
+		}
+	}
 	if judge != nil {
 		report := Report{ID: r.ID, Staging: r.Staging, Subdir: s.subdir, Device: source.Device, Members: members, Warnings: op.recordedReport().Warnings}
 		if err := judge(report, target.Mounted); err != nil {
@@ -114,7 +120,7 @@ func (op *operation) publish(r *request, t Target, judge Judge) error {
 		at, _ := kmount.Look(source.Pinned() + "/.")
 		source.Sealed = at.Sealed // the judge may have changed that
 	}
-	if len(mounted) == 0 && !target.Mounted && !r.ReadOnly && members.Running() == nil {
+	if isIdle {
 		if err := grantAccess(source, r.Owner, t.Group); err != nil {
 			return err
 		}
