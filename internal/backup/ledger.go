@@ -65,11 +65,6 @@ func (s *Set) changeLedger(ctx context.Context, change func(*ledger)) (*ledger, 
 // Newest returns when the newest good one was made, or zero. It touches no backup directory.
 func (s *Set) Newest() time.Time { return s.loadLedger().newestGood().Time }
 
-// Due returns how long it is until the next scheduled one of a cluster. It touches no backup directory.
-func (s *Set) Due(cluster string) time.Duration {
-	return s.loadLedger().due(s.Schedule, cluster, time.Now())
-}
-
 func (l *ledger) newestGood() Backup {
 	return lastWhere(l.Backups, func(b Backup) bool { return b.isGood() && !b.Left })
 }
@@ -119,11 +114,11 @@ func (l *ledger) keep(which func(Backup) bool) {
 	}
 }
 
-// Leave keeps the backups of the member whose directory has this birth, and has them count no longer.
+// Leave keeps the backups of the member whose directory has this birth, or with "" all, and has them count no longer.
 func (s *Set) Leave(ctx context.Context, birth string) {
 	_, _ = s.changeLedger(ctx, func(l *ledger) { // status names them if this fails
 		for i, b := range l.Backups {
-			if b.Birth == birth {
+			if b.Birth == birth || birth == "" {
 				l.Backups[i].Left, l.Backups[i].Kept = true, true
 			}
 		}

@@ -56,3 +56,9 @@ func (s *Set) NewestGood(ctx context.Context) (path string) {
 	}
 	return ""
 }
+
+// List returns this node's, the oldest first, and why their directory cannot be read, if so. It touches no backup directory.
+func (s *Set) List() (_ []Backup, unavailable string) {
+	l := s.loadLedger()
+	return l.Backups, l.Unavailable
+}

@@ -3,14 +3,11 @@ package host
 import (
 	"context"
 	"errors"
-	"math"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/backup"
-	"github.com/mountgate/mountgate/internal/dialog"
 	"github.com/mountgate/mountgate/internal/host/recovery"
 	"github.com/mountgate/mountgate/internal/host/system"
 	"github.com/mountgate/mountgate/internal/host/volume"
@@ -74,31 +71,15 @@ func (h *Host) rejoinIfDue(ctx context.Context, v Volume, automatic *procedure.A
 }
 
 func (h *Host) backUp(ctx context.Context, v Volume) {
-	set := h.member(v).Backups
-	// At a boot or a setup, the first tries come before etcd serves.
-	backoff := wait.Backoff{Duration: time.Second, Factor: 2, Steps: math.MaxInt, Cap: min(set.Schedule.Every, time.Minute)}
-	nextDelay := backoff.DelayFunc()
-	quiet := dialog.Unattended(func(line string) { klog.InfoS(line, "volume", v.Name) })
-	for ctx.Err() == nil {
-		// A backup by hand, a restore, a deleted file or a step of the clock moves the next one.
-		set.ReadDirs(ctx, backup.SlowDirWithin)
+	cluster := func() string {
 		r, _ := h.member(v).Record().Load(ctx) // the backup fails with that error
-		if due := set.Due(r.Known().ClusterID); due > 0 {
-			retry.Sleep(ctx, min(due, time.Minute))
-			continue
-		}
-		result, err := h.member(v).TakeBackup(ctx, backup.Request{Policy: set.Schedule, Scheduled: true, AwaitedMount: system.AwaitedMount, Dialog: quiet})
-		switch h.wake(); {
-		case errors.Is(err, backup.ErrNotNeeded):
-			retry.Sleep(ctx, nextDelay())
-		case err != nil:
-			klog.ErrorS(err, "The backup has failed", "volume", v.Name)
-			retry.Sleep(ctx, nextDelay())
-		default:
-			nextDelay = backoff.DelayFunc()
-			klog.InfoS("Saved a backup", "volume", v.Name, "file", result.Made.Path, "pruned", len(result.Pruned))
-		}
+		return r.Known().ClusterID
 	}
+	h.member(v).Backups.OnSchedule(ctx, cluster, func(request backup.Request) (backup.Result, error) {
+		defer h.wake()
+		request.AwaitedMount = system.AwaitedMount
+		return h.member(v).TakeBackup(ctx, request)
+	})
 }
 
 // Backup saves one snapshot now.
