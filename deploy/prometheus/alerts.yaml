@@ -6,99 +6,99 @@ groups:
         for: 3m
         labels: {severity: critical}
         annotations:
-          summary: "Volume {{ $labels.volume }} is refused: {{ $labels.reason }}"
-          description: etcd cannot start on it. Run mountgate status on the node.
+          summary: "Volume {{ or $labels.claim $labels.volume }} is refused: {{ $labels.reason }}"
+          description: "etcd cannot start on it. Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status on the node{{ end }}."
       - alert: MountgateMemberMissing
         expr: mountgate_member_verdict{verdict="MemberMissing"} == 1
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "Volume {{ $labels.volume }} has lost its member"
-          description: etcd is held, or with onLoss warn may be running on it. Run mountgate status on the node.
+          summary: "Volume {{ or $labels.claim $labels.volume }} has lost its member"
+          description: "etcd is held, or with onLoss warn may be running on it. Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status on the node{{ end }}."
       - alert: MountgateMemberStale
         expr: mountgate_member_verdict{verdict="MemberStale"} == 1
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "Volume {{ $labels.volume }} holds an old copy of its member"
-          description: etcd is held, or with onLoss warn may be running on it. Run mountgate status on the node.
+          summary: "Volume {{ or $labels.claim $labels.volume }} holds an old copy of its member"
+          description: "etcd is held, or with onLoss warn may be running on it. Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status on the node{{ end }}."
       - alert: MountgateMemberForeign
         expr: mountgate_member_verdict{verdict="MemberForeign"} == 1
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "Volume {{ $labels.volume }} holds another node's member"
-          description: etcd is held, or with onLoss warn may be running on it. Run mountgate status on the node.
+          summary: "Volume {{ or $labels.claim $labels.volume }} holds another node's member"
+          description: "etcd is held, or with onLoss warn may be running on it. Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status on the node{{ end }}."
       - alert: MountgateMemberDamaged
         expr: mountgate_member_verdict{verdict="MemberDamaged"} == 1
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "Volume {{ $labels.volume }} holds a damaged member"
-          description: etcd is held, or with onLoss warn may be running on it. Run mountgate status on the node.
+          summary: "Volume {{ or $labels.claim $labels.volume }} holds a damaged member"
+          description: "etcd is held, or with onLoss warn may be running on it. Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status on the node{{ end }}."
       - alert: MountgateDataAtRisk
         expr: mountgate_volume_warning{reason=~"Rollback|Ungated|StrayManifest|ProbeHangs"} == 1
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "Volume {{ $labels.volume }}: {{ $labels.reason }}"
-          description: The gate is not shut, but etcd's data may be at risk. Run mountgate status on the node.
+          summary: "Volume {{ or $labels.claim $labels.volume }}: {{ $labels.reason }}"
+          description: "The gate is not shut, but etcd's data may be at risk. Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status on the node{{ end }}."
       - alert: MountgateNoEtcd
         expr: mountgate_etcd_serving == 0 and on (instance, volume) mountgate_volume_state{state="open"} == 1
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "The gate of {{ $labels.volume }} is open, but its etcd does not serve"
-          description: Run mountgate status --cluster on the node, and see etcd's log.
+          summary: "The gate of {{ or $labels.claim $labels.volume }} is open, but its etcd does not serve"
+          description: "Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status --cluster on the node{{ end }}, and see etcd's log."
       - alert: MountgateEtcdAlarm
         expr: mountgate_etcd_alarm == 1
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "The cluster of {{ $labels.volume }} takes no write: {{ $labels.alarm }}"
-          description: Run mountgate status --cluster on the node.
+          summary: "The cluster of {{ or $labels.claim $labels.volume }} takes no write: {{ $labels.alarm }}"
+          description: "Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status --cluster on the node{{ end }}."
       - alert: MountgateMembersDiffer
         # A slow read can hide the difference from one check.
         expr: max_over_time(mountgate_cluster_members_lacking_data[2m]) > 0
         labels: {severity: critical}
         annotations:
-          summary: "The members of {{ $labels.volume }}'s cluster serve different data"
-          description: Run mountgate status --cluster on the node, which names the member that has it all.
+          summary: "The members of {{ or $labels.claim $labels.volume }}'s cluster serve different data"
+          description: "Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status --cluster on the node{{ end }}, which names the member that has it all."
       - alert: MountgateCannotAsk
         expr: mountgate_cluster_unknown_members > 0
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Some members of {{ $labels.volume }}'s cluster cannot be asked"
-          description: They may well serve, but a failure of theirs would go unseen. Run mountgate status --cluster on the node.
+          summary: "Some members of {{ or $labels.claim $labels.volume }}'s cluster cannot be asked"
+          description: "They may well serve, but a failure of theirs would go unseen. Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status --cluster on the node{{ end }}."
       - alert: MountgateNoSpareMember
         # A cluster of one or two never has one.
         expr: mountgate_cluster_spare_members <= 0 and mountgate_cluster_voters > 2
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "The cluster of {{ $labels.volume }} can lose no more members"
-          description: Run mountgate status --cluster on the node.
+          summary: "The cluster of {{ or $labels.claim $labels.volume }} can lose no more members"
+          description: "Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status --cluster on the node{{ end }}."
       - alert: MountgateLostAgain
         expr: mountgate_volume_warning{reason="RejoinRepeated"} == 1
         labels: {severity: critical}
         annotations:
-          summary: "Volume {{ $labels.volume }} has lost its member again, within an hour of a rejoin"
-          description: It is not replaced by itself again. Run mountgate status on the node.
+          summary: "Volume {{ or $labels.claim $labels.volume }} has lost its member again, within an hour of a rejoin"
+          description: "It is not replaced by itself again. Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status on the node{{ end }}."
       - alert: MountgateBackupOld
         expr: mountgate_backup_age_seconds > 2 * mountgate_backup_interval_seconds
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Volume {{ $labels.volume }} has no recent backup"
-          description: Two in a row have been missed. Run mountgate status on the node.
+          summary: "Volume {{ or $labels.claim $labels.volume }} has no recent backup"
+          description: "Two in a row have been missed. Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status on the node{{ end }}."
       - alert: MountgateWarning
         expr: mountgate_volume_warning{reason!~"Rollback|Ungated|StrayManifest|ProbeHangs|RejoinRepeated|Member(Missing|Stale|Foreign|Damaged)"} == 1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "Volume {{ $labels.volume }}: {{ $labels.reason }}"
-          description: Run mountgate status on the node.
+          summary: "Volume {{ or $labels.claim $labels.volume }}: {{ $labels.reason }}"
+          description: "Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status on the node{{ end }}."
       - alert: MountgateCallsFail
         expr: sum by (instance, method) (rate(mountgate_calls_total{code!="OK"}[10m])) > 0
         for: 30m

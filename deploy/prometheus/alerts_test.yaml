@@ -153,3 +153,15 @@ tests:
             exp_annotations:
               summary: mountgate does not answer
               description: A running etcd is not affected, but it could not start again after a reboot.
+  - name: a StatefulSet's member goes by its claim
+    interval: 1m
+    input_series:
+      - {series: 'mountgate_member_verdict{instance="p",volume="etcd-0",namespace="store",claim="data-etcd-0",verdict="MemberMissing"}', values: 1x10}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: MountgateMemberMissing
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: p, volume: etcd-0, namespace: store, claim: data-etcd-0, verdict: MemberMissing}
+            exp_annotations:
+              summary: Volume data-etcd-0 has lost its member
+              description: etcd is held, or with onLoss warn may be running on it. Run kubectl mountgate status -n store.

@@ -18,7 +18,6 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/host/install"
 	"github.com/mountgate/mountgate/internal/linux/durable"
-	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -28,18 +27,7 @@ import (
 
 func (h *Host) measureCluster(ctx context.Context, v Volume) {
 	o, _ := h.member(v).Overview(ctx) // an etcd that is not known does not serve
-	own := o.Own().Status
-	c := metrics.Cluster{Serves: own.Err == nil && len(o.Alarms) == 0 && !o.Own().LacksData, CannotAsk: cluster.CannotAsk(own.Err)}
-	c.Voters, c.Unknown, c.Spare = o.Spare()
-	for _, alarm := range o.Alarms {
-		c.Alarms = append(c.Alarms, alarm.Kind)
-	}
-	for _, m := range o.Members {
-		if m.LacksData {
-			c.Lacking++
-		}
-	}
-	h.metrics.SetCluster(v.Name, c)
+	h.metrics.SetCluster(v.Name, o)
 }
 
 // AddClusterWarnings asks the cluster of each volume whose etcd runs.

@@ -3,12 +3,14 @@ package metrics
 
 import (
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -24,22 +26,22 @@ type Metrics struct {
 	volumes  []mounter.Report
 	probed   map[string]bool // the volumes that have a series in probes
 	backups  map[string]backups
-	clusters map[string]Cluster
+	clusters map[string]status.Overview
 }
 
 var (
-	stateDesc   = prometheus.NewDesc("mountgate_volume_state", "1 for the state that a volume's gate is in, and 0 for the others.", []string{"volume", "state"}, nil)
-	shutDesc    = prometheus.NewDesc("mountgate_volume_refusal", "1 for the reason that a volume's gate is shut.", []string{"volume", "reason"}, nil)
-	warningDesc = prometheus.NewDesc("mountgate_volume_warning", "1 for each warning on a volume.", []string{"volume", "reason"}, nil)
-	verdictDesc = prometheus.NewDesc("mountgate_member_verdict", "1 for the verdict on a volume's member, held or not, and 0 for the others.", []string{"volume", "verdict"}, nil)
-	freeDesc    = prometheus.NewDesc("mountgate_volume_free_bytes", "Free space on a staged volume.", []string{"volume"}, nil)
+	stateSeries   = series{"mountgate_volume_state", "1 for the state that a volume's gate is in, and 0 for the others.", "state"}
+	shutSeries    = series{"mountgate_volume_refusal", "1 for the reason that a volume's gate is shut.", "reason"}
+	warningSeries = series{"mountgate_volume_warning", "1 for each warning on a volume.", "reason"}
+	verdictSeries = series{"mountgate_member_verdict", "1 for the verdict on a volume's member, held or not, and 0 for the others.", "verdict"}
+	freeSeries    = series{"mountgate_volume_free_bytes", "Free space on a staged volume.", ""}
 )
 
 // New registers the series with r, which may be nil.
 func New(r prometheus.Registerer) *Metrics {
 	with := promauto.With(r)
 	m := &Metrics{
-		probed: map[string]bool{}, backups: map[string]backups{}, clusters: map[string]Cluster{},
+		probed: map[string]bool{}, backups: map[string]backups{}, clusters: map[string]status.Overview{},
 		calls: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "mountgate_calls_total", Help: "CSI calls, by method and gRPC code.",
 		}, []string{"method", "code"}),
@@ -90,45 +92,57 @@ func (m *Metrics) SetVolumes(reports []mounter.Report) {
 	}
 }
 
-func (m *Metrics) collect(out chan<- prometheus.Metric) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, r := range m.volumes {
-		collectVolume(out, r)
-	}
-	for volume, c := range m.clusters {
-		c.collect(out, volume)
-	}
-	for volume, b := range m.backups {
-		b.collect(out, volume)
-	}
-}
-
-func collectVolume(out chan<- prometheus.Metric, r mounter.Report) {
+func collectVolume(e emitter, r mounter.Report) {
 	for _, state := range []mounter.State{mounter.StateIdle, mounter.StateStaged, mounter.StateOpen, mounter.StateShut} {
-		out <- gauge(stateDesc, oneIf[state == r.State], r.ID, string(state))
+		e.gauge(stateSeries, oneIf[state == r.State], string(state))
 	}
 	reasons := map[mounter.Reason]bool{}
 	for _, w := range r.Warnings {
 		reasons[w.Reason] = true
 	}
 	for reason := range reasons {
-		out <- gauge(warningDesc, 1, r.ID, string(reason))
+		e.gauge(warningSeries, 1, string(reason))
 	}
 	if r.Refusal != nil {
 		reasons[r.Refusal.Reason] = true
-		out <- gauge(shutDesc, 1, r.ID, string(r.Refusal.Reason))
+		e.gauge(shutSeries, 1, string(r.Refusal.Reason))
 	}
 	for _, loss := range verdict.Losses {
-		out <- gauge(verdictDesc, oneIf[reasons[loss]], r.ID, string(loss))
+		e.gauge(verdictSeries, oneIf[reasons[loss]], string(loss))
 	}
 	if r.Usage != nil {
-		out <- gauge(freeDesc, float64(r.Usage.FreeBytes), r.ID)
+		e.gauge(freeSeries, float64(r.Usage.FreeBytes))
 	}
-}
-
-func gauge(desc *prometheus.Desc, value float64, labels ...string) prometheus.Metric {
-	return prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
 }
 
 var oneIf = map[bool]float64{true: 1}
+
+// series is a gauge of each volume. label names one more, or is "".
+type series struct{ name, help, label string }
+
+// emitter sends the gauges of one volume.
+type emitter struct {
+	out    chan<- prometheus.Metric
+	labels prometheus.Labels
+}
+
+func (e emitter) gauge(s series, value float64, label ...string) {
+	desc := prometheus.NewDesc(s.name, s.help, []string{s.label}[:len(label)], e.labels)
+	e.out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, label...)
+}
+
+func (m *Metrics) collect(out chan<- prometheus.Metric) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, r := range m.volumes {
+		e := emitter{out, prometheus.Labels{"volume": r.ID}}
+		if namespace, claim, known := strings.Cut(r.Claim, "/"); known {
+			e.labels["namespace"], e.labels["claim"] = namespace, claim
+		}
+		collectVolume(e, r)
+		if c, known := m.clusters[r.ID]; known {
+			collectCluster(e, c)
+		}
+		m.backups[r.ID].collect(e)
+	}
+}

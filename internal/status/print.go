@@ -19,6 +19,9 @@ func Text(kind string, r mounter.Report) string {
 		fmt.Fprintf(&b, "  %-11s %s\n", label, fmt.Sprintf(format, args...))
 	}
 	fmt.Fprintf(&b, "%s %s: %s\n", kind, r.ID, r.State)
+	if r.Claim != "" {
+		line("claim", "%s", r.Claim)
+	}
 	if r.DevicePath != "" {
 		line("device", "%s", r.DevicePath)
 	}

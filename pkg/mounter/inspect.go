@@ -29,8 +29,10 @@ const (
 
 // Report is what Inspect finds.
 type Report struct {
-	ID         string          `json:"id"`
-	State      State           `json:"state"`
+	ID    string `json:"id"`
+	State State  `json:"state"`
+	// Claim is NAMESPACE/NAME. It is for a CSI driver to fill in.
+	Claim      string          `json:"claim,omitempty"`
 	DevicePath string          `json:"devicePath,omitempty"`
 	FSType     string          `json:"fsType,omitempty"`
 	FSUUID     uuid.UUID       `json:"fsUUID,omitzero"`
