@@ -56,6 +56,9 @@ func checkStatus(ctx context.Context, dir *stateDir) error {
 	if err == nil {
 		h, err = host.NewReadOnly(dir.String())
 	}
+	if errors.Is(err, host.ErrInPod) { // and so there is no host volume to ask about
+		err = nil
+	}
 	gated := slices.DeleteFunc(slices.Concat(doc.HostVolumes, doc.Volumes), func(r mounter.Report) bool { return r.State == status.StateReleased })
 	serves := func(volume string) error {
 		err := h.CheckServes(ctx, volume)

@@ -110,7 +110,9 @@ func gatherStatus(ctx context.Context, dir *stateDir, of scope) (doc status.Docu
 		}
 	}
 	h, hostErr := host.NewReadOnly(dir.String())
-	if hostErr == nil {
+	if errors.Is(hostErr, host.ErrInPod) {
+		doc.HostVolumes, doc.Note, hostErr = []mounter.Report{}, hostErr.Error(), nil
+	} else if hostErr == nil {
 		doc.HostVolumes, hostErr = h.Reports(ctx)
 		doc.Backups = h.Document(nil).Backups
 		if of == withClusters {
@@ -129,6 +131,9 @@ func printStatus(doc status.Document, dir *stateDir) {
 	}
 	for _, r := range doc.Volumes {
 		fmt.Println(status.Text("volume", r))
+	}
+	if doc.Note != "" {
+		fmt.Println("note:", doc.Note)
 	}
 	for _, problem := range doc.Errors {
 		fmt.Println("error:", problem)

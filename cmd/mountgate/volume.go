@@ -51,7 +51,9 @@ func (f volumeFlags) findHost(name string) (*host.Host, host.Volume, error) {
 		volumes = nil
 	}
 	h, err := host.New(f.dir.String(), volumes, nil)
-	if err != nil {
+	if errors.Is(err, host.ErrInPod) && *f.kind == "" && (f.isCSI(name) || f.cmd.Flags().Changed("device")) {
+		return nil, host.Volume{}, nil
+	} else if err != nil {
 		return nil, host.Volume{}, err
 	}
 	v, found := h.Find(name)
@@ -69,7 +71,9 @@ func (f volumeFlags) findHost(name string) (*host.Host, host.Volume, error) {
 // mustFindHost is findHost for a command that no CSI volume has.
 func (f volumeFlags) mustFindHost(name string) (*host.Host, host.Volume, error) {
 	h, v, err := f.findHost(name)
-	if err == nil && h == nil {
+	if err == nil && h == nil && f.isCSI(name) {
+		err = fmt.Errorf("%s is a CSI volume, and this is for a host volume; for a StatefulSet, see: kubectl mountgate --help", name)
+	} else if err == nil && h == nil {
 		err = fmt.Errorf("there is no host volume %q; mountgate status lists them", name)
 	}
 	return h, v, err

@@ -6,6 +6,7 @@ package host
 import (
 	"cmp"
 	"context"
+	"errors"
 	"os"
 	"path/filepath"
 	"slices"
@@ -60,6 +61,9 @@ func NewReadOnly(stateDir string) (*Host, error) { return open(stateDir, nil, ni
 
 func open(stateDir string, volumes []Volume, m *metrics.Metrics, readOnly bool) (*Host, error) {
 	dir := state.HostDir(stateDir)
+	if isOutOfSight(stateDir) {
+		return nil, ErrInPod
+	}
 	h := &Host{stateDir: stateDir, dir: dir, volumes: volumes, metrics: cmp.Or(m, metrics.New(nil)), standings: map[string]volume.Standing{}}
 	h.manifests.Dir = filepath.Join(dir, "manifests")
 	var err error
@@ -175,4 +179,13 @@ func Setup(ctx context.Context, o install.Options, d dialog.Dialog) error {
 		return err
 	}
 	return h.Do(ctx, v, install.Setup(in), d)
+}
+
+// ErrInPod means that the host gate's records can be seen from here, and none of what they speak of.
+var ErrInPod = errors.New("this node has host volumes too, which cannot be seen from a pod; for those, run mountgate on the node itself")
+
+// isOutOfSight is true in the CSI driver's pod, which has the node's state directory, and not the mounts beside it.
+func isOutOfSight(stateDir string) bool {
+	records, _ := state.HostRecordsIn(state.HostDir(stateDir)).List() // Reports has the error
+	return os.Getenv("KUBERNETES_SERVICE_HOST") != "" && len(records) > 0 && !paths.IsThere(filepath.Dir(Volume{Name: "any"}.Staging(stateDir)))
 }

@@ -23,6 +23,8 @@ type Document struct {
 	// Backups has the newest verified one of each host volume that has any.
 	Backups []Backup `json:"backups,omitempty"`
 	Errors  []string `json:"errors,omitempty"`
+	// Note says what has been left out.
+	Note string `json:"note,omitempty"`
 }
 
 // Backup is when a volume was last backed up.
