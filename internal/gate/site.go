@@ -41,7 +41,8 @@ type Etcd struct {
 	// ChecksItself means that what starts it asks the gate first, and so needs no listener.
 	ChecksItself bool
 	// These are as in verdict.Site.
-	Paused, NewManifest, Wrapped, RecordAway bool
+	Paused, NewManifest, Wrapped, Wanted bool
+	RecordAway, FormerCluster            string
 }
 
 func (e Etcd) isEnforced() bool { return e.OnLoss != record.Warn && !e.Exempt }
@@ -51,7 +52,8 @@ func (e Etcd) facts() verdict.Site {
 	return verdict.Site{
 		OnLoss: e.OnLoss, Name: s.Name, PeerURLs: s.PeerURLs, CAKeys: CAKeys(s),
 		Joins: s.InitialClusterState == "existing", BootstrapsAlone: s.BootstrapsAlone(),
-		Paused: e.Paused, NewManifest: e.NewManifest, Wrapped: e.Wrapped, RecordAway: e.RecordAway,
+		Paused: e.Paused, NewManifest: e.NewManifest, Wrapped: e.Wrapped, Wanted: e.Wanted,
+		RecordAway: e.RecordAway, FormerCluster: e.FormerCluster,
 	}
 }
 

@@ -42,7 +42,11 @@ func (s *site) Dirs(record.Record) gate.Dirs { return s.record.dirs }
 func (s *site) Etcd(record.Record) gate.Etcd {
 	settings := s.settings
 	settings.PeerURLs = settings.OwnPeerURLs()
-	return gate.Etcd{Settings: settings, Peers: &s.peers, OnLoss: s.onLoss, Wrapped: true, RecordAway: s.record.silence != nil}
+	e := gate.Etcd{Settings: settings, Peers: &s.peers, OnLoss: s.onLoss, Wrapped: true}
+	if s.record.silence != nil {
+		e.RecordAway = "the node's driver, which may have seen one here,"
+	}
+	return e
 }
 
 // ownDir lies in etcd's data directory. It is made only after a loss, or by the node's driver.

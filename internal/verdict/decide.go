@@ -28,6 +28,7 @@ func Decide(mark record.Mark, files Files, peers Peers, site Site) Decision {
 	if files.Running && (d.Reason == "" || site.Paused) {
 		d.Next.Allowed = files.Touched
 	}
+	d.Add = site.Wanted && (d.Reason != "" && d.Reason != Unknown || d.Wait != "") && e.isUnlisted()
 	d.Next.MayHaveRun = mark.MayHaveRun && d.Reason != ""
 	d.Next.Lost, d.Next.Warned = d.Reason != "", site.OnLoss == record.Warn && d.Next.Member != nil
 	return d

@@ -22,6 +22,9 @@ func (e evidence) judgeEmpty() Decision {
 	case e.isAccepted(), e.startsOver(), e.awaitsSnapshot():
 	case e.hadMember(), hasBeenStarted, e.peers.MaybeRestored && !e.site.Joins && !e.site.Wrapped:
 		return missing
+	case e.site.FormerCluster != "":
+		missing.Found += ", although there has been one of cluster " + e.site.FormerCluster + " in its place"
+		return missing
 	}
 	if !e.site.Wrapped {
 		return Decision{}
@@ -43,14 +46,16 @@ func (e evidence) judgeNew(missing Decision) Decision {
 	listings := e.listings()
 	newest := max(slices.IndexFunc(listings, func(l Listing) bool { return l.By.Leader != nil }), 0)
 	switch {
-	case e.site.RecordAway:
-		return wait("the node's driver, which may have seen one here, does not answer")
+	case e.site.RecordAway != "":
+		return wait(e.site.RecordAway + " does not answer")
 	case len(listings) > 0 && (listings[newest].By.Leader != nil || slices.ContainsFunc(listings[newest].By.Members, etcddir.Peer.Started)):
 		return Decision{Join: listings[newest]} // it gets the leader's database if the log does not reach back to the start
 	case e.peers.MaybeRestored:
 		return wait("its peers have not said whether they hold data")
 	case len(listings) > 0: // etcd joins no cluster that has yet to elect its first leader
 		return Decision{}
+	case len(e.peers.Answers) > 0 && e.site.Wanted:
+		return wait("its peers have yet to add it")
 	case len(e.peers.Answers) > 0:
 		missing.Found += ", and its peers do not list this one"
 		return missing
@@ -88,6 +93,12 @@ func (e evidence) listings() []Listing {
 }
 
 func (e evidence) listed(as func(Listing) bool) bool { return slices.ContainsFunc(e.listings(), as) }
+
+// isUnlisted needs a leader, since any other peer's list may be old.
+func (e evidence) isUnlisted() bool {
+	leads := func(a etcd.Answer) bool { return a.Leader != nil }
+	return slices.ContainsFunc(e.peers.Answers, leads) && !e.listed(func(l Listing) bool { return leads(l.By) })
+}
 
 // invitation returns the entry under which peers have added this node and wait for its first start, or zero.
 func (e evidence) invitation() Listing {

@@ -70,8 +70,12 @@ type Site struct {
 	// Wrapped means that the site starts it. So it can set etcd to join, and until then says on the
 	// peer port that the member is empty, as its peers do. Elsewhere a silent peer may only be as new.
 	Wrapped bool
-	// RecordAway means that the node's record cannot be had just now.
-	RecordAway bool
+	// RecordAway says what cannot be asked just now, and may know of an earlier member or of its peers. It is "" if all can.
+	RecordAway string
+	// FormerCluster is one that has had a member in this one's place, going by something that outlives the volume.
+	FormerCluster string
+	// Wanted means that its StatefulSet is to have this member.
+	Wanted bool
 }
 
 // Decision lets etcd start, unless it has a Reason or a Wait.
@@ -82,6 +86,8 @@ type Decision struct {
 	Wait string
 	// Join is the entry under which an empty member joins a cluster that exists, or zero.
 	Join Listing
+	// Add means that the member is Wanted, and its cluster has no entry for it: the site is to add one, whatever the verdict.
+	Add bool
 	// RolledForward means that the right copy is back, and that etcd never ran on the old one.
 	RolledForward bool
 	// StartedOnLoss means that an etcd runs on the old or foreign files, and was started while no gate listened.

@@ -90,7 +90,9 @@ var plainFacts = map[string]func(*evidence){
 	"set to join":    func(e *evidence) { e.site.Joins = true },
 	"founds alone":   func(e *evidence) { e.site.BootstrapsAlone = true },
 	"name corrected": func(e *evidence) { e.site.Name = "other" },
-	"driver away":    func(e *evidence) { e.site.RecordAway = true },
+	"driver away":    func(e *evidence) { e.site.RecordAway = "the driver" },
+	"wanted":         func(e *evidence) { e.site.Wanted = true },
+	"former cluster": func(e *evidence) { e.site.FormerCluster = "c" },
 }
 
 // add makes one word of a row true.

@@ -14,8 +14,8 @@ import (
 
 // sites take away the facts that each lacks.
 var sites = map[string]func(*Peers, *Site){
-	"host":   func(_ *Peers, s *Site) { s.RecordAway = false },
-	"driver": func(p *Peers, s *Site) { *p, *s = Peers{}, Site{OnLoss: s.OnLoss} },
+	"host":   func(_ *Peers, s *Site) { s.RecordAway, s.FormerCluster, s.Wanted = "", "", false },
+	"driver": func(p *Peers, s *Site) { *p, *s = Peers{}, Site{OnLoss: s.OnLoss, FormerCluster: s.FormerCluster} },
 	"run":    func(_ *Peers, s *Site) { s.Wrapped, s.NewManifest = true, false },
 }
 
@@ -30,6 +30,8 @@ func (e *evidence) check(site string) Decision {
 
 func outcomeOf(d Decision) string {
 	switch {
+	case d.Add:
+		return "added"
 	case d.Reason != "":
 		return string(d.Reason)
 	case d.Wait != "":
