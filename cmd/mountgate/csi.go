@@ -39,6 +39,7 @@ On SIGTERM it finishes the calls in flight, and unmounts nothing.`,
 	reserve := flags.String("pool-reserve", "", "space that the file pool leaves free, such as 20Gi (default: a tenth of the filesystem, up to 2Gi)")
 	flags.DurationVar(&config.CheckInterval, "check-interval", 30*time.Second, "how often staged volumes are verified")
 	kubeconfig := flags.String("kubeconfig", "", "reach the cluster with this file (default: the pod's own credentials, if any)")
+	flags.StringVar(&config.Namespace, "namespace", "", "where to record which claims have held members; without it, the loss of every claim goes unseen")
 	metricsAddress := addMetricsAddress(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		config.StateDir, config.Mode = dir.String(), driver.Mode(strings.ToLower(*mode))

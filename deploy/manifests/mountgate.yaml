@@ -54,6 +54,12 @@ metadata:
     app.kubernetes.io/name: mountgate
     app.kubernetes.io/instance: mountgate
 rules:
+  # Whose claim a volume is, whether it has had a filesystem or a member, and the events of its pod.
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
   # The attacher.
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments/status], verbs: [patch]}
@@ -86,6 +92,8 @@ metadata:
     app.kubernetes.io/name: mountgate
     app.kubernetes.io/instance: mountgate
 rules:
+  # Which claims have held members. The admission policy keeps each plugin to its own ConfigMaps.
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, create, update, delete]}
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
@@ -151,6 +159,7 @@ spec:
             - csi
             - --endpoint=unix:///csi/csi.sock
             - --node-name=$(NODE_NAME)
+            - --namespace=kube-system
             - --driver-name=csi.mountgate.io
             - --mode=all
             - --default-format=blank
@@ -276,6 +285,8 @@ spec:
   attachRequired: true
   # Each repeated publish verifies the volume, and restores a lost mount.
   requiresRepublish: true
+  # A hold is an event on the pod.
+  podInfoOnMount: true
   storageCapacity: true
   seLinuxMount: true
   # The driver applies fsGroup itself, and never under a running pod.
@@ -296,7 +307,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [storage.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [volumeattachments/status]}
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [persistentvolumes]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [persistentvolumes, configmaps]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
   matchConditions:
     - name: is-the-plugin
@@ -315,6 +326,16 @@ spec:
         request.resource.resource != "persistentvolumes" ||
         has(variables.spec.csi) && variables.spec.csi.driver == "csi.mountgate.io"
       message: a mountgate plugin may change only its own driver's volumes
+    - expression: >-
+        request.resource.resource != "persistentvolumes" || request.operation != "UPDATE" ||
+        (!oldObject.metadata.?annotations[?"mountgate.io/filesystem"].hasValue() ||
+        object.metadata.?annotations[?"mountgate.io/filesystem"] == oldObject.metadata.?annotations[?"mountgate.io/filesystem"])
+      message: a mountgate plugin may not change which filesystem a volume has had
+    - expression: >-
+        request.resource.resource != "configmaps" ||
+        [dyn(object), dyn(oldObject)].all(o, o == null ||
+        o.metadata.name.startsWith("mountgate-member-") && o.metadata.?annotations[?"mountgate.io/node"].orValue("-") == variables.node)
+      message: a mountgate plugin may change only its own node's records of members
     - expression: >-
         request.resource.resource != "nodes" ||
         request.name == variables.node &&

@@ -41,6 +41,15 @@ type Request struct {
 	Recovery *record.Recovery `json:"recovery,omitempty"`
 	Mark     *record.Mark     `json:"mark,omitempty"`
 	Tag      string           `json:"tag,omitempty"`
+	// Event, if set, is to be shown on the pod.
+	Event *Event `json:"event,omitempty"`
+}
+
+// Event is one of Kubernetes.
+type Event struct {
+	Reason  string `json:"reason"`
+	Message string `json:"message"`
+	Warning bool   `json:"warning,omitempty"`
 }
 
 // Reply answers the request with this ID.
@@ -51,8 +60,10 @@ type Reply struct {
 	// Conflict means that nothing was saved, because of the Tag. Unsaved is the error of the node's disk, if any.
 	Conflict bool   `json:"conflict,omitempty"`
 	Unsaved  string `json:"unsaved,omitempty"`
-	// Volume is the id under which the driver knows it.
-	Volume string `json:"volume"`
+	// Accept is the command that ends a hold.
+	Accept string `json:"accept"`
+	// FormerCluster is as in record.Pod.
+	FormerCluster string `json:"formerCluster,omitempty"`
 	// Verdict is the driver's own, or nil.
 	Verdict *mounter.Refusal `json:"verdict,omitempty"`
 }

@@ -20,6 +20,8 @@ type Dirs struct {
 	Device          uint64
 	// SeenAt is where etcd sees that directory on this host, or "" if that is not known.
 	SeenAt string
+	// Called, if set, is what messages call that directory.
+	Called string
 	// Place is below that directory.
 	etcddir.Place
 }

@@ -18,7 +18,7 @@ import (
 
 // readFiles also counts etcd's starts, in the mark.
 func (g *Gate) readFiles(ctx context.Context, name string, dirs Dirs, mark *record.Mark) (files verdict.Files, err error) {
-	files.Dir = filepath.Join(cmp.Or(dirs.SeenAt, dirs.Shown()), cmp.Or(dirs.Data, dirs.WAL))
+	files.Dir = filepath.Join(cmp.Or(dirs.Called, dirs.SeenAt, dirs.Shown()), cmp.Or(dirs.Data, dirs.WAL))
 	cached, _ := g.readings.LoadOrStore(name, &reading{})
 	if files.Contents, err = cached.(*reading).read(ctx, dirs); err != nil {
 		return files, err

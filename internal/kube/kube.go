@@ -5,6 +5,7 @@ package kube
 import (
 	"errors"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -23,12 +24,12 @@ func Config(path string) (*rest.Config, error) {
 }
 
 // Client holds a REST client for each group.
-type Client struct{ Core, Storage *rest.RESTClient }
+type Client struct{ Core, Storage, Apps *rest.RESTClient }
 
 // New makes the clients. It does not contact the API server.
 func New(config *rest.Config) (*Client, error) {
 	scheme := runtime.NewScheme()
-	err := errors.Join(corev1.AddToScheme(scheme), storagev1.AddToScheme(scheme))
+	err := errors.Join(corev1.AddToScheme(scheme), storagev1.AddToScheme(scheme), appsv1.AddToScheme(scheme))
 	clientFor := func(path string, version schema.GroupVersion) *rest.RESTClient {
 		c := rest.CopyConfig(config)
 		c.APIPath, c.GroupVersion, c.UserAgent = path, &version, "mountgate"
@@ -37,6 +38,7 @@ func New(config *rest.Config) (*Client, error) {
 		err = errors.Join(err, clientErr)
 		return client
 	}
-	client := &Client{Core: clientFor("/api", corev1.SchemeGroupVersion), Storage: clientFor("/apis", storagev1.SchemeGroupVersion)}
+	client := &Client{Core: clientFor("/api", corev1.SchemeGroupVersion)}
+	client.Storage, client.Apps = clientFor("/apis", storagev1.SchemeGroupVersion), clientFor("/apis", appsv1.SchemeGroupVersion)
 	return client, err
 }

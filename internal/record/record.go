@@ -64,6 +64,24 @@ type Pod struct {
 	UsesRun bool `json:"usesRun,omitempty"`
 	// Place is where run last said that etcd keeps its member, or zero.
 	Place etcddir.Place `json:"place,omitzero"`
+	// Name and UID are those of the last pod, if kubelet tells them.
+	Name string `json:"name,omitempty"`
+	UID  string `json:"uid,omitempty"`
+	// Claim is zero until the API server has named it.
+	Claim Claim `json:"claim,omitzero"`
+	// FormerCluster had a member on an earlier claim of that name, and cannot be counted on to give this one its data.
+	FormerCluster string `json:"formerCluster,omitempty"`
+	// NeverHadMember means that the API server has been asked, and no claim of that name has had one.
+	NeverHadMember bool `json:"neverHadMember,omitempty"`
+}
+
+// Claim is a PersistentVolumeClaim.
+type Claim struct {
+	Namespace string `json:"namespace"`
+	// NamespaceUID tells it from a namespace that has had the name before.
+	NamespaceUID string `json:"namespaceUID"`
+	Name         string `json:"name"`
+	UID          string `json:"uid"`
 }
 
 // Recovery is what is remembered of a member's procedures.
@@ -88,6 +106,8 @@ type Recovery struct {
 // Rejoin is a rejoin of our own that has not finished.
 type Rejoin struct {
 	ClusterID string `json:"clusterID"`
+	// Asked means that it is no automatic one, whoever finishes it.
+	Asked bool `json:"asked,omitempty"`
 	// Removed is recorded before the removal, and Added once that member is listed.
 	Removed string `json:"removed,omitempty"`
 	Added   string `json:"added,omitempty"`

@@ -55,7 +55,7 @@ func (s *site) ownDir() string { return filepath.Join(s.settings.DataDir.Host, c
 func (s *site) Cures(record.Record) verdict.Cures {
 	c := verdict.Cures{Rejoin: "mountgate run --on-loss rejoin", Restore: "etcdutl snapshot restore", PutBack: "while etcd is stopped", Accept: "rm -r " + words.Quote(s.ownDir())}
 	if s.record.reply.ID != "" {
-		c.Accept = words.Plain(words.Command("accept", s.record.reply.Volume)) + " # in the pod of the node's driver"
+		c.Accept = words.Plain(s.record.reply.Accept)
 	}
 	return c
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/driver/claims"
 	"github.com/mountgate/mountgate/internal/driver/cloud"
 	"github.com/mountgate/mountgate/internal/driver/pool"
 	"github.com/mountgate/mountgate/internal/driver/volumes"
@@ -62,6 +63,8 @@ type Config struct {
 	CheckInterval time.Duration
 	// Kube, if set, makes the driver serve its node's VolumeAttachments, except in ModeNode.
 	Kube *rest.Config
+	// Namespace, with Kube, is where the driver keeps which claims have held members. Without it, the loss of every claim goes unseen.
+	Namespace string
 	// Metrics, if set, gets the driver's metrics.
 	Metrics prometheus.Registerer
 }
@@ -129,6 +132,8 @@ func New(config Config) (*Driver, error) {
 	if config.Kube != nil {
 		if d.kube, err = kube.New(config.Kube); err != nil {
 			return nil, err
+		} else if config.Namespace != "" {
+			d.members.API = claims.New(d.kube, config.Name, cmp.Or(config.NodeName, config.NodeID), config.Namespace)
 		}
 	}
 	dir := filepath.Clean(config.StateDir)

@@ -3,10 +3,12 @@ package driver
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/driver/volumes"
 	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -51,6 +53,7 @@ func (d *Driver) guard(ctx context.Context) (stop func()) {
 func (d *Driver) monitor(ctx context.Context, changed *changes) {
 	last, all, timer := map[string]mounter.Report{}, true, time.NewTicker(d.config.CheckInterval)
 	defer timer.Stop()
+	announce := d.startAnnouncing(ctx)
 	for ctx.Err() == nil {
 		ids, now := changed.take(), map[string]mounter.Report{}
 		reports, err := d.members.CheckAll(ctx, func(ctx context.Context, id string) (report mounter.Report, err error) {
@@ -66,6 +69,7 @@ func (d *Driver) monitor(ctx context.Context, changed *changes) {
 		}
 		d.disks.Complete(reports)
 		d.metrics.SetVolumes(reports)
+		announce(reports)
 		select {
 		case <-ctx.Done():
 		case <-changed.wake:
@@ -73,5 +77,32 @@ func (d *Driver) monitor(ctx context.Context, changed *changes) {
 		case <-timer.C:
 			all = true
 		}
+	}
+}
+
+// startAnnouncing returns a function that hands the newest reports over, and does not wait for the API server.
+func (d *Driver) startAnnouncing(ctx context.Context) func([]mounter.Report) {
+	if d.members.API == nil {
+		return func([]mounter.Report) {}
+	}
+	var newest atomic.Pointer[[]mounter.Report]
+	wake, announcer := make(chan struct{}, 1), volumes.Announcer{Node: d.members}
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-wake:
+			}
+			if err := announcer.Announce(ctx, *newest.Load()); err != nil {
+				klog.ErrorS(err, "Cannot tell the API server which claims hold members")
+				retry.Sleep(ctx, 5*time.Second)
+				retry.Wake(wake)
+			}
+		}
+	}()
+	return func(reports []mounter.Report) {
+		newest.Store(&reports)
+		retry.Wake(wake)
 	}
 }

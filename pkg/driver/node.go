@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc/status"
 	"k8s.io/klog/v2"
 
-	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -24,7 +23,7 @@ func (s node) NodeStageVolume(ctx context.Context, r *csi.NodeStageVolumeRequest
 	if err != nil {
 		return nil, err
 	}
-	if err := s.gate.Stage(ctx, v); err != nil {
+	if err := s.members.Stage(ctx, v); err != nil {
 		return nil, err
 	}
 	// A cloud restores a snapshot into a larger disk, and no NodeExpand follows. A small filesystem still serves etcd.
@@ -38,9 +37,9 @@ func (s node) NodeStageVolume(ctx context.Context, r *csi.NodeStageVolumeRequest
 
 func (s node) NodePublishVolume(ctx context.Context, r *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
 	v, a, err := s.parseVolume(r)
-	onLoss, onLossErr := record.ParseOnLoss(r.GetVolumeContext())
-	if err = cmp.Or(err, onLossErr); err == nil {
-		err = s.members.Publish(ctx, v, mounter.Target{Path: r.GetTargetPath(), ReadOnly: r.GetReadonly(), Exclusive: a.exclusive, Group: a.group}, onLoss)
+	pod, podErr := parsePod(r.GetVolumeContext())
+	if err = cmp.Or(err, podErr); err == nil {
+		err = s.members.Publish(ctx, v, mounter.Target{Path: r.GetTargetPath(), ReadOnly: r.GetReadonly(), Exclusive: a.exclusive, Group: a.group}, pod)
 	}
 	return &csi.NodePublishVolumeResponse{}, keepCleanup(r.GetTargetPath(), err)
 }

@@ -169,3 +169,9 @@ func parseRange(r *csi.CapacityRange) (size, limit int64, err error) {
 	}
 	return size, limit, nil
 }
+
+// parsePod takes the policy, and what kubelet adds if the CSIDriver has podInfoOnMount.
+func parsePod(attributes map[string]string) (record.Pod, error) {
+	onLoss, err := record.ParseOnLoss(attributes)
+	return record.Pod{OnLoss: onLoss, Name: attributes["csi.storage.k8s.io/pod.name"], UID: attributes["csi.storage.k8s.io/pod.uid"]}, err
+}

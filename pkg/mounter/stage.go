@@ -25,6 +25,7 @@ func (g *Gate) Stage(ctx context.Context, v Volume) error {
 		return err
 	}
 	return g.run(ctx, v.ID, func(op *operation) error {
+		op.rec.SawData = op.rec.SawData || v.HadData
 		at, _ := kmount.Look(r.Staging) // stage reports the error
 		if refusal := decideRestage(op.rec.Staging, r, at); refusal != nil {
 			return refusal

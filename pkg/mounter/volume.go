@@ -43,6 +43,8 @@ type Volume struct {
 	// Staging is the directory on which the whole filesystem is mounted.
 	Staging    string
 	MountFlags []string
+	// HadData means that another node has seen data on it. This node then formats no disk for it, until Forget.
+	HadData bool
 	// ReadOnly volumes are never formatted, repaired or probed with a write.
 	ReadOnly bool
 	Layout   Layout

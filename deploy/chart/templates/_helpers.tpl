@@ -21,3 +21,9 @@ resources: {{- toYaml .Values.sidecars.resources | nindent 2 }}
 volumeMounts:
   - {name: socket, mountPath: /csi}
 {{- end }}
+
+{{/* Helm reads a number in a file as a float, which would print as 2.026123e+07. */}}
+{{- define "mountgate.image" -}}
+{{- $tag := .Values.image.tag }}
+{{- printf "%s:%v" .Values.image.repository (kindIs "float64" $tag | ternary (int64 $tag) $tag) | quote }}
+{{- end }}

@@ -39,12 +39,13 @@ spec:
       {{- end }}
       containers:
         - name: mountgate
-          image: {{ printf "%s:%v" $v.image.repository $v.image.tag | quote }}
+          image: {{ include "mountgate.image" . }}
           imagePullPolicy: {{ $v.image.pullPolicy }}
           args:
             - csi
             - --endpoint=unix:///csi/csi.sock
             - --node-name=$(NODE_NAME)
+            - --namespace={{ .Release.Namespace }}
             {{- range $key, $value := $v.topology }}
             - {{ printf "--topology=%s=%s" $key $value | quote }}
             {{- end }}

@@ -1,4 +1,3 @@
-{{- if or (eq .Values.mode "all") (include "mountgate.untaints" .) }}
 # RBAC cannot tell one node's plugin from another's. Its token can.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -10,7 +9,7 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [storage.k8s.io], apiVersions: [v1], operations: [UPDATE], resources: [volumeattachments/status]}
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [persistentvolumes]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE, DELETE], resources: [persistentvolumes, configmaps]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes]}
   matchConditions:
     - name: is-the-plugin
@@ -30,6 +29,20 @@ spec:
         has(variables.spec.csi) && variables.spec.csi.driver == "{{ .Values.driverName }}"
       message: a mountgate plugin may change only its own driver's volumes
     - expression: >-
+        request.resource.resource != "persistentvolumes" || request.operation != "UPDATE" ||
+        {{- if eq .Values.mode "node" }}
+        dyn(object).spec == variables.spec && object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        {{- end }}
+        (!oldObject.metadata.?annotations[?"mountgate.io/filesystem"].hasValue() ||
+        object.metadata.?annotations[?"mountgate.io/filesystem"] == oldObject.metadata.?annotations[?"mountgate.io/filesystem"])
+      message: a mountgate plugin may not change which filesystem a volume has had
+    - expression: >-
+        request.resource.resource != "configmaps" ||
+        [dyn(object), dyn(oldObject)].all(o, o == null ||
+        o.metadata.name.startsWith("mountgate-member-") && o.metadata.?annotations[?"mountgate.io/node"].orValue("-") == variables.node)
+      message: a mountgate plugin may change only its own node's records of members
+    - expression: >-
         request.resource.resource != "nodes" ||
         request.name == variables.node &&
         object.metadata.?labels == oldObject.metadata.?labels && object.metadata.?annotations == oldObject.metadata.?annotations &&
@@ -46,4 +59,3 @@ metadata:
 spec:
   policyName: {{ .Release.Name }}
   validationActions: [Deny]
-{{- end }}

@@ -11,6 +11,12 @@ metadata:
   name: {{ .Release.Name }}
   labels: {{- include "mountgate.labels" . | nindent 4 }}
 rules:
+  # Whose claim a volume is, whether it has had a filesystem or a member, and the events of its pod.
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, patch]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [list]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- if eq .Values.mode "node" }}
   # A cloud's node id and zone, and its taint.
   - {apiGroups: [""], resources: [nodes], verbs: [get{{ if include "mountgate.untaints" . }}, patch{{ end }}]}
@@ -34,7 +40,6 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ .Release.Name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
-{{- if eq .Values.mode "all" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -43,6 +48,9 @@ metadata:
   namespace: {{ .Release.Namespace }}
   labels: {{- include "mountgate.labels" . | nindent 4 }}
 rules:
+  # Which claims have held members. The admission policy keeps each plugin to its own ConfigMaps.
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, create, update, delete]}
+  {{- if eq .Values.mode "all" }}
   - {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, watch, create, update, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
@@ -50,6 +58,7 @@ rules:
     resources: [leases]
     resourceNames: [external-resizer-{{ replace "." "-" .Values.driverName }}]
     verbs: [get, update]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -60,4 +69,3 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ .Release.Name }}, namespace: {{ .Release.Namespace }}}
-{{- end }}

@@ -9,6 +9,8 @@ spec:
   attachRequired: true
   # Each repeated publish verifies the volume, and restores a lost mount.
   requiresRepublish: true
+  # A hold is an event on the pod.
+  podInfoOnMount: true
   storageCapacity: true
   seLinuxMount: true
   # The driver applies fsGroup itself, and never under a running pod.

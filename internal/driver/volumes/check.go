@@ -48,7 +48,11 @@ func (n *Node) MayStart(ctx context.Context, id string) bool {
 func (n *Node) judge(ctx context.Context, s site) (gate.Finding, error) { return n.Judge(ctx, s) }
 
 func (n *Node) check(ctx context.Context, id string, judge func(context.Context, site) (gate.Finding, error)) (report mounter.Report, f gate.Finding, err error) {
-	if report, err = n.Inspect(ctx, id); err != nil || report.Usage == nil {
+	report, err = n.Inspect(ctx, id)
+	if r, _ := n.Records.Of(id).Load(ctx); r.Pod.Claim.Name != "" {
+		report.Claim = r.Pod.Claim.Namespace + "/" + r.Pod.Claim.Name
+	}
+	if err != nil || report.Usage == nil {
 		return report, f, err
 	}
 	if f, err = judge(ctx, site{node: n, report: report}); f.Holds {

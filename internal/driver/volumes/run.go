@@ -20,7 +20,7 @@ import (
 
 // isBeingReplaced means that run is giving the volume a new member, and needs the directory thawed for it.
 func isBeingReplaced(r record.Record) bool {
-	return r.Pod.UsesRun && (r.Recovery.Rejoin.Underway() || r.Invited != "")
+	return r.Pod.UsesRun && (r.Recovery.Rejoin.Underway() || r.Recovery.Restore.ID != "" || r.Invited != "")
 }
 
 func has(dirs gate.Dirs, path string, what func(*kmount.Dir) bool) (found bool) {
@@ -70,7 +70,14 @@ func (n *Node) answer(ctx context.Context, s site, in string, request channel.Re
 		return reply, err
 	}
 	*f = now
-	reply.Volume, reply.Mark, reply.Recovery = s.Name(), channel.Shared(f.Next), f.Record.Recovery
+	reply.Mark, reply.Recovery = channel.Shared(f.Next), f.Record.Recovery
+	reply.Accept, reply.FormerCluster = s.Cures(f.Record).Accept, f.Record.Pod.FormerCluster
+	if f.Record.Pod.Claim.Name == "" {
+		reply.Accept += " # in the pod of the node's driver"
+	}
+	if request.Event != nil {
+		n.API.Tell(f.Record.Pod, *request.Event)
+	}
 	if f.Next.Accepted == verdict.Acceptance(f.Files.Contents) {
 		reply.Mark.Accepted = record.AnyFiles
 	}

@@ -10,12 +10,14 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/driver/claims"
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/record"
+	"github.com/mountgate/mountgate/internal/statefulset"
 	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -24,6 +26,8 @@ import (
 // Node is the gate of a node's CSI volumes.
 type Node struct {
 	*gate.Node
+	// API is nil with no cluster, and in a command.
+	API   *claims.API
 	turns sync.Map // a *sync.Mutex for each volume, so that an older verdict is never enforced after a newer one
 }
 
@@ -47,18 +51,26 @@ func (s site) Record() record.Store { return s.node.Records.Of(s.report.ID) }
 func (s site) Dirs(r record.Record) gate.Dirs {
 	dirs := gate.DirsOn(s.report, "", etcd.Settings{}, r.Known())
 	dirs.Place = cmp.Or(r.Pod.Place, dirs.Place)
+	if claim := r.Pod.Claim; claim.Name != "" {
+		dirs.Called = "claim " + claim.Name
+	}
 	return dirs
 }
 
 func (s site) Etcd(r record.Record) gate.Etcd {
-	return gate.Etcd{OnLoss: cmp.Or(s.policy, s.node.Policy(r)), ChecksItself: r.Pod.UsesRun, Exempt: isBeingReplaced(r)}
+	return gate.Etcd{OnLoss: cmp.Or(s.policy, s.node.Policy(r)), ChecksItself: r.Pod.UsesRun, Exempt: isBeingReplaced(r), FormerCluster: r.Pod.FormerCluster}
 }
 
 func (s site) Cures(r record.Record) verdict.Cures {
 	c := verdict.Cures{Accept: words.Command("accept", s.Name()), PutBack: "as member.md says"}
 	c.Otherwise = "and the other members have a quorum, remove this one and add it again on a new claim; if they have none, keep this claim, which may hold the last copy"
 	if r.Pod.Channel != "" {
-		c.Otherwise = "see the pod's log: with --on-loss rejoin, mountgate run replaces the member once the others have a quorum"
+		c.Otherwise = "see the pod's events: with --on-loss rejoin, mountgate run replaces the member once the others have a quorum"
+	} else if r.Pod.FormerCluster != "" && r.Member == nil {
+		c.Otherwise = "restore a snapshot: too few of that cluster's claims still have their members. The old volumes may be retained; see kubectl get pv"
+	}
+	if claim := r.Pod.Claim; claim.Name != "" {
+		c.Accept = statefulset.Command("accept", claim.Namespace, claim.Name)
 	}
 	return c
 }
@@ -84,14 +96,22 @@ func (n *Node) Policy(r record.Record) record.OnLoss {
 
 // Publish judges the member first, and shows a new target only if that has worked and holds nothing. It never
 // refuses one under a running pod. A pod that mountgate run starts gets its frozen directory, so that it can heal.
-// policy is "" for the default.
-func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, policy record.OnLoss) error {
+// Of pod, only OnLoss, Name and UID count.
+func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, pod record.Pod) error {
 	return n.Disks.PublishIf(ctx, v, t, func(report mounter.Report, published bool) error {
-		s := site{node: n, report: report, policy: n.Policy(record.Record{Pod: record.Pod{OnLoss: policy}})}
-		n.notePublish(ctx, v.ID, policy, published)
+		s := site{node: n, report: report, policy: n.Policy(record.Record{Pod: pod})}
+		// A new pod is not taken to use mountgate run until that has spoken.
+		n.note(ctx, v.ID, func(p *record.Pod) {
+			p.OnLoss, p.Name, p.UID, p.UsesRun = pod.OnLoss, pod.Name, pod.UID, p.UsesRun && published
+		})
+		if !published && len(report.Members) == 0 && s.policy != record.Warn {
+			if err := n.recall(ctx, v.ID); err != nil {
+				return err
+			}
+		}
 		f, err := n.enforce(ctx, s)
-		if f.Verdict != nil && !published {
-			n.CheckSoon(v.ID) // for the metrics
+		if !published && (f.Verdict != nil || n.API != nil) {
+			defer n.CheckSoon(v.ID) // for the metrics, and for the API server
 		}
 		if f.RolledForward {
 			go func() { _ = n.AcknowledgeRollback(context.WithoutCancel(ctx), v.ID) }() // once this call has ended
@@ -111,17 +131,6 @@ func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, 
 		}
 		return nil
 	})
-}
-
-// notePublish records the policy. A new pod is not taken to use mountgate run until that has spoken.
-func (n *Node) notePublish(ctx context.Context, id string, policy record.OnLoss, samePod bool) {
-	if r, _ := n.Records.Of(id).Load(ctx); r.Pod.OnLoss == policy && (samePod || !r.Pod.UsesRun) {
-		return
-	}
-	err := record.Update(ctx, n.Records.Of(id), func(r *record.Record) { r.Pod.OnLoss, r.Pod.UsesRun = policy, r.Pod.UsesRun && samePod })
-	if err != nil {
-		klog.V(1).ErrorS(err, "Cannot record the volume's onLoss", "volume", id)
-	}
 }
 
 // Unpublish first brings the mark up to where etcd has stopped, so that no older copy passes for the member.

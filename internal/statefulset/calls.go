@@ -1,0 +1,106 @@
+package statefulset
+
+import (
+	"strings"
+	"time"
+)
+
+// What kubectl mountgate asks of a pod's mountgate run. It runs "mountgate call VERB JSON" in that container.
+
+// The verbs, each with what it is given and what it returns.
+const (
+	CallStatus   = "status"   // nothing; a PodStatus
+	CallBackup   = "backup"   // nothing; a Backup
+	CallDownload = "download" // a Backup's name; its bytes
+	CallUpload   = "upload"   // a snapshot's bytes, on standard input; a Backup
+	CallRejoin   = "rejoin"   // a Rejoin; a Plan
+	CallAccept   = "accept"   // an Accept; a Plan
+	CallPreview  = "preview"  // a Restore, of which only Snapshot and NoChecksum count, and Revision as the highest that any pod has seen; a Plan
+)
+
+// Problem is a hold or a warning.
+type Problem struct {
+	Reason string `json:"reason"`
+	Found  string `json:"found"`
+	Next   string `json:"next,omitempty"`
+}
+
+// Waiting is the reason of a hold that is no fault, and ends by itself.
+const Waiting = "Waiting"
+
+// EtcdExited is the warning on an etcd that has ended, and has not served since.
+const EtcdExited = "EtcdExited"
+
+func (p Problem) String() string {
+	return strings.TrimSuffix(strings.TrimPrefix(p.Reason+": ", Waiting+": ")+p.Found+". "+p.Next, ". ")
+}
+
+// PodStatus is one pod's word of itself and of its cluster.
+type PodStatus struct {
+	// Hold is why etcd does not run, or zero.
+	Hold Problem `json:"hold,omitzero"`
+	// HasData means that there is a member here, and no verdict against it. Its ids are as its files have them.
+	HasData   bool   `json:"hasData"`
+	MemberID  string `json:"memberID,omitempty"`
+	ClusterID string `json:"clusterID,omitempty"`
+	// Index and Revision are how far it is known to have come.
+	Index    uint64    `json:"index,omitempty"`
+	Revision int64     `json:"revision,omitempty"`
+	Cluster  Cluster   `json:"cluster"`
+	Backups  []Backup  `json:"backups,omitempty"`
+	Warnings []Problem `json:"warnings,omitempty"`
+}
+
+// Cluster is as one pod sees it. Its ID is "" if no member answers.
+type Cluster struct {
+	ID      string   `json:"id,omitempty"`
+	Members []Member `json:"members,omitempty"`
+	Voters  int      `json:"voters"`
+	// Spare is how many more can be lost, and is negative if there is no quorum.
+	Spare  int      `json:"spare"`
+	Alarms []string `json:"alarms,omitempty"`
+}
+
+// HasQuorum reports whether that is known.
+func (c Cluster) HasQuorum() bool { return c.ID != "" && c.Spare >= 0 }
+
+// Member is an entry of its list.
+type Member struct {
+	// Pod is "" for a member that is not the StatefulSet's.
+	Pod      string `json:"pod,omitempty"`
+	ID       string `json:"id"`
+	Role     string `json:"role,omitempty"`
+	Revision int64  `json:"revision,omitempty"`
+	DBBytes  int64  `json:"dbBytes,omitempty"`
+	// Trouble is "" if it would take a write.
+	Trouble string `json:"trouble,omitempty"`
+}
+
+// Backup is a snapshot on a pod's claim for backups.
+type Backup struct {
+	Name     string    `json:"name"`
+	Time     time.Time `json:"time,omitzero"`
+	Size     int64     `json:"size"`
+	Revision int64     `json:"revision"`
+	// Doubt is why it is restored only by name, or "".
+	Doubt string `json:"doubt,omitempty"`
+}
+
+// Rejoin has the choices of procedure.RejoinOptions.
+type Rejoin struct {
+	DryRun           bool   `json:"dryRun,omitempty"`
+	ClusterID        string `json:"clusterID,omitempty"`
+	DiscardNewerData bool   `json:"discardNewerData,omitempty"`
+}
+
+// Accept is for a volume that is not the CSI driver's.
+type Accept struct {
+	DryRun bool `json:"dryRun,omitempty"`
+}
+
+// Plan is what the operator agrees to.
+type Plan struct {
+	Text []string `json:"text"`
+	// Restore is what to put on the StatefulSet, after a preview.
+	Restore Restore `json:"restore,omitzero"`
+}
