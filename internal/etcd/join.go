@@ -78,6 +78,11 @@ func WithConfigFile(path string, argv, env []string) (newArgv, newEnv []string) 
 	return option{"config-file", path}.inCommand(argv, env)
 }
 
+// WithClusterToken returns a command that gives a new cluster an id of its own.
+func WithClusterToken(token string, argv, env []string) (newArgv, newEnv []string) {
+	return option{"initial-cluster-token", token}.inCommand(argv, env)
+}
+
 func (o option) inCommand(argv, env []string) (newArgv, newEnv []string) {
 	isOurs := func(pair string) bool { return strings.HasPrefix(pair, variableOf(o.name)+"=") }
 	return append(slices.Clone(argv), o.flag()), slices.DeleteFunc(slices.Clone(env), isOurs)

@@ -122,7 +122,7 @@ func (o *Outline) addLog(top Top, dir string) error {
 	if o.HasLog = len(o.segments) > 0; !o.HasLog || o.unknown != "" {
 		return err
 	}
-	if o.Birth, err = birth(logDir); err != nil {
+	if o.Birth, err = Birth(logDir); err != nil {
 		return err
 	}
 	var m Member
@@ -152,7 +152,7 @@ func (o *Outline) addDatabase(top Top, dir string) error {
 	if !o.HasDB {
 		return err
 	}
-	if o.Birth, err = birth(o.snapDir); err != nil {
+	if o.Birth, err = Birth(o.snapDir); err != nil {
 		return err
 	}
 	held, _, err := databaseHeld(o.db)

@@ -156,8 +156,8 @@ func describe(dir string, entries []fs.DirEntry) (*Member, error) {
 	return m, err
 }
 
-// birth tells a directory from any other that takes its name. etcd makes those of its database and its WAL once.
-func birth(dir string) (string, error) {
+// Birth tells a directory from any other that takes its name. etcd makes those of its database and its WAL once.
+func Birth(dir string) (string, error) {
 	var st unix.Statx_t
 	if err := unix.Statx(unix.AT_FDCWD, dir, 0, unix.STATX_INO|unix.STATX_BTIME, &st); gone(err) {
 		return "", nil

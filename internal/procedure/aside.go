@@ -44,6 +44,9 @@ func SetAsideOf(s etcd.Settings) (found []string) {
 
 // copyOwnerAndLabel gives a tree the owner and the SELinux label of what lies at like, or else of the directory above that.
 func (m *Member) copyOwnerAndLabel(tree, like string) error {
+	if os.Geteuid() != 0 { // it is etcd's own user that has made the tree
+		return nil
+	}
 	like = paths.Nearest(like)
 	owner := paths.Stat(like)
 	uid, gid, known := m.Settings.Owner()

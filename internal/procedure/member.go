@@ -87,14 +87,15 @@ const WALRoom = 128_000_000
 
 // checkRoom refuses unless a database and a WAL fit beside the old data. What an interrupted restore has left gives way.
 func (m *Member) checkRoom(database int64) error {
-	err := m.Data.checkRoom(database+WALRoom, m.Scratch)
+	advice := cmp.Or(m.HowToMakeRoom, "Old data is never deleted for you: move it off the disk, or use a larger one")
+	err := m.Data.checkRoom(database+WALRoom, advice, m.Scratch)
 	if err == nil && m.WAL != nil && m.WAL.SeenAt != m.Data.SeenAt {
-		return m.WAL.checkRoom(WALRoom)
+		return m.WAL.checkRoom(WALRoom, advice)
 	}
 	return err
 }
 
-func (d *Dir) checkRoom(need int64, leftovers ...string) (err error) {
+func (d *Dir) checkRoom(need int64, advice string, leftovers ...string) (err error) {
 	free := room.OnBlankDisk(d.Blank.Size)
 	if !d.IsBlank() {
 		if free, err = room.Free(d.Path(), leftovers...); err != nil {
@@ -102,7 +103,7 @@ func (d *Dir) checkRoom(need int64, leftovers ...string) (err error) {
 		}
 	}
 	if err := room.Check(d.Shown(), "the disk", need, free); err != nil {
-		return Obstacle(err.Error(), "Old data is never deleted for you: move it off the disk, or use a larger one")
+		return Obstacle(err.Error(), advice)
 	}
 	return nil
 }

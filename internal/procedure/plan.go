@@ -31,6 +31,8 @@ type Plan struct {
 	Intent Intent
 	// Steps end with one that fails if etcd must not start yet.
 	Steps []Action
+	// Restores is what a restore has chosen.
+	Restores Restored
 	// Releases means that the gate serves the volume no more.
 	Releases bool
 	// End, if set, takes the place of the pass that ends a run, and runs with the volume

@@ -215,9 +215,10 @@ func (r *rejoin) end(ctx context.Context, failure error) error {
 		return err
 	}
 	err = r.note(ctx, func(rec *record.Recovery) {
-		if rec.Rejoin, rec.Obstacle = (record.Rejoin{}), nil; r.options.automatic {
+		if !c.underway.Asked {
 			rec.AutoRejoined = time.Now()
 		}
+		rec.Rejoin, rec.Obstacle = record.Rejoin{}, nil
 	})
 	if err != nil {
 		return err

@@ -118,6 +118,7 @@ func (r *rejoiner) waiting() func(why error) {
 
 func (r *rejoiner) note(change func(*record.Rejoin)) error {
 	r.underway.ClusterID, r.underway.Endpoints, r.underway.PeerURLs = r.view.ClusterID, r.voters().URLs, r.ownURLs
+	r.underway.Asked = r.underway.Asked || !r.automatic
 	change(&r.underway)
 	return r.record(r.underway)
 }

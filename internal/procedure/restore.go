@@ -24,6 +24,16 @@ type RestoreOptions struct {
 	PeersLost                    bool
 	// NoChecksum takes a copy of a member's database file.
 	NoChecksum bool
+	// Alone makes a cluster of one, which the other members join.
+	Alone bool
+	// Preview leaves the peers unasked, for a site that stops them before it carries the restore out.
+	Preview bool
+}
+
+// Restored is all that another run needs to make the same cluster, and the revision of its snapshot.
+type Restored struct {
+	record.Restore
+	Revision int64
 }
 
 // restore is the replacement of a member by one that is built from a snapshot.
@@ -93,13 +103,14 @@ func (r *restore) plan(ctx context.Context) (*Plan, error) {
 			"If that restore has just finished, nothing is left to do here. To replace only this member, use rejoin. To restore the cluster again, leave --restore-id out",
 		)
 	}
-	if err := r.checkNeighbours(ctx); err != nil {
-		return nil, err
-	} else if err := r.checkRoom(r.job.Size); err != nil {
+	if !r.options.Preview {
+		err = r.checkNeighbours(ctx)
+	}
+	if err := cmp.Or(err, r.checkRoom(r.job.Size)); err != nil {
 		return nil, err
 	}
 	return &Plan{
-		Text: r.describe(found), Intent: Intent{Command: RestoreCommand},
+		Text: r.describe(found), Intent: Intent{Command: RestoreCommand}, Restores: Restored{r.choices(), r.job.Revision},
 		Prepare: []Action{r.buildIfMounted, r.Site.Stop, r.checkNeighbours, r.noteChoices},
 		Steps:   []Action{r.format, r.buildOnNewDisk, r.putInPlace, r.markAnew, r.CheckStopped, r.ready},
 		End:     r.end,
@@ -128,10 +139,13 @@ func (r *restore) chooseMembers(ctx context.Context, last record.Restore, found 
 	} else if found.ClusterID == r.Known.ClusterID {
 		f.local = found.Database
 	}
-	if r.job.InitialCluster == "" {
-		if r.job.InitialCluster, err = chooseMembers(f); err != nil {
-			return err
-		}
+	if r.options.Alone {
+		r.job.InitialCluster, err = initialClusterOf([]etcddir.Peer{f.self})
+	} else if r.job.InitialCluster == "" {
+		r.job.InitialCluster, err = chooseMembers(f)
+	}
+	if err != nil {
+		return err
 	}
 	if _, r.members, err = r.job.Cluster(); err != nil {
 		return Obstacle("the list of members cannot be used: "+err.Error(), "Give --initial-cluster as NAME=PEER_URL of every member, with commas")
@@ -179,9 +193,12 @@ func (r *restore) choose(ctx context.Context, last record.Restore, found etcddir
 
 func (r *restore) falls() bool { return r.job.Revision+int64(r.job.Bump) <= r.Revision }
 
+func (r *restore) choices() record.Restore {
+	return record.Restore{Snapshot: r.named, Sum: r.job.Sum, ID: r.job.ID, Bump: r.job.Bump, NoChecksum: r.job.Bare, InitialCluster: r.job.InitialCluster, ClusterID: r.clusterID}
+}
+
 func (r *restore) noteChoices(ctx context.Context) error {
-	chosen := record.Restore{Snapshot: r.named, Sum: r.job.Sum, ID: r.job.ID, Bump: r.job.Bump, NoChecksum: r.job.Bare, InitialCluster: r.job.InitialCluster, ClusterID: r.clusterID}
-	return r.note(ctx, func(rec *record.Recovery) { rec.Rejoin, rec.Restore, rec.Woken = record.Rejoin{}, chosen, false })
+	return r.note(ctx, func(rec *record.Recovery) { rec.Rejoin, rec.Restore, rec.Woken = record.Rejoin{}, r.choices(), false })
 }
 
 func (r *restore) format(ctx context.Context) error {
@@ -201,19 +218,21 @@ func (r *restore) describe(found etcddir.Contents) []string {
 		fmt.Sprintf("Its members are %s, and its revision will be %d.", r.job.InitialCluster, r.job.Revision+int64(r.job.Bump)),
 	)
 	text = append(text, r.describeDropped("will be")...)
-	if found.Revision > r.job.Revision {
+	if found.Revision > r.job.Revision && !r.OthersFollow { // whoever asks them all knows of every member
 		text = append(text, "DANGER: the member on this node has newer data. To lose none of that, back it up with mountgate backup, and restore that file.")
 	}
 	if r.falls() {
 		text = append(text, "DANGER: that is no higher than a revision that this node has seen, so Kubernetes' watchers may miss changes.")
 	}
-	text = append(text, r.describeDirs()...)
+	if text = append(text, r.describeDirs()...); r.OthersFollow {
+		return append(text, "Every member will be stopped. The others then set their data aside, and join this one.")
+	}
 	return append(text, "etcd will be stopped and started, and so will a control plane whose manifests lie beside its own.")
 }
 
 // describeDropped says what the new cluster does not take over. The plan and the last words both have it.
 func (r *restore) describeDropped(tense string) (text []string) {
-	if len(r.leftOut) > 0 {
+	if len(r.leftOut) > 0 && !r.OthersFollow {
 		text = append(text, fmt.Sprintf("Each former member at %.500q %s LEFT OUT. Keep its etcd stopped. Once this cluster serves, bring it back there with: %s", r.leftOut, tense, words.Command(RejoinCommand, r.Name, "--cluster-id", r.clusterID)))
 	}
 	for _, kind := range r.job.Alarms {

@@ -52,7 +52,7 @@ func (r *restore) build(ctx context.Context) error {
 	if done, err := paths.Exists(r.built()); done || err != nil {
 		return err
 	}
-	root, err := kmount.OpenMount(filepath.Dir(r.Scratch), r.Data.Device)
+	root, err := kmount.OpenOn(filepath.Dir(r.Scratch), r.Data.Device)
 	if err != nil {
 		return err
 	}

@@ -64,7 +64,7 @@ func (r *restore) verify(ctx context.Context, last record.Restore) (err error) {
 		}
 	}
 	if r.made.File, err = read(places[0]); err != nil {
-		return cmp.Or(ctx.Err(), Obstacle(fmt.Sprintf("%q %v", r.named, err), "Name another snapshot with --snapshot"))
+		return cmp.Or(ctx.Err(), Obstacle(fmt.Sprintf("%q %v", r.named, err), "Name another snapshot"))
 	}
 	return nil
 }

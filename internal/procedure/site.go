@@ -66,8 +66,12 @@ type Member struct {
 	// Unfinished is the command whose intent is on record, or "".
 	Unfinished string
 
+	// OthersFollow means that the other members learn of a restore, stop for it, and join it, all by themselves.
+	OthersFollow bool
 	// These are advice, such as "run: mountgate rejoin etcd-main". The last is for a rejoin that is not made automatically.
 	HowToRestore, HowToReadmit, HowToRepeat string
+	// HowToMakeRoom is for a site whose operator cannot move old data away.
+	HowToMakeRoom string
 
 	Dialog dialog.Dialog
 	// Time names what this run sets aside.

@@ -214,3 +214,19 @@ func (v Voters) Promote(ctx context.Context, id uint64) error {
 		return err
 	})
 }
+
+// SetPeerURLs changes where the others look for a member.
+func (v Voters) SetPeerURLs(ctx context.Context, id uint64, urls []string) error {
+	return v.change(ctx, func(ctx context.Context, c *Client) error {
+		_, err := c.MemberUpdate(ctx, id, urls)
+		return err
+	})
+}
+
+// MoveLeader must be given the leader's URL alone.
+func (v Voters) MoveLeader(ctx context.Context, to uint64) error {
+	return v.change(ctx, func(ctx context.Context, c *Client) error {
+		_, err := c.MoveLeader(ctx, to)
+		return err
+	})
+}

@@ -161,3 +161,13 @@ func OpenMount(path string, device uint64) (*Dir, error) {
 	}
 	return root, err
 }
+
+// OpenOn is OpenMount for any directory on the device.
+func OpenOn(path string, device uint64) (*Dir, error) {
+	dir, err := Open(path)
+	if err == nil && (dir.File == nil || dir.Device != device) {
+		dir.Close()
+		return nil, fmt.Errorf("%s is gone, or lost its mount meanwhile", path)
+	}
+	return dir, err
+}

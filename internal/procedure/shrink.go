@@ -1,0 +1,66 @@
+package procedure
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/etcd/cluster"
+	"github.com/mountgate/mountgate/internal/etcddir"
+)
+
+// Taking the members that are no longer wanted out of a cluster, one at a time.
+
+// shrinkStep is what comes next. With neither set, every member is wanted.
+type shrinkStep struct{ remove, leader cluster.Member }
+
+// decideShrink never costs the quorum. Those that do not serve go first, and the leader hands over before it goes.
+func decideShrink(view cluster.View, unwanted func(cluster.Member) bool) (step shrinkStep, _ error) {
+	var heir cluster.Member
+	for _, m := range view.Members {
+		switch serves := m.Status.Err == nil && !m.LacksData; {
+		case !unwanted(m) && serves:
+			heir = m
+		case unwanted(m) && (step.remove.ID == 0 || !serves || step.remove.ID == view.Source.Leader):
+			step.remove = m
+		}
+	}
+	left := slices.DeleteFunc(view.Peers(), func(p etcddir.Peer) bool { return p.ID == step.remove.ID })
+	voters, serving := etcddir.CountVoters(left), len(view.Serving(step.remove.ID))
+	switch {
+	case step.remove.ID == 0:
+	case heir.ID == 0:
+		return shrinkStep{}, Obstacle("none of the members that are to stay serves", "Bring one up first")
+	case serving <= voters/2:
+		return shrinkStep{}, Obstacle(fmt.Sprintf("only %d of the %d voters that would be left serve, which is no quorum", serving, voters), "Bring the others up first")
+	case step.remove.ID == view.Source.Leader:
+		return shrinkStep{leader: heir}, nil
+	}
+	return step, nil
+}
+
+// Shrink takes one step, on the leader's node. It returns the member that it has removed, if any, and whether all that are left are wanted.
+func Shrink(ctx context.Context, s etcd.Settings, view cluster.View, unwanted func(cluster.Member) bool) (removed cluster.Member, done bool, _ error) {
+	step, err := decideShrink(view, unwanted)
+	if err != nil || step.remove.ID == 0 && step.leader.ID == 0 {
+		return removed, err == nil, err
+	}
+	ctx, stop := context.WithTimeout(ctx, settleWithin)
+	defer stop()
+	voters := cluster.Voters{Settings: s, ClusterID: view.ClusterID, URLs: s.OwnClientURLs()[:1], Waiting: func(error) {}}
+	if step.leader.ID != 0 {
+		return removed, false, voters.MoveLeader(ctx, step.leader.ID)
+	}
+	// A rejoin that has the turn may be counting on a voter. A learner's own may never give it back.
+	if turn := voters.TurnOf(s.OwnPeerURLs()); !step.remove.IsLearner {
+		defer turn.Release(ctx)
+		if err := turnRefusal(turn.Take(ctx)); err != nil {
+			return removed, false, err
+		}
+	}
+	if err := voters.Remove(ctx, step.remove.ID, view.Peers()); err != nil {
+		return removed, false, err
+	}
+	return step.remove, false, voters.Disarm(ctx, step.remove.MemberID())
+}
