@@ -3,13 +3,20 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
+	"os"
+	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/run"
+	"github.com/mountgate/mountgate/internal/statefulset"
 )
 
 func runCommand() *cobra.Command {
@@ -20,7 +27,10 @@ func runCommand() *cobra.Command {
 and its exit status. It needs no privilege and no daemon. An empty member founds a
 cluster only if every other initial member says that it is empty too, so all of
 them must be started this way. On a volume of mountgate's CSI driver, it also asks
-the driver. The loss of every member's volume at once cannot be seen.`,
+the driver.
+
+With --statefulset it stays beside etcd: members follow the set's replicas, backups
+are taken, and it answers kubectl mountgate. The chart for etcd sets this up.`,
 		Example: "  mountgate run --on-loss rejoin -- etcd --name a --data-dir /var/lib/etcd --initial-cluster ...",
 	}
 	var c run.Command
@@ -33,6 +43,7 @@ the driver. The loss of every member's volume at once cannot be seen.`,
 	flags.StringVar(&c.Client.Cert, "cert", "", "the `file` of a certificate to show on etcd's client port (default: the member's own)")
 	flags.StringVar(&c.Client.Key, "key", "", "the `file` of that certificate's key")
 	flags.StringVar(&c.Client.CACert, "cacert", "", "the `file` of the CA that signs the certificates of etcd's client port")
+	set := addSetFlags(cmd, &c.Set)
 	promote := flags.Bool("promote", false, "")
 	flags.Lookup("promote").Hidden = true
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -50,6 +61,11 @@ the driver. The loss of every member's volume at once cannot be seen.`,
 		case *promote:
 			return c.Promote(cmd.Context())
 		}
+		if err := set(); err != nil {
+			return err
+		} else if c.Set.Name != "" {
+			return c.Keep(cmd.Context())
+		}
 		return c.Exec(cmd.Context())
 	}
 	return cmd
@@ -63,4 +79,56 @@ func copyCommand() *cobra.Command {
 		Args:    oneArgument("directory"),
 		RunE:    func(_ *cobra.Command, args []string) error { return finish(run.CopyTo(args[0]), "Copied.") },
 	}
+}
+
+const defaultSocket = "/run/mountgate/run.sock"
+
+// addSetFlags returns a function that checks them, and fills in the rest of o.
+func addSetFlags(cmd *cobra.Command, o *run.SetOptions) func() error {
+	set := cmd.Flags().String("statefulset", "", "etcd's StatefulSet, as `NAMESPACE/NAME`; the flags that name it need this")
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.StringVar(&o.Claim, "claim", "", "with --statefulset, the `name` of the claim for etcd's data, for the metrics")
+	flags.StringVar(&o.Backups.Dir, "backup-dir", "", "with --statefulset, the `directory` for backups, on a volume of its own")
+	flags.DurationVar(&o.Backups.Every, "backup-every", time.Hour, "with --statefulset, how often to save one; 0 for only on demand")
+	flags.IntVar(&o.Backups.Keep, "backup-keep", 6, "with --statefulset, how many to keep")
+	flags.StringVar(&o.MetricsAddress, "metrics-address", "", "with --statefulset, host:port to serve /metrics, /readyz and /livez on")
+	flags.StringVar(&o.Socket, "socket", defaultSocket, "with --statefulset, the `path` at which kubectl mountgate reaches it")
+	flags.StringVar(&o.Kubeconfig, "kubeconfig", "", "with --statefulset, reach the cluster with this `file` (default: the pod's own credentials)")
+	cmd.Flags().AddFlagSet(flags)
+	return func() (err error) {
+		flags.VisitAll(func(f *pflag.Flag) {
+			if f.Changed && *set == "" {
+				err = fmt.Errorf("--%s needs --statefulset", f.Name)
+			}
+		})
+		o.Namespace, o.Name, _ = strings.Cut(*set, "/")
+		switch {
+		case *set == "":
+			return err
+		case len(validation.IsDNS1123Label(o.Namespace))+len(validation.IsDNS1123Label(o.Name)) > 0:
+			return fmt.Errorf("invalid --statefulset %.200q: give NAMESPACE/NAME", *set)
+		case !filepath.IsAbs(o.Backups.Dir):
+			return errors.New("--statefulset needs a --backup-dir, as an absolute path")
+		case o.Backups.Every != 0 && o.Backups.Every < time.Second:
+			return fmt.Errorf("invalid --backup-every %s: give a second or more, or 0", o.Backups.Every)
+		case o.Backups.Keep < 1 || o.Backups.Keep > backup.MaxKeep:
+			return fmt.Errorf("invalid --backup-keep %d: give 1 to %d", o.Backups.Keep, backup.MaxKeep)
+		}
+		o.Backups.Dir = filepath.Clean(o.Backups.Dir)
+		return nil
+	}
+}
+
+// callCommand is what kubectl mountgate runs in a pod.
+func callCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "call VERB JSON", Short: "Ask this container's mountgate run", Hidden: true, Args: cobra.ExactArgs(2)}
+	socket := cmd.Flags().String("socket", defaultSocket, "where that listens")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		var in io.Reader
+		if args[0] == statefulset.CallUpload {
+			in = os.Stdin
+		}
+		return run.Call(cmd.Context(), *socket, args[0], args[1], in, os.Stdout)
+	}
+	return cmd
 }

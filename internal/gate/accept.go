@@ -30,7 +30,7 @@ func (f Finding) DescribeAccept(r mounter.Report) ([]string, error) {
 	danger := map[mounter.Reason]string{
 		verdict.Unknown:      "nothing shows that these files are this node's newest data.",
 		mounter.RecordTooNew: "all that a newer mountgate has recorded of the member is dropped, so an old copy would go unseen.",
-		verdict.Missing:      "etcd will start EMPTY. Unless it joins its cluster as a new member, it founds an empty one, and Kubernetes deletes every workload.",
+		verdict.Missing:      "etcd will start EMPTY. Unless it joins its cluster as a new member, it founds an empty one. A Kubernetes on that deletes every workload.",
 		verdict.Damaged:      "etcd will fail, or drop part of its log in silence. Copy the directory first.",
 		verdict.Foreign:      "etcd will run as that member. That is right after a restore of every member; if that member runs elsewhere too, it corrupts their cluster.",
 		verdict.Stale:        "etcd will run without what it has lost. That is right after a restore of every member; beside members that were not restored, it can lose their writes too.",
@@ -49,15 +49,18 @@ func (n *Node) Accept(ctx context.Context, id string, f Finding) error {
 			return err
 		}
 	}
-	return record.Update(ctx, file, func(r *record.Record) {
-		// The place is kept, or a copy that was set aside would be taken for the member.
-		r.Reset(&record.Member{Place: f.Files.Place})
-		r.Accepted = verdict.Acceptance(f.Files.Contents)
-		if f.Files.Unknown != "" {
-			r.Unjudged = &f.Files.Birth
-		}
-		r.Recovery.Rejoin, r.Recovery.Restore, r.Recovery.AutoRejoined = record.Rejoin{}, record.Restore{}, time.Time{}
-	})
+	return record.Update(ctx, file, f.Accept)
+}
+
+// Accept changes a record so that etcd may start on the finding's files.
+func (f Finding) Accept(r *record.Record) {
+	// The place is kept, or a copy that was set aside would be taken for the member.
+	r.Reset(&record.Member{Place: f.Files.Place})
+	r.Accepted = verdict.Acceptance(f.Files.Contents)
+	if f.Files.Unknown != "" {
+		r.Unjudged = &f.Files.Birth
+	}
+	r.Recovery.Rejoin, r.Recovery.Restore, r.Recovery.AutoRejoined = record.Rejoin{}, record.Restore{}, time.Time{}
 }
 
 // ErrChanged refuses to carry out a plan that the operator has agreed to.

@@ -119,3 +119,11 @@ func entriesWithoutWrites(a etcd.Answer) int64 {
 	}
 	return entries
 }
+
+// Leader returns the answer of a peer that leads, or zero.
+func (c *PeerCache) Leader() etcd.Answer {
+	if i := slices.IndexFunc(c.peers.Answers, func(a etcd.Answer) bool { return a.Leader != nil }); i >= 0 {
+		return c.peers.Answers[i]
+	}
+	return etcd.Answer{}
+}

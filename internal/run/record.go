@@ -69,7 +69,7 @@ func (o *ownRecord) Change(ctx context.Context, change func(*record.Record) erro
 func (o *ownRecord) save(r record.Record) (err error) {
 	// A mark here would be rolled back with the member, and would hold one that is restored by hand.
 	if !r.Lost && r.Member != nil {
-		r.Mark = record.Mark{Member: &record.Member{PeerURLs: r.Member.PeerURLs}, Invited: r.Invited, Starts: r.Starts}
+		r.Mark = record.Mark{Member: &record.Member{PeerURLs: r.Member.PeerURLs}, Invited: r.Invited, Accepted: r.Accepted, Starts: r.Starts}
 	}
 	note := record.Record{Mark: r.Mark}
 	if r.Lost {

@@ -22,6 +22,8 @@ type Command struct {
 	OnLoss      record.OnLoss
 	RejoinAfter time.Duration
 	Client      etcd.Credentials
+	// Set is zero unless etcd is a member of a StatefulSet, which Keep is for.
+	Set SetOptions
 	// Promoter are the arguments with which this program calls Promote.
 	Promoter []string
 }
@@ -30,24 +32,17 @@ func say(line string) { fmt.Fprintln(os.Stderr, "mountgate:", line) }
 
 // Exec waits until etcd may start, and then replaces this process with it. So it returns only an error.
 func (c Command) Exec(ctx context.Context) error {
-	program, err := exec.LookPath(c.Argv[0])
-	if err != nil {
-		return fmt.Errorf("%w; give etcd's command after --", err)
-	}
 	s, err := c.site()
 	if err != nil {
 		return err
 	}
-	w := &waiter{site: s}
-	w.automatic.After = c.RejoinAfter
+	w := c.waiter(s)
 	if err := w.await(ctx); err != nil {
 		return err
 	}
-	argv, env := c.Argv, os.Environ()
-	if s.joins != (etcd.Roster{}) {
-		if argv, env, err = s.joining(argv, env); err != nil {
-			return err
-		}
+	argv, env, err := s.command(c.Argv, os.Environ())
+	if err != nil {
+		return err
 	}
 	if w.promote {
 		promoter := exec.Command("/proc/self/exe", c.Promoter...)
@@ -56,12 +51,14 @@ func (c Command) Exec(ctx context.Context) error {
 			return err
 		}
 	}
-	return &os.PathError{Op: "run", Path: program, Err: syscall.Exec(program, argv, env)}
+	return &os.PathError{Op: "run", Path: s.program, Err: syscall.Exec(s.program, argv, env)}
 }
 
-// joining leaves the operator's config file alone, which may be read-only.
-func (s *site) joining(argv, env []string) (newArgv, newEnv []string, _ error) {
-	if s.settings.ConfigFile.Host == "" {
+// command sets etcd to join, if it must. It leaves the operator's config file alone, which may be read-only.
+func (s *site) command(argv, env []string) (newArgv, newEnv []string, _ error) {
+	if s.joins == (etcd.Roster{}) {
+		return argv, env, nil
+	} else if s.settings.ConfigFile.Host == "" {
 		newArgv, newEnv = s.joins.InCommand(argv, env)
 		return newArgv, newEnv, nil
 	}

@@ -67,7 +67,7 @@ func ClusterOf(o Overview, volume string, nodeOf func(m cluster.Member, local bo
 	var asking sync.WaitGroup
 	for i, m := range o.Members {
 		asking.Go(func() {
-			c.Members[i] = rowOf(m, o.Alarms)
+			c.Members[i] = RowOf(m, o.Alarms)
 			c.Members[i].Local = m.At(o.OwnURLs)
 			c.Members[i].addGate(nodeOf(m, c.Members[i].Local), volume)
 		})
@@ -104,7 +104,8 @@ func (c *Cluster) findHolder(highest, volume string) {
 	}
 }
 
-func rowOf(m cluster.Member, alarms []cluster.Alarm) Member {
+// RowOf is what a member says of itself.
+func RowOf(m cluster.Member, alarms []cluster.Alarm) Member {
 	st := m.Status
 	row := Member{
 		Name: cmp.Or(m.Name, strings.Join(m.PeerURLs, ",")), PeerURLs: m.PeerURLs, Term: st.Position.Term, Index: st.Position.Index,
