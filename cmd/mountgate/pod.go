@@ -65,3 +65,23 @@ func readyCommand() *cobra.Command {
 	}
 	return cmd
 }
+
+func issueCommand() *cobra.Command {
+	var s certs.Set
+	cmd := &cobra.Command{
+		Use:   "issue-certs NAME",
+		Short: "Make the CA and the certificates of a StatefulSet, as the chart's Job",
+		Long: `Make the Secrets NAME-ca, NAME-server-tls, NAME-peer-tls and NAME-client-tls, unless
+they exist. A certificate lasts ten years, and is renewed if it is past five.`,
+		Example: "  mountgate issue-certs etcd --namespace default",
+		Args:    oneArgument("StatefulSet"),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			s.Name = args[0]
+			return finish(certs.Issue(cmd.Context(), s), "The certificates are in place.")
+		},
+	}
+	cmd.Flags().StringVar(&s.Namespace, "namespace", "default", "the StatefulSet's namespace")
+	cmd.Flags().StringVar(&s.Domain, "cluster-domain", "cluster.local", "the end of the cluster's DNS names")
+	cmd.Flags().StringVar(&s.Kubeconfig, "kubeconfig", "", "reach the cluster with this file (default: the pod's own credentials)")
+	return cmd
+}

@@ -1,4 +1,4 @@
-// Package certs fetches a key pair from a Secret, for etcd's init container.
+// Package certs fetches a key pair from a Secret, for etcd's init container, and issues those of a StatefulSet.
 package certs
 
 import (
