@@ -25,7 +25,7 @@ linters:
     depguard:
       rules:
         ground:
-          files: ["**/internal/linux/**", "**/internal/etcddir/**", "**/internal/state/**", "**/internal/words/**", "**/internal/yamlsize/**", "**/internal/retry/**", "**/internal/room/**", "**/internal/dialog/**", "**/internal/version/**", "!$test"]
+          files: ["**/internal/linux/**", "**/internal/etcddir/**", "**/internal/state/**", "**/internal/words/**", "**/internal/yamlsize/**", "**/internal/retry/**", "**/internal/room/**", "**/internal/dialog/**", "**/internal/version/**", "**/internal/statefulset/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:
@@ -120,8 +120,9 @@ linters:
             - github.com/mountgate/mountgate/internal/verdict
             - github.com/mountgate/mountgate/internal/channel
             - github.com/mountgate/mountgate/internal/gate
+            - github.com/mountgate/mountgate/internal/status
         sites:
-          files: ["**/internal/host/volume/**", "**/internal/driver/volumes/**", "!$test"]
+          files: ["**/internal/host/volume/**", "**/internal/driver/volumes/**", "**/internal/driver/claims/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:
@@ -143,6 +144,9 @@ linters:
             - github.com/mountgate/mountgate/internal/backup
             - github.com/mountgate/mountgate/internal/status
             - github.com/mountgate/mountgate/internal/metrics
+            - github.com/mountgate/mountgate/internal/statefulset
+            - github.com/mountgate/mountgate/internal/kube
+            - github.com/mountgate/mountgate/internal/driver/claims
         host-parts:
           files: ["**/internal/host/config/**", "**/internal/host/system/**", "!$test"]
           list-mode: lax
@@ -195,6 +199,16 @@ linters:
             - github.com/mountgate/mountgate/internal/driver/volumes
             - github.com/mountgate/mountgate/internal/host/config
             - github.com/mountgate/mountgate/internal/host/system
+        # It builds for macOS too.
+        plugin:
+          files: ["**/internal/kubectl/**", "!$test"]
+          list-mode: lax
+          deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
+          allow:
+            - github.com/mountgate/mountgate/internal/statefulset
+            - github.com/mountgate/mountgate/internal/words
+            - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/version
         front-ends:
           files: ["**/internal/host/*.go", "**/internal/pod/**", "**/internal/run/**", "**/internal/driver/**", "**/internal/kube/**", "!$test"]
           deny:

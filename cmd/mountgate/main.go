@@ -9,16 +9,21 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/internal/kubectl"
 	"github.com/mountgate/mountgate/internal/version"
 )
 
 func main() {
+	if filepath.Base(os.Args[0]) == kubectl.Name {
+		os.Exit(kubectl.Main())
+	}
 	host.DropInheritedMarks()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once

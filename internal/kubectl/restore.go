@@ -1,0 +1,214 @@
+package kubectl
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/mountgate/mountgate/internal/statefulset"
+	"github.com/mountgate/mountgate/internal/words"
+)
+
+// restoreOptions are the operator's choices.
+type restoreOptions struct {
+	// backup is a name, or "latest". file is on the operator's machine.
+	backup, file                  string
+	peersLost, cancel, noChecksum bool
+}
+
+// given tells one restore's snapshot from another's, so that only the same command sees it through.
+func (o restoreOptions) given() (string, error) {
+	if o.file == "" {
+		return o.backup, nil
+	}
+	f, err := os.Open(o.file)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	sum := sha256.New()
+	_, err = io.Copy(sum, f)
+	return fmt.Sprintf("%x", sum.Sum(nil)), err
+}
+
+// restore asks once, on the StatefulSet. The pods do the rest, whether or not this process lasts.
+func (s *session) restore(ctx context.Context, name string, o restoreOptions) error {
+	given, err := o.given()
+	if err != nil {
+		return fmt.Errorf("%w; give --file a snapshot of etcd", err)
+	}
+	r, err := s.surveyManaged(ctx, name)
+	left, _ := r.yetToBeRestored(r.Restore, false)
+	hadFinished := r.Restore.Pending() && len(left) == 0 && r.Cluster.ID == r.Restore.ClusterID
+	switch {
+	case err != nil:
+		return err
+	case o.cancel:
+		return s.cancelRestore(ctx, r, o.peersLost)
+	case !r.Restore.Pending():
+		if r.Restore, err = s.planRestore(ctx, r, o); err != nil {
+			return err
+		}
+		r.Restore.Given = given
+		if err := s.annotate(ctx, r.Name, r.Restore); err != nil {
+			return err
+		}
+	case given != "" && given != r.Restore.Given && given != r.Restore.Snapshot:
+		return fmt.Errorf("an earlier restore, of another snapshot, has not been seen through, so nothing was changed. First finish it with %s, or give it up with --cancel", r.command("restore"))
+	default:
+		if s.say(fmt.Sprintf("Restore %s, of %s, has been asked for already, and will be seen through.", r.Restore.ID, r.Restore.Snapshot)); s.dryRun {
+			return errDryRun
+		}
+	}
+	asked := r.Restore
+	r, err = s.await(ctx, r.Name, func(r Report) ([]Pod, error) { return r.yetToBeRestored(asked, o.peersLost) })
+	if err != nil {
+		return err
+	}
+	asked.Done = true
+	if err := s.annotate(ctx, r.Name, asked); err != nil {
+		return err
+	}
+	r.Restore = asked
+	if r.Next = r.advise(); hadFinished { // perhaps long ago
+		return conclude(s, r, fmt.Sprintf("The restore of %s had finished already, so NO DATA WAS CHANGED just now. For a new restore, run this again.", asked.Snapshot))
+	}
+	return conclude(s, r, fmt.Sprintf("Restored %s as cluster %s, with %d voters. Old data lies in member.set-aside-* on each claim.\n"+
+		"Restart etcd's clients if they cache what is gone.", asked.Snapshot, asked.ClusterID, r.Cluster.Voters))
+}
+
+func (r Report) yetToBeRestored(asked statefulset.Restore, peersLost bool) ([]Pod, error) {
+	for _, p := range r.Pods {
+		if p.Hold.Reason == "CannotRestore" {
+			return nil, fmt.Errorf("%s: %s", p.Name, words.Plain(p.Hold.String()))
+		}
+	}
+	if r.Restore.ID != asked.ID || r.Restore.Cancelled {
+		return nil, errors.New("the restore has been cancelled meanwhile")
+	}
+	return r.wanted(func(p Pod) bool {
+		isLost := peersLost && isSilent(p) && p.Name != asked.Pod
+		return !isLost && (r.Cluster.ID != asked.ClusterID || !r.votes(p))
+	}), nil
+}
+
+const latest = "latest"
+
+// planRestore has the source's pod verify the snapshot, before any member is stopped.
+func (s *session) planRestore(ctx context.Context, r Report, o restoreOptions) (statefulset.Restore, error) {
+	if silent := r.wanted(isSilent); len(silent) > 0 && !o.peersLost {
+		return statefulset.Restore{}, fmt.Errorf("no answer from %s (%s), which may have newer data, or go on as a second cluster. Nothing was changed. "+
+			"If it is only starting, run this again. If it is lost or stopped, add --peers-lost", namesOf(silent), silent[0].Silence)
+	}
+	request, source, err := s.chooseSnapshot(ctx, r, o)
+	if err != nil {
+		return request, err
+	}
+	for _, p := range r.Pods {
+		request.Revision = max(request.Revision, p.Status.Revision)
+		for _, b := range p.Status.Backups {
+			request.Revision = max(request.Revision, b.Revision)
+		}
+	}
+	request.NoChecksum = o.noChecksum
+	plan, err := call[statefulset.Plan](ctx, &s.client, source, statefulset.CallPreview, request)
+	if err != nil && o.file != "" {
+		return request, fmt.Errorf("%s cannot be restored, and no member was changed. Of its copy on %w", o.file, err)
+	} else if err != nil {
+		return request, err
+	}
+	text := append([]string{fmt.Sprintf("StatefulSet %s/%s will be restored, beginning with %s.", r.Namespace, r.Name, source.Name)}, plan.Text...)
+	if newer := r.wanted(func(p Pod) bool { return hasData(p) && p.Status.Revision > plan.Restore.Revision }); len(newer) > 0 {
+		text = append(text, fmt.Sprintf("DANGER: there is newer data on %s. To keep a copy, first run: %s", namesOf(newer), r.command("backup")))
+		if o.backup == latest {
+			text = append(text, "That copy will be the latest, so then run: "+r.command("restore", "--backup", plan.Restore.Snapshot))
+		}
+	}
+	if unused := r.aboutUnused(); unused != "" && !r.Cluster.HasQuorum() {
+		text = append(text, "DANGER: "+unused)
+	}
+	return plan.Restore, s.confirm(text...)
+}
+
+// chooseSnapshot loses as little as it can, unless the operator has named one.
+func (s *session) chooseSnapshot(ctx context.Context, r Report, o restoreOptions) (request statefulset.Restore, source Pod, err error) {
+	newest, on := r.newestBackup()
+	survivors, answering := r.wanted(hasData), r.wanted(Pod.answers)
+	switch {
+	case len(answering) == 0:
+		return request, source, errors.New("no pod answers; see: " + r.command("status"))
+	case o.file != "":
+		request.Snapshot, err = s.upload(ctx, answering[0], o.file)
+		return request, answering[0], err
+	case o.backup != "" && o.backup != latest:
+		for _, p := range answering {
+			if slices.ContainsFunc(p.Status.Backups, func(b statefulset.Backup) bool { return b.Name == o.backup }) {
+				return statefulset.Restore{Snapshot: o.backup}, p, nil
+			}
+		}
+		return request, source, fmt.Errorf("no pod has the backup %.200q; to list them, run: %s", o.backup, r.command("backup", "--list"))
+	case o.backup == latest:
+	case r.Cluster.HasQuorum() || len(r.wanted(canVote)) > max(r.Cluster.Voters, r.Replicas)/2:
+		return request, source, errors.New("enough members have their data, so nothing was changed. To replace one, use rejoin. " +
+			"To take the cluster back to a backup, add --backup latest, or a name from: " + r.command("backup", "--list"))
+	case len(survivors) > 0 && (canVote(newestMember(survivors)) || newestMember(survivors).Status.Revision > newest.Revision):
+		source = newestMember(survivors)
+		s.say("Saving a snapshot of " + source.Name + ", which has its data.")
+		saved, err := call[statefulset.Backup](ctx, &s.client, source, statefulset.CallBackup, struct{}{})
+		if err != nil {
+			return request, source, fmt.Errorf("%w. Run this again, or to give its data up, add --backup latest", err)
+		} else if saved.Revision >= newest.Revision {
+			return statefulset.Restore{Snapshot: saved.Name, Survivor: true}, source, nil
+		}
+	}
+	if newest.Name == "" {
+		err = errors.New("no pod has a good backup; give a snapshot with --file, or --backup with a name from: " + r.command("backup", "--list"))
+	}
+	return statefulset.Restore{Snapshot: newest.Name}, on, err
+}
+
+func (s *session) upload(ctx context.Context, to Pod, path string) (name string, _ error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	s.say("Copying the snapshot to " + to.Name + ".")
+	uploaded, err := decoded[statefulset.Backup](ctx, &s.client, f, to.run.exec(true, "call", statefulset.CallUpload, "null")...)
+	return uploaded.Name, err
+}
+
+func (s *session) annotate(ctx context.Context, name string, r statefulset.Restore) error {
+	text, _ := json.Marshal(r)
+	_, err := s.text(ctx, "annotate", "--namespace="+s.namespace, "--overwrite", "statefulset", name, statefulset.RestoreAnnotation+"="+string(text))
+	return err
+}
+
+// cancelRestore lets the old members start again, unless the new cluster exists already.
+func (s *session) cancelRestore(ctx context.Context, r Report, peersLost bool) error {
+	isSource := func(p Pod) bool { return p.Name == r.Restore.Pod }
+	restored := r.wanted(func(p Pod) bool { return hasData(p) && p.Status.ClusterID == r.Restore.ClusterID })
+	plan := "Restore " + r.Restore.ID + " will be given up. Each member that has its old data starts again."
+	switch {
+	case !r.Restore.Pending():
+		return errors.New("no restore is under way")
+	case slices.ContainsFunc(restored, isSource):
+		return fmt.Errorf("%s has been restored already, so nothing was changed; to see it through, run: %s", namesOf(restored), r.command("restore"))
+	case len(restored) > 0: // the source has been lost since
+		plan, r.Restore.Done = "Restore "+r.Restore.ID+" has been carried out on "+namesOf(restored)+", and will only be closed.", true
+	case !slices.ContainsFunc(r.wanted(Pod.answers), isSource) && !peersLost:
+		return fmt.Errorf("%s does not answer, and may have been restored and taken writes. Nothing was changed. To have it set those aside when it returns, add --peers-lost", r.Restore.Pod)
+	}
+	r.Restore.Cancelled = !r.Restore.Done
+	if err := s.confirm(plan); err != nil {
+		return err
+	} else if err := s.annotate(ctx, r.Name, r.Restore); err != nil {
+		return err
+	}
+	return conclude(s, r, "Done. For the next step, run: "+r.command("status"))
+}

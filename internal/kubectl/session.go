@@ -1,0 +1,102 @@
+package kubectl
+
+import (
+	"bufio"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"golang.org/x/term"
+
+	"github.com/mountgate/mountgate/internal/retry"
+	"github.com/mountgate/mountgate/internal/statefulset"
+)
+
+// session is one command's dealings with the cluster and the operator.
+type session struct {
+	client
+	output      string
+	yes, dryRun bool
+	timeout     time.Duration
+}
+
+var errDryRun = errors.New("dry run")
+
+func (s *session) json() bool { return strings.EqualFold(s.output, "json") }
+
+// say keeps standard output for the JSON, if that is asked for.
+func (s *session) say(text string) {
+	out := os.Stdout
+	if s.json() {
+		out = os.Stderr
+	}
+	_, _ = fmt.Fprintln(out, plainLines(text))
+}
+
+// conclude prints a result, or the words for it.
+func conclude[T any](s *session, result T, text string) error {
+	if !s.json() {
+		s.say(text)
+		return nil
+	}
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(result)
+}
+
+func (s *session) confirm(plan ...string) error {
+	switch s.say(strings.Join(plan, "\n")); {
+	case s.dryRun:
+		return errDryRun
+	case s.yes:
+		return nil
+	case !term.IsTerminal(int(os.Stdin.Fd())):
+		return errors.New("there is no terminal to ask on, so nothing was changed; to go on, add --yes")
+	}
+	fmt.Fprint(os.Stderr, "Go on? [y/N] ")
+	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		return errors.New("nothing was changed")
+	}
+	return nil
+}
+
+// surveyManaged is for a command that mountgate run carries out.
+func (s *session) surveyManaged(ctx context.Context, name string) (Report, error) {
+	r, err := s.survey(ctx, name)
+	if err == nil && !r.Managed {
+		err = fmt.Errorf("the pods of StatefulSet %s have no mountgate run --statefulset, which this needs; move it to the chart for etcd, as statefulset.md says", r.Name)
+	}
+	return r, err
+}
+
+// await surveys the set until each of the pods that pending returns votes. It says what they wait for meanwhile.
+func (s *session) await(ctx context.Context, name string, pending func(Report) ([]Pod, error)) (r Report, err error) {
+	said := map[string]string{}
+	done := retry.Until(ctx, 500*time.Millisecond, s.timeout, func() bool {
+		var now Report
+		if now, err = s.survey(ctx, name); err != nil {
+			return false // the API server may be back in a moment
+		}
+		var pods []Pod
+		r = now
+		pods, err = pending(r)
+		for _, p := range pods {
+			if line := cmp.Or(p.Silence, p.Hold.Found, "it does not vote yet"); said[p.Name] != line {
+				said[p.Name] = line
+				s.say(p.Name + ": " + line + ".")
+			}
+		}
+		return len(pods) == 0 || err != nil
+	})
+	if !done {
+		return r, errors.Join(errors.New("it has not finished yet, and the pods go on with it; see: "+statefulset.Command("status", s.namespace, name)), err)
+	}
+	return r, err
+}
