@@ -1,6 +1,7 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 LDFLAGS := -s -w -X github.com/mountgate/mountgate/internal/version.stamped=$(VERSION)
-BINARY  ?= bin/mountgate
+PROGRAM ?= mountgate
+BINARY  ?= bin/$(PROGRAM)
 IMAGE   ?= localhost/mountgate:dev
 # What this commit's manual shows, and what it stored, must keep working. The tests read this line.
 RELEASE := a99b3f6
@@ -17,13 +18,13 @@ GO_TEST := go test -count=1 -exec '$(AS_ROOT)'
 
 export CGO_ENABLED := 0
 
-.PHONY: help build demo test fixture e2e e2e-ha e2e-power restarts playground vmtest race proof soak fuzz bench lint manifests image dist clean packages node-parts
+.PHONY: help build demo test fixture e2e e2e-ha e2e-sample restarts playground vmtest race proof soak fuzz bench lint manifests image dist clean packages node-parts
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build bin/mountgate
-	@go build -ldflags '$(LDFLAGS)' -o $(BINARY) ./cmd/mountgate
+	@go build -ldflags '$(LDFLAGS)' -o $(BINARY) ./cmd/$(PROGRAM)
 
 demo: packages build $(TOOLS)/etcd ## Watch the gate keep a real etcd off the wrong disk, and rejoin a wiped member
 	@go run -exec '$(AS_ROOT)' ./tests/demo
@@ -31,7 +32,7 @@ demo: packages build $(TOOLS)/etcd ## Watch the gate keep a real etcd off the wr
 TEST_TOOLS := $(addprefix $(TOOLS)/,etcd etcd-3.5 etcd-3.5.19 etcd-3.7 etcd-debs etcdctl etcdutl) $(RELEASED)/bin/mountgate
 
 # Packages start in the order given, and a long one that starts late ends alone.
-LONGEST := $(addprefix ./tests/,proof recovery member setup faults manual host configs)
+LONGEST := $(addprefix ./tests/,proof set recovery member setup faults manual host configs)
 
 # One package more than two cores would take: much of each is a wait for etcd.
 # The tests start thousands of processes, which by default collect garbage while they initialize.
@@ -73,8 +74,8 @@ e2e-ha: node-parts $(addprefix $(TOOLS)/,k8s-previous etcd-3.5 etcd-debs) $(RELE
 	$(GO_TEST) -tags ha -timeout 2h -v ./tests/ha $(ARGS)
 
 # Beside e2e on one command line, it shares the image and the package.
-e2e-power: node-parts ## Run only the power cut of e2e-ha, which needs no earlier Kubernetes or release
-	$(GO_TEST) -tags ha -timeout 30m -v ./tests/ha -run PowerCutWithADiskMissing
+e2e-sample: node-parts ## Run only a power cut of e2e-ha, and five of its random steps, which need no earlier Kubernetes
+	$(GO_TEST) -tags ha -timeout 30m -v ./tests/ha -run 'PowerCutWithADiskMissing|RandomSteps' -steps 5
 
 ROUNDS     ?= 200
 CSI_ROUNDS ?= 12
@@ -85,33 +86,39 @@ restarts: node-parts $(TOOLS)/etcd-next ## Have kubelet restart a static pod ROU
 playground: node-parts ## Bring those three machines up, to try a disaster by hand; ARGS=-ungated to try setup first
 	@go run -exec '$(AS_ROOT)' ./tests/playground $(ARGS)
 
-node-parts: packages image $(addprefix $(TOOLS)/,pause etcd etcdctl etcdutl crictl csi-provisioner csi-resizer csi-registrar k8s debian)
+node-parts: packages image $(RELEASED) $(addprefix $(TOOLS)/,pause etcd etcdctl etcdutl crictl csi-provisioner csi-resizer csi-registrar k8s debian)
 	@tests/tools/packages.sh libseccomp2 iptables systemd procps
-	@$(MAKE) --no-print-directory dist ARCHES=$(shell go env GOARCH) >/dev/null
+	@SYSTEMS= $(MAKE) --no-print-directory dist ARCHES=$(shell go env GOARCH) >/dev/null
 
 vmtest: packages build $(TOOLS)/etcd $(TOOLS)/kernel ## Boot Debian's kernel, udev and systemd under QEMU, and plug disks
 	@tests/tools/packages.sh qemu-system-x86 systemd udev kmod cpio
 	$(GO_TEST) -tags vm -timeout 30m -v ./tests/vm $(ARGS)
 
-lint: $(addprefix $(TOOLS)/,golangci-lint k8s debian) ## Check the code, the scripts, the chart and the alerts
+lint: $(addprefix $(TOOLS)/,golangci-lint k8s debian) ## Check the code, the scripts, the charts and the alerts
 	@tests/tools/packages.sh shellcheck
 	go vet -tags e2e,ha,man,vm ./...
 	$(TOOLS)/golangci-lint run
 	shellcheck .ci/run $(shell git ls-files '*.sh')
-	$(TOOLS)/k8s/bin/helm lint --strict --quiet deploy/chart
-	$(RENDER) | diff -u deploy/manifests/mountgate.yaml - || { echo 'The manifests are stale; run: make manifests'; exit 1; }
+	$(TOOLS)/k8s/bin/helm lint --strict --quiet deploy/chart deploy/etcd
+	$(RENDER_DRIVER) | diff -u deploy/manifests/mountgate.yaml - || { echo 'The manifests are stale; run: make manifests'; exit 1; }
+	$(RENDER_ETCD) | diff -u deploy/examples/etcd-statefulset.yaml - || { echo 'The example is stale; run: make manifests'; exit 1; }
+	GOOS=darwin go vet ./cmd/kubectl-mountgate
 	$(TOOLS)/debian/usr/bin/promtool test rules deploy/prometheus/alerts_test.yaml
 
-RENDER = { echo '\# Generated from deploy/chart by make manifests. Do not edit.'; \
-	$(TOOLS)/k8s/bin/helm template mountgate deploy/chart --namespace kube-system --kube-version 1.34.0; }
+# $(call render,RELEASE,CHART,NAMESPACE)
+render = { echo '\# Generated from $(2) by make manifests. Do not edit.'; \
+	$(TOOLS)/k8s/bin/helm template $(1) $(2) --namespace $(3) --kube-version 1.34.0; }
+RENDER_DRIVER = $(call render,mountgate,deploy/chart,kube-system)
+RENDER_ETCD   = $(call render,etcd,deploy/etcd,default)
 
-manifests: $(TOOLS)/k8s ## Generate deploy/manifests from the chart
-	$(RENDER) >deploy/manifests/mountgate.yaml
+manifests: $(TOOLS)/k8s ## Generate deploy/manifests and the example from the charts
+	$(RENDER_DRIVER) >deploy/manifests/mountgate.yaml
+	$(RENDER_ETCD) >deploy/examples/etcd-statefulset.yaml
 
 image: packages build ## Assemble dist/image.tar, named $(IMAGE), with no daemon or registry
 	deploy/image/assemble.sh dist/image.tar $(IMAGE) bin/mountgate mkfs.ext4 e2fsck resize2fs mkfs.xfs xfs_growfs blkid
 
-dist: ## Build tarballs, .deb packages and checksums in dist/
+dist: ## Build tarballs, .deb packages, the kubectl plugin and checksums in dist/
 	deploy/package/dist.sh $(VERSION) $(ARCHES)
 
 clean: ## Remove what was built

@@ -52,7 +52,7 @@ func install(c cluster) {
 }
 
 func formCluster(c cluster) {
-	c.kube.Apply(strings.Replace(Read(c, Root()+"/deploy/examples/etcd-statefulset.yaml"), "8Gi", "400Mi", 1))
+	c.kube.Apply(ReleasedExample(c))
 	c.kube.Rollout("statefulset/etcd")
 	c.kube.Rollout("statefulset/etcd") // also when nothing is rolling
 	Equal(c, "claims", c.kube.Get("pvc", "{.items[*].status.phase}"), "Bound Bound Bound")
@@ -88,6 +88,25 @@ func admissionPolicy(c cluster) {
 	Must(c, report(c.kube.Get("volumeattachments", "{.items[0].metadata.name}")))
 	Equal(c, "another node's attachment", c.kube.Get("volumeattachment/elsewhere", "{.status}"), `{"attached":false}`)
 	c.kube.Remove("volumeattachment/elsewhere")
+
+	const elsewhere = "{apiVersion: v1, kind: ConfigMap, metadata: {name: mountgate-member-%s, namespace: kube-system, annotations: {mountgate.io/node: %s}}}"
+	c.kube.Apply(fmt.Sprintf(elsewhere, "b", "node-b"))
+	node, volume := c.kube.Get("nodes", "{.items[0].metadata.name}"), c.volumeOf("data-etcd-0")
+	records := func(request *rest.Request, name string) *rest.Request {
+		return request.Namespace("kube-system").Resource("configmaps").SetHeader("Content-Type", "application/yaml").Suffix(name)
+	}
+	for _, request := range []*rest.Request{
+		records(plugin.Core.Delete(), "mountgate-member-b"),
+		records(plugin.Core.Put(), "mountgate-member-b").Body(fmt.Appendf(nil, elsewhere, "b", node)),
+		records(plugin.Core.Post(), "").Body(fmt.Appendf(nil, elsewhere, "c", "node-b")),
+		records(plugin.Core.Delete(), "kube-root-ca.crt"),
+	} {
+		Contains(c, fmt.Sprint(request.Do(c.Context()).Error()), "only its own node's records")
+	}
+	c.kube.Remove("-n", "kube-system", "configmap/mountgate-member-b")
+	c.kube.UntilDescribed("pv/"+volume, "mountgate.io/filesystem")
+	forget := plugin.Core.Patch(types.MergePatchType).Resource("persistentvolumes").Name(volume).Body([]byte(`{"metadata":{"annotations":{"mountgate.io/filesystem":null}}}`))
+	Contains(c, fmt.Sprint(forget.Do(c.Context()).Error()), "which filesystem a volume has had")
 }
 
 func rollingUpgrades(c cluster) {

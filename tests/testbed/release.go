@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"sync"
 )
 
@@ -16,6 +17,11 @@ var Release = sync.OnceValue(func() string {
 
 // ReleaseTree is the release's checkout, in which make builds its binary and its package.
 func ReleaseTree() string { return filepath.Join(Root(), "bin/tools/release-"+Release()) }
+
+// ReleasedExample is the release's StatefulSet, with small claims.
+func ReleasedExample(t T) string {
+	return strings.Replace(Read(t, ReleaseTree()+"/deploy/examples/etcd-statefulset.yaml"), "8Gi", "400Mi", 1)
+}
 
 func releasedBinary() string { return filepath.Join(ReleaseTree(), "bin/mountgate") }
 
