@@ -23,6 +23,7 @@ func TestMain(m *testing.M) {
 	Main(func() int {
 		Script(chooseOffset)
 		Script(OwnSystem)
+		Script(NamePods)
 		return m.Run()
 	})
 }

@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -64,12 +65,15 @@ type EtcdClient struct {
 	Transport http.RoundTripper
 	// Password, if set, is that of the user root, as whom each request logs in.
 	Password string
+	// Timeout, if set, takes the place of 5 s.
+	Timeout time.Duration
 }
 
 type keyValue struct {
 	Key      []byte `json:"key,omitempty"`
 	Value    []byte `json:"value,omitempty"`
 	RangeEnd []byte `json:"range_end,omitempty"`
+	Revision int64  `json:"revision,omitempty"`
 }
 
 // Reply is what the tests read of etcd's answers.
@@ -80,6 +84,7 @@ type Reply struct {
 		Revision  int64  `json:",string"`
 	}
 	Token   string
+	Hash    uint32
 	KVs     []keyValue
 	Leader  uint64 `json:",string"`
 	Members []struct {
@@ -117,7 +122,7 @@ func (c EtcdClient) postWith(token, method string, message any) (reply Reply, _ 
 	} else if token != "" {
 		request.Header.Set("Authorization", token)
 	}
-	response, err := (&http.Client{Timeout: 5 * time.Second, Transport: c.Transport}).Do(request)
+	response, err := (&http.Client{Timeout: cmp.Or(c.Timeout, 5*time.Second), Transport: c.Transport}).Do(request)
 	if err != nil {
 		return reply, err
 	}
@@ -148,6 +153,12 @@ func (c EtcdClient) List(t T) Reply { return c.await(t, "cluster/member/list") }
 
 // Standing returns the member's ids, its revision and its leader.
 func (c EtcdClient) Standing(t T) Reply { return c.await(t, "maintenance/status") }
+
+// HashAt returns that of the member's keys, up to a revision.
+func (c EtcdClient) HashAt(revision int64) (uint32, error) {
+	reply, err := c.post("maintenance/hashkv", keyValue{Revision: revision})
+	return reply.Hash, err
+}
 
 // Raise gives the member an alarm.
 func (c EtcdClient) Raise(t T, alarm string) {

@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -14,6 +15,8 @@ type Writer struct {
 	Stop         func()
 	mu           sync.Mutex
 	acknowledged []string
+	last         time.Time
+	longestGap   time.Duration
 }
 
 // StartWriter calls put with one new key after another.
@@ -29,6 +32,7 @@ func StartWriter(t T, put func(key string) error) *Writer {
 			if key := fmt.Sprint("write-", time.Now().UnixNano()); put(key) == nil {
 				w.mu.Lock()
 				w.acknowledged = append(w.acknowledged, key)
+				w.longestGap, w.last = max(w.longestGap, time.Since(cmp.Or(w.last, time.Now()))), time.Now()
 				w.mu.Unlock()
 			}
 		}
@@ -42,6 +46,13 @@ func (w *Writer) Acknowledged() []string {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return slices.Clone(w.acknowledged)
+}
+
+// LongestGap is the longest time between two acknowledgements.
+func (w *Writer) LongestGap() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.longestGap
 }
 
 // UntilMore waits until some more writes have been acknowledged.

@@ -1,0 +1,122 @@
+package set
+
+import (
+	"cmp"
+	"os"
+	"testing"
+
+	"github.com/mountgate/mountgate/internal/statefulset"
+	. "github.com/mountgate/mountgate/tests/testbed"
+)
+
+func TestAServingSetGoesBackToABackup(t *testing.T) {
+	s := withKey(newSet(t), 3)
+	r := s.Pods[1].PlanRestore()
+	Must(t, s.Pods[0].Put("key", "later"))
+	before := s.Pods[0].Standing(t).Header.Revision
+	s.Pods[2].Kill() // it learns of the restore only once that is done
+	s.Replicas = 3
+	s.Ask(r)
+	for _, p := range s.Pods[:2] {
+		Within(t, Patience, p.Name, func() error {
+			value, err := p.Get("key")
+			return cmp.Or(err, Expect(value, "first"), p.Ready())
+		})
+	}
+	r.Done = true
+	s.Ask(r)
+	s.Scale(3).UntilRestored(r)
+	for _, p := range s.Pods {
+		p.Expect(t, "key", "first")
+		Equal(t, "old data is set aside on "+p.Name, hasSetAside(p), true)
+	}
+	Equal(t, "the revision has risen", s.Pods[0].Standing(t).Header.Revision > before, true)
+	s.API.UntilHas(events, `"reason":"Restored"`)
+}
+
+func TestTheLastSurvivorRestoresTheSet(t *testing.T) {
+	s := withKey(newSet(t), 3)
+	s.API.UntilHas(entries, "data-etcd-0", "data-etcd-1")
+	survivor := s.Pods[2]
+	survivor.Expect(t, "key", "first")
+	for _, p := range s.Pods {
+		p.Kill()
+	}
+	s.Pods[0].NewClaim()
+	s.Pods[1].NewClaim()
+	s.Scale(3).Pods[0].UntilHeld("It cannot be replaced yet")
+	r := survivor.PlanRestore()
+	r.Survivor = true
+	s.Ask(r)
+	s.UntilRestored(r)
+	s.Pods[0].Expect(t, "key", "first")
+}
+
+// The request stays pending here, as if kubectl had been interrupted.
+func TestARestoreIsNeverRepeated(t *testing.T) {
+	s := withKey(newSet(t), 1)
+	p := s.Pods[0]
+	r := p.PlanRestore()
+	s.Ask(r)
+	s.UntilRestored(r)
+	Must(t, p.Put("key", "since"))
+	p.Kill()
+	s.Scale(1).UntilWhole(nil)
+	p.Expect(t, "key", "since")
+	s.API.UntilHas(entries, r.ClusterID)
+
+	wipe(t, p)
+	p.Start().UntilHeld("MemberMissing")
+	p.NewClaim().Start().UntilHeld("has been replaced. To give it up")
+	Equal(t, "the new claim holds", Names(t, p.Dir), "mountgate")
+}
+
+func TestARestoreThatCannotGoAheadIsCancelled(t *testing.T) {
+	s := withKey(newSet(t), 1)
+	p := s.Pods[0]
+	for name, spoil := range map[string]func(*statefulset.Restore){
+		"has taken writes since": func(r *statefulset.Restore) { r.Survivor = true },
+		"is corrupt":             func(r *statefulset.Restore) { Must(t, os.Truncate(p.BackupDir+"/"+r.Snapshot, 8192+32)) },
+		"is no name of a backup": func(r *statefulset.Restore) { r.Snapshot = "../" + r.Snapshot },
+	} {
+		r := p.PlanRestore()
+		spoil(&r)
+		Must(t, p.Put("key", name))
+		s.Ask(r)
+		p.UntilHeld(name)
+		r.Cancelled = true
+		s.Ask(r)
+		s.UntilWhole(nil)
+		p.Expect(t, "key", name)
+	}
+}
+
+func TestAPodThatWasSilentAtTheCancelGivesItsRestoredMemberUp(t *testing.T) {
+	s := withKey(newSet(t), 3)
+	source, old := s.Pods[0], s.Pods[0].Standing(t).Header.ClusterID
+	r := source.PlanRestore()
+	Must(t, source.Put("key", "later"))
+	for _, p := range s.Pods[1:] {
+		p.Expect(t, "key", "later")
+		p.Kill()
+	}
+	s.Ask(r)
+	Within(t, Patience, "the restored member", func() error {
+		value, err := source.Get("key")
+		return cmp.Or(err, Expect(value, "first"))
+	})
+	_, err := Call[statefulset.Backup](source, statefulset.CallBackup, struct{}{})
+	Must(t, err)
+	source.Kill()
+
+	r.Cancelled = true
+	s.Ask(r)
+	source.Start().UntilHeld("which has been cancelled. It rejoins the others")
+	status, err := Call[statefulset.PodStatus](source, statefulset.CallStatus, struct{}{})
+	Must(t, err)
+	Equal(t, "it counts as a survivor", status.HasData, false)
+	Contains(t, status.Backups[len(status.Backups)-1].Doubt, "given up")
+	s.Scale(3).UntilWhole(nil)
+	source.Expect(t, "key", "later")
+	Equal(t, "its cluster", source.Standing(t).Header.ClusterID, old)
+}
