@@ -68,7 +68,7 @@ func TestChart(t *testing.T) {
 }
 
 func deleteClaim(c *lab.Cluster, pod string) {
-	Run(c, "env", "POD="+pod, "bash", "-ec", CommandsOf(c, "statefulset.md", "Replacing a member of the example"))
+	Run(c, "env", "POD="+pod, "bash", "-ec", CommandsOf(c, "statefulset.md", "A new claim for one member"))
 }
 
 func untilLogged(c *lab.Cluster, pod, words string) {
@@ -88,8 +88,7 @@ func foundsNoSecondCluster(c *lab.Cluster) {
 	k.Remove("pod/" + pods[2])
 	k.Do("delete", "pvc/data-"+pods[0], "pvc/data-"+pods[1], "pod/"+pods[0], "pod/"+pods[1])
 	for _, pod := range pods[:2] {
-		// Each has heard that the other is empty, and waits for the third alone.
-		untilLogged(c, pod, `and ["http://etcd-2.etcd.default.svc:2380"] may hold the cluster's data`)
+		untilLogged(c, pod, "there has been one of cluster")
 	}
 	for _, pod := range pods[:2] {
 		Lacks(c, k.Do("logs", pod, "-c", "etcd"), `"level"`)
@@ -100,16 +99,12 @@ func foundsNoSecondCluster(c *lab.Cluster) {
 func installExample(c *lab.Cluster) {
 	const role = "node-role.kubernetes.io/control-plane"
 	k := c.Kube()
-	c.StartDNS(c.T)
-	images := ChartImages(c.T)
-	for _, m := range c.Machines {
-		m.Import(images...)
-	}
+	c.PrepareDriver()
 	k.Do("label", "node", "node2", "--overwrite", role+"=true")
 	k.Do("label", "node", "node3", role+"-", "node.kubernetes.io/microk8s-controlplane=microk8s-controlplane")
 	defer k.Do("label", "nodes", "--all", "--overwrite", role+"=")
 	Must(c, helm("install").Run())
-	k.Apply(strings.Replace(Read(c, Root()+"/deploy/examples/etcd-statefulset.yaml"), "8Gi", "400Mi", 1))
+	k.Apply(ReleasedExample(c))
 	k.Rollout("statefulset/etcd")
 	Equal(c, "the members' nodes", k.Get("pods -l app=etcd --sort-by .spec.nodeName", "{.items[*].spec.nodeName}"), "node1 node2 node3")
 	Equal(c, "which classes can grow", k.Get("storageclasses", "{.items[*].allowVolumeExpansion}"), "true false")

@@ -28,8 +28,9 @@ type Cluster struct {
 	*Lab
 	Options
 	// Writer has been writing ConfigMaps through the balancer since the first API server came up.
-	Writer *Writer
-	images map[Version][]string
+	Writer         *Writer
+	images         map[Version][]string
+	hasChartImages bool
 }
 
 // Options say how a cluster is built.
