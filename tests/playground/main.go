@@ -16,14 +16,14 @@ import (
 const help = `
 A client keeps writing ConfigMaps. NODE is node1, node2 or node3.
 
-  shell NODE       a root shell, with kubectl, etcdctl, crictl and the manual's variables
+  shell NODE       a root shell, with kubectl, helm, etcdctl, crictl and the manual's variables
   cut NODE         cut the power
   boot NODE        turn it on
   unplug NODE      pull etcd's disk, and put it on the shelf
   plug NODE DISK   put in the disk of a NODE from the shelf, or a "blank" one
   isolate NODE     pull the network cable
   connect NODE     put it back
-  check            look for every acknowledged write on each API server
+  check            look for every acknowledged write on each API server, and in each pod
   quit             remove everything
 `
 
@@ -40,23 +40,31 @@ func main() {
 type playground struct {
 	*lab.Cluster
 	shelf map[string]*testbed.Disk
+	// set is nil without mountgate.
+	set *lab.StatefulSet
 }
 
 func play(t testbed.T) {
 	fmt.Println("Running kubeadm on three machines. This takes a few minutes.")
-	l := lab.New(t, lab.OwnDisks)
+	devices := lab.AllLoops
+	if *ungated { // where setup must list only the machine's own disk
+		devices = lab.OwnDisks
+	}
+	l := lab.New(t, devices)
 	t.Cleanup(l.Close)
 	var options lab.Options
 	if *ungated {
 		options = lab.Options{Ungated: true, OnRootDisk: 2}
 	}
-	p := playground{lab.NewCluster(l, options), map[string]*testbed.Disk{}}
+	p := &playground{Cluster: lab.NewCluster(l, options), shelf: map[string]*testbed.Disk{}}
 	p.Verify()
 	for _, m := range p.Machines {
 		p.UseEtcdctl(m, m)
 	}
 	if *ungated {
 		fmt.Println("\nNo node has mountgate; its package is at $DEB. Each has one disk, $DISK: on node1 and node2 it is blank, and node3's etcd is on it.")
+	} else {
+		p.startSet()
 	}
 	fmt.Print(help, "\n> ")
 	for lines := bufio.NewScanner(os.Stdin); lines.Scan() && strings.TrimSpace(lines.Text()) != "quit"; fmt.Print("> ") {
@@ -66,8 +74,25 @@ func play(t testbed.T) {
 	}
 }
 
+// startSet installs both charts, and gives each machine what the manual's page on them needs.
+func (p *playground) startSet() {
+	fmt.Println("Installing the CSI driver, and an etcd on its default class.")
+	p.set = p.NewSet().Install()
+	p.set.StartWriter()
+	testbed.Run(p, "cp", "-r", testbed.Root()+"/deploy", p.Share)
+	// The machines' disks are small.
+	testbed.Run(p, "sed", "-i", "s/8Gi/400Mi/", p.Share+"/deploy/etcd/values.yaml", p.Share+"/deploy/examples/etcd-statefulset.yaml")
+	for _, m := range p.Machines {
+		m.Use(lab.Current, "helm")
+		m.Set("KUBECONFIG=/share/admin.conf", "VALUES=/share/values.yaml", "FILE=/share/etcd.db")
+		m.Run("ln -s /share/deploy /root/deploy && echo cd >>/etc/manual && sync -f /")
+	}
+	fmt.Println("\n" + p.set.Sh("kubectl mountgate status"))
+	fmt.Println("\nA second client writes to that etcd. In a shell, try: kubectl delete pvc/data-etcd-1 pod/etcd-1, and then kubectl mountgate status.")
+}
+
 // do carries out a command, and says what came of it.
-func (p playground) do(verb, node, disk string) string {
+func (p *playground) do(verb, node, disk string) string {
 	i := slices.IndexFunc(p.Machines, func(m *lab.Machine) bool { return m.Name == node })
 	switch {
 	case verb == "check":
@@ -119,7 +144,7 @@ func (p playground) do(verb, node, disk string) string {
 	return "Done."
 }
 
-func (p playground) check() (report string) {
+func (p *playground) check() (report string) {
 	for _, m := range p.Machines {
 		if lost, err := p.Writer.MissingFrom(p.Objects(m)); err != nil {
 			report += fmt.Sprintf("%s does not answer: %v\n", m.Name, err)
@@ -127,5 +152,16 @@ func (p playground) check() (report string) {
 			report += fmt.Sprintf("%s lacks %d acknowledged writes\n", m.Name, len(lost))
 		}
 	}
-	return report + fmt.Sprint(len(p.Writer.Acknowledged()), " were acknowledged.")
+	report += fmt.Sprint(len(p.Writer.Acknowledged()), " were acknowledged.")
+	if p.set == nil {
+		return report
+	}
+	for pod := range strings.FieldsSeq(p.Kube().Get("pods -l app=etcd", "{.items[*].metadata.name}")) {
+		if lost, err := p.set.Writer.MissingFrom(p.set.Client(pod).Keys); err != nil {
+			report += fmt.Sprintf("\n%s does not answer: %v", pod, err)
+		} else {
+			report += fmt.Sprintf("\n%s lacks %d of %d acknowledged writes", pod, len(lost), len(p.set.Writer.Acknowledged()))
+		}
+	}
+	return report
 }
