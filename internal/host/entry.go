@@ -2,6 +2,7 @@ package host
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/retry"
 )
 
 // Reading and replacing the file in kubelet's directory, which others edit too.
@@ -125,10 +127,15 @@ func replaceEntry(path string, was entry, create func(path string) error) error 
 	leased := false
 	if f != nil {
 		defer closeLeased(f)
-		_, _ = unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_WRLCK) // sed -i only reads; this fails beside a pager
-		leased = !writerWaits(f)
+		// sed -i only reads the file, and may have it open already. It soon shows in the directory; a pager never does.
+		retry.Until(context.Background(), 10*time.Millisecond, 200*time.Millisecond, func() bool {
+			_, err := unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_WRLCK)
+			busy := errors.Is(err, unix.EAGAIN) // the read lease then stands
+			leased = err == nil || busy
+			return !busy || writerWaits(f)
+		})
 	}
-	if err != nil || readErr != nil || !was.equal(now) || !modified(dir).Equal(quietSince) {
+	if err != nil || readErr != nil || leased && writerWaits(f) || !was.equal(now) || !modified(dir).Equal(quietSince) {
 		return errUnsettled
 	}
 	if err := errors.Join(create(next), os.Link(path, old)); err != nil {
