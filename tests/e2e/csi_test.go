@@ -91,7 +91,7 @@ func admissionPolicy(c cluster) {
 
 	const elsewhere = "{apiVersion: v1, kind: ConfigMap, metadata: {name: mountgate-member-%s, namespace: kube-system, annotations: {mountgate.io/node: %s}}}"
 	c.kube.Apply(fmt.Sprintf(elsewhere, "b", "node-b"))
-	node, volume := c.kube.Get("nodes", "{.items[0].metadata.name}"), c.volumeOf("data-etcd-0")
+	node, volume := c.kube.Get("nodes", "{.items[0].metadata.name}"), c.kube.Get("pvc/data-etcd-0", "{.spec.volumeName}")
 	records := func(request *rest.Request, name string) *rest.Request {
 		return request.Namespace("kube-system").Resource("configmaps").SetHeader("Content-Type", "application/yaml").Suffix(name)
 	}
