@@ -60,7 +60,10 @@ func (k *keeper) dirID() string {
 func (k *keeper) followRestore(ctx context.Context) (_ hold, concerned bool) {
 	r, f := k.pod.lastSeen().Restore, k.finding
 	recovery := f.Record.Recovery
-	own := cmp.Or(recovery.Rejoin.ClusterID, f.Record.Known().ClusterID, f.Files.ClusterID)
+	own := cmp.Or(f.Record.Known().ClusterID, f.Files.ClusterID)
+	if f.Files.ClusterID == "" { // a rejoin is on record before it has set the old member aside
+		own = cmp.Or(recovery.Rejoin.ClusterID, own)
+	}
 	isSource := r.Pending() && r.Pod == k.Name() && r.Dir == k.dirID() && !slices.Contains(recovery.RestoreIDs, r.ID)
 	switch {
 	case isSource:
@@ -74,6 +77,9 @@ func (k *keeper) followRestore(ctx context.Context) (_ hold, concerned bool) {
 		return waitFor("restore " + recovery.Restore.ID + " has been cancelled"), true
 	case r.GivesUp(own), r.GivesUp(f.Files.ClusterID):
 		return k.undoRestore(ctx, r), true
+	case r.GivesUp(recovery.Rejoin.ClusterID): // the old member is still whole
+		k.trouble(record.Update(ctx, k.record, func(r *record.Record) { r.Recovery.Rejoin = record.Rejoin{} }))
+		return waitFor("restore " + r.ID + " has been cancelled"), true
 	case r.ID == "", r.Cancelled, own == r.ClusterID, own == "" && r.Done:
 		return hold{}, false
 	case k.restoredLeads(ctx, r):

@@ -120,3 +120,16 @@ func TestAPodThatWasSilentAtTheCancelGivesItsRestoredMemberUp(t *testing.T) {
 	source.Expect(t, "key", "later")
 	Equal(t, "its cluster", source.Standing(t).Header.ClusterID, old)
 }
+
+func TestAFollowerThatCouldNotSetItsMemberAsideDoesNotStartIt(t *testing.T) {
+	s := withKey(newSet(t), 3)
+	r, follower := s.Pods[0].PlanRestore(), s.Pods[2]
+	Run(t, "chattr", "+i", follower.Dir+"/member")
+	s.Ask(r)
+	follower.UntilHeld("operation not permitted")
+	follower.Kill()
+	follower.Start().UntilHeld("operation not permitted")
+	Run(t, "chattr", "-i", follower.Dir+"/member")
+	s.UntilRestored(r)
+	follower.Expect(t, "key", "first")
+}
