@@ -46,6 +46,7 @@ func TestMemberAndItsLoss(t *testing.T) {
 		Contains(r, Run(r, "etcdctl", "--endpoints", etcd.URL, "--hex", "-w", "fields", "member", "list"), member.MemberID, member.ClusterID)
 		Equal(r, "what status reads", len(member.MemberID) > 8 && member.DBBytes > 0 && member.Running, true)
 		Eventually(r, "the driver's first mark", func() error { return Expect(r.v.Status().Member.Mark.Term > 0, true) })
+		r.v.Up() // that mark may be of the bootstrap alone, which the next member repeats byte for byte
 		etcd.Stop()
 		Equal(r, "etcd runs", r.v.Status().Member.Running, false)
 		Must(r, os.RemoveAll(r.v.Target+"/member"))
