@@ -270,10 +270,12 @@ func holdUnderCSI(c cluster) {
 	Must(c, os.Rename(dir+"/member", dir+"/aside"))
 	c.kube.Remove("pod/held")
 	c.soloEtcd("held", claim("held", "400Mi"))
-	c.kube.UntilDescribed("pod/held", "FailedMount", "refused (MemberMissing)", "mountgate accept "+id)
+	c.kube.UntilDescribed("pod/held", "FailedMount", "refused (MemberMissing)", "kubectl mountgate accept -n default held")
 	Equal(c, "the pod's phase", c.kube.Get("pod/held", "{.status.phase}"), "Pending")
 
-	c.kube.Do("exec", "-n", "kube-system", c.driverPod(), "--", "mountgate", "accept", id, "--yes")
+	plugin := Dir(c) + "/kubectl-mountgate"
+	Link(c, Binary(), plugin)
+	Run(c, plugin, "accept", "-n", "default", "held", "--yes")
 	c.untilServes("held", "key", "")
 	c.kube.Remove("pod/held", "pvc/held")
 	c.untilNothingIsOrphaned()
