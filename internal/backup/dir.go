@@ -48,8 +48,8 @@ func listBackups(volume, dir string) (dirListing, error) {
 		return found, err
 	}
 	for _, e := range entries {
-		b, node := parseBackupName(volume, filepath.Join(dir, e.Name()))
-		if node == "" || !e.Type().IsRegular() {
+		b, of, node := ParseName(filepath.Join(dir, e.Name()))
+		if of != volume || !e.Type().IsRegular() {
 			continue
 		}
 		if info, err := e.Info(); err == nil {
@@ -140,10 +140,7 @@ func (s *Set) readDirs(ctx context.Context, limit time.Duration, except string) 
 	if len(dirs) == 0 {
 		return
 	}
-	node := ""
-	if name := s.MemberName(); name != "" {
-		node = backupNode(s.Identity, name)
-	}
+	node := s.Node()
 	var all sync.WaitGroup
 	for _, dir := range dirs {
 		all.Go(func() { s.readDir(ctx, dir, node, limit) })

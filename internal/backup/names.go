@@ -13,7 +13,8 @@ import (
 //
 //	VOLUME-NODE-TIME-cluster-ID[-doubtful-WHY]-revN.db
 
-const backupTimeLayout = "20060102T150405.000Z"
+// TimeInNames is the layout of TIME.
+const TimeInNames = "20060102T150405.000Z"
 
 // The first files had neither cluster nor doubt.
 var backupName = regexp.MustCompile(`^(.+)-([0-9a-f]{8})-(\d{8}T\d{6}\.\d{3}Z)(?:-cluster-([0-9a-f]{1,16}))?(?:-doubtful-([a-z-]{1,32}))?-rev(\d{1,19})\.db$`)
@@ -24,7 +25,7 @@ func backupNode(identity, memberName string) string {
 }
 
 func (b Backup) fileName(volume, node string) string {
-	name := fmt.Sprintf("%s-%s-%s", volume, node, b.Time.Format(backupTimeLayout))
+	name := fmt.Sprintf("%s-%s-%s", volume, node, b.Time.Format(TimeInNames))
 	if id, err := strconv.ParseUint(b.Cluster, 16, 64); err == nil { // a peer port may have named it
 		name += fmt.Sprintf("-cluster-%x", id)
 	}
@@ -34,16 +35,16 @@ func (b Backup) fileName(volume, node string) string {
 	return fmt.Sprintf("%s-rev%d.db", name, b.Revision)
 }
 
-// parseBackupName returns what a path says of a volume's backup, and the node that has saved it. That is "" for any other file.
-func parseBackupName(volume, path string) (b Backup, node string) {
+// ParseName returns what a path says of a backup, and the volume and node that have saved it. Those are "" for any other file.
+func ParseName(path string) (b Backup, volume, node string) {
 	part := backupName.FindStringSubmatch(filepath.Base(path))
-	if part == nil || part[1] != volume {
-		return b, ""
+	if part == nil {
+		return b, "", ""
 	}
-	made, timeErr := time.Parse(backupTimeLayout, part[3])
+	made, timeErr := time.Parse(TimeInNames, part[3])
 	revision, revisionErr := strconv.ParseInt(part[6], 10, 64)
 	if timeErr != nil || revisionErr != nil {
-		return b, ""
+		return b, "", ""
 	}
-	return Backup{Path: path, Time: made, Revision: revision, Cluster: part[4], Doubt: Doubt(part[5])}, part[2]
+	return Backup{Path: path, Time: made, Revision: revision, Cluster: part[4], Doubt: Doubt(part[5])}, part[1], part[2]
 }

@@ -58,14 +58,14 @@ func (b *attempt) acceptDir(ctx context.Context) error {
 }
 
 // CheckRoom refuses a write that would leave too little of a directory's filesystem free.
-func CheckRoom(dir string, need int64) error {
+func CheckRoom(what, dir string, need int64) error {
 	var disk unix.Statfs_t
 	if err := unix.Statfs(paths.Nearest(dir), &disk); err != nil {
 		return &os.PathError{Op: "look at", Path: dir, Err: err}
 	}
 	remote := slices.Contains([]uint32{unix.NFS_SUPER_MAGIC, unix.CIFS_SUPER_MAGIC, unix.SMB2_SUPER_MAGIC, unix.CEPH_SUPER_MAGIC, unix.FUSE_SUPER_MAGIC}, uint32(disk.Type))
 	spare := spareOf(int64(disk.Blocks)*disk.Bsize, remote)
-	if err := room.Check("the snapshot, and the "+words.Size(spare)+" that must stay free", dir, need+spare, int64(disk.Bavail)*disk.Bsize); err != nil {
+	if err := room.Check(what+", and the "+words.Size(spare)+" that must stay free", dir, need+spare, int64(disk.Bavail)*disk.Bsize); err != nil {
 		return fmt.Errorf("%w; make room, as by deleting old backups and lowering keep", err)
 	}
 	return nil

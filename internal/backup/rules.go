@@ -46,6 +46,12 @@ func (b Backup) isGood() bool { return b.Doubt == "" }
 // isEmpty goes by etcd's first revision, which is that of no write.
 func (b Backup) isEmpty() bool { return b.Revision <= 1 }
 
+// IsBase reports whether changes may be replayed on it: it holds what a cluster had at its time, if perhaps a new or an empty one.
+func (b Backup) IsBase() bool { return b.isGood() || b.Doubt == doubtEmpty || b.BeganAgain() }
+
+// BeganAgain reports whether it does not continue the last good one.
+func (b Backup) BeganAgain() bool { return b.Doubt == doubtNewHistory }
+
 func differ(a, b string) bool { return a != "" && b != "" && a != b }
 
 // Doubt is why a backup may not hold the cluster's data as of its time. It is "" for a good one.

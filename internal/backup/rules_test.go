@@ -104,11 +104,8 @@ func TestABackupsNameDescribesIt(t *testing.T) {
 		"a-b-0123abcd-20300102T030405.006Z-cluster-f00-doubtful-no-quorum-rev7.db": {Time: at, Revision: 7, Cluster: "f00", Doubt: doubtNoQuorum},
 	} {
 		want.Path = "/d/" + name
-		if got, node := parseBackupName("a-b", want.Path); got != want || node != "0123abcd" || want.fileName("a-b", node) != name {
+		if got, volume, node := ParseName(want.Path); got != want || volume != "a-b" || node != "0123abcd" || want.fileName("a-b", node) != name {
 			t.Errorf("%s: got %+v of %q", name, got, node)
-		}
-		if _, node := parseBackupName("a", want.Path); node != "" {
-			t.Errorf("%s is taken for another volume's", name)
 		}
 	}
 }

@@ -24,6 +24,9 @@ type Set struct {
 	ReadOnly bool
 
 	unsaved atomic.Pointer[ledger]
+	// wanted has the schedule take its next backup now, and wake tells it so.
+	wanted atomic.Bool
+	wake   atomic.Pointer[chan struct{}]
 }
 
 // Member is what a site knows of the member that is to be saved.
@@ -61,4 +64,12 @@ func (s *Set) NewestGood(ctx context.Context) (path string) {
 func (s *Set) List() (_ []Backup, unavailable string) {
 	l := s.loadLedger()
 	return l.Backups, l.Unavailable
+}
+
+// Node is this node's part in the name of a file. It is "" while the member's name is not known.
+func (s *Set) Node() string {
+	if name := s.MemberName(); name != "" {
+		return backupNode(s.Identity, name)
+	}
+	return ""
 }

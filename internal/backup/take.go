@@ -141,10 +141,11 @@ func (b *attempt) check(ctx context.Context) error {
 	}
 	b.next.Cluster, b.next.Member, b.next.Revision = b.source.ClusterID, fmt.Sprintf("%x", b.source.MemberID), b.source.Revision
 	b.next.Doubt = b.doubtOf(ctx)
-	if b.Scheduled && (b.known.due(b.Policy, b.next.Cluster, b.next.Time) > 0 || b.known.repeats(b.Policy, b.next)) {
+	isEarly := !b.wanted.Load() && b.known.due(b.Policy, b.next.Cluster, b.next.Time) > 0
+	if b.Scheduled && (isEarly || b.known.repeats(b.Policy, b.next)) {
 		return ErrNotNeeded
 	}
-	return b.watched(ctx, func() error { return CheckRoom(b.Dir, b.source.DBBytes) })
+	return b.watched(ctx, func() error { return CheckRoom("the snapshot", b.Dir, b.source.DBBytes) })
 }
 
 // findSource: a member that has lost its quorum goes on answering. But one that has
@@ -259,7 +260,7 @@ func (b *attempt) download(ctx context.Context, f *os.File) (Backup, savedFile, 
 		}
 		b.Dialog.Progress("saving", done, total)
 		made.Size = done
-		return CheckRoom(b.Dir, total-done)
+		return CheckRoom("the snapshot", b.Dir, total-done)
 	})
 	if err != nil {
 		return made, savedFile{}, err

@@ -57,7 +57,7 @@ func findContainer(source string, manifest []byte, read Reader) (container, erro
 	}
 	var found []container
 	for index, c := range pod.Spec.Containers {
-		l := launch{source: source, dir: c.WorkingDir, read: read, onHost: func(path string) Path { return onHost(pod, c, path) }}
+		l := launch{source: source, dir: c.WorkingDir, read: read, onHost: func(path string) Path { return OnHost(pod, c, path) }}
 		for _, variable := range c.Env {
 			value := "$(" + variable.Name + ")" // only kubelet can fill it in
 			if variable.ValueFrom == nil {
@@ -99,8 +99,8 @@ func expand(text string, env environment) string {
 	})
 }
 
-// onHost follows a container's path through the deepest mount that holds it.
-func onHost(pod corev1.Pod, c corev1.Container, path string) Path {
+// OnHost follows a container's path through the deepest mount that holds it.
+func OnHost(pod corev1.Pod, c corev1.Container, path string) Path {
 	mounts := slices.SortedFunc(slices.Values(c.VolumeMounts), func(a, b corev1.VolumeMount) int { return cmp.Compare(len(b.MountPath), len(a.MountPath)) })
 	for _, m := range mounts {
 		rest, inside := kmount.Below(m.MountPath, path)

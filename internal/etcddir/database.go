@@ -67,6 +67,10 @@ type Database struct {
 	Version  Version
 	// RevisionRead means that Revision can be relied on. It is 0 before the first write.
 	RevisionRead bool
+	// Compacted is the revision up to which it has been compacted, or is being.
+	Compacted int64
+	// Auth changes with each user and role, and when authentication is turned on or off.
+	Auth string
 	// Removed are the ids of the members that its cluster has removed.
 	Removed []string
 	// format is written from etcd 3.6 on.
@@ -80,13 +84,7 @@ func (c *Contents) readDatabase(path string) error {
 		return err
 	}
 	defer f.Close()
-	db, err := openBuckets(f)
-	if err == nil {
-		c.Database, err = db.describe()
-		// A running etcd reuses a page only after its next commit.
-		now, _ := ExtentOf(f)
-		c.RevisionRead = c.RevisionRead && now.Transaction == db.tx
-	}
+	c.Database, err = Describe(f)
 	if found, damaged := errors.AsType[damageError](err); damaged {
 		c.Damage = cmp.Or(c.Damage, "its database "+string(found))
 		return nil
@@ -122,7 +120,11 @@ func (b *boltFile) describe() (d Database, _ error) {
 	cluster, _ := b.bucket("cluster")
 	last, lastErr := b.writeAt([]byte{0xff}) // which is after every revision
 	// A compaction may have taken the last key away, if that was a deletion.
-	d.Revision, d.RevisionRead = max(revisionOf(last.key), revisionOf(meta["scheduledCompactRev"]), revisionOf(meta["finishedCompactRev"])), lastErr == nil
+	d.Compacted = max(revisionOf(meta["scheduledCompactRev"]), revisionOf(meta["finishedCompactRev"]))
+	d.Revision, d.RevisionRead = max(revisionOf(last.key), d.Compacted), lastErr == nil
+	if auth, err := b.bucket("auth"); err == nil {
+		d.Auth = fmt.Sprintf("%x/%x", auth["authEnabled"], auth["authRevision"])
+	}
 	removed, _ := b.bucket("members_removed")
 	d.Removed = slices.Sorted(maps.Keys(removed))
 	d.format = ParseVersion(string(meta["storageVersion"]))
@@ -130,14 +132,6 @@ func (b *boltFile) describe() (d Database, _ error) {
 		d.Version = d.format
 	}
 	return d, nil
-}
-
-// revisionOf reads a key such as MAIN_SUB, in which a tombstone has one more letter. It is 0 for any other.
-func revisionOf(key []byte) int64 {
-	if len(key) != 17 && len(key) != 18 || key[8] != '_' {
-		return 0
-	}
-	return int64(binary.BigEndian.Uint64(key))
 }
 
 // CountVoters leaves the learners out.

@@ -30,8 +30,12 @@ func While(ctx context.Context, interval, timeout time.Duration, temporary func(
 func AnyError(error) bool { return true }
 
 // Sleep ends early with the context.
-func Sleep(ctx context.Context, d time.Duration) {
+func Sleep(ctx context.Context, d time.Duration) { SleepOrWake(ctx, d, nil) }
+
+// SleepOrWake also ends at a Wake.
+func SleepOrWake(ctx context.Context, d time.Duration, loop <-chan struct{}) {
 	select {
+	case <-loop:
 	case <-ctx.Done():
 	case <-time.After(d):
 	}

@@ -77,3 +77,14 @@ func ParseDuration(text string) (time.Duration, error) {
 	}
 	return d, nil
 }
+
+// Count spells a number of things.
+func Count(n int, thing string) string {
+	switch {
+	case n == 1:
+		return "1 " + thing
+	case strings.HasSuffix(thing, "sh"):
+		return fmt.Sprint(n, " ", thing, "es")
+	}
+	return fmt.Sprint(n, " ", thing, "s")
+}

@@ -6,11 +6,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/url"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 
@@ -47,7 +49,8 @@ func Dial(s etcd.Settings, endpoint string) (*Client, error) {
 		security = credentials.NewTLS(config)
 	}
 	l := &link{TransportCredentials: security}
-	options := append(loginOptions(s, endpoint), grpc.WithTransportCredentials(l), grpc.WithNoProxy(), grpc.WithContextDialer(l.dial))
+	options := append(loginOptions(s, endpoint), grpc.WithTransportCredentials(l), grpc.WithNoProxy(), grpc.WithIdleTimeout(0), grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(math.MaxInt32)),
+		grpc.WithContextDialer(l.dial))
 	conn, err := grpc.NewClient("passthrough:///"+u.Host, options...)
 	if err != nil {
 		return nil, err
@@ -95,3 +98,21 @@ func peersOf(members []*etcdserverpb.Member) (peers []etcddir.Peer) {
 }
 
 func hex(id uint64) string { return fmt.Sprintf("%x", id) }
+
+// Watch opens a stream of changes. Unlike the client's own, it never reconnects by itself, to what may be another history.
+// It ends when the member has no leader, and as soon as that begins to stop, which it would otherwise delay by seconds.
+func (c *Client) Watch(ctx context.Context) (etcdserverpb.Watch_WatchClient, error) {
+	ctx, stop := context.WithCancel(clientv3.WithRequireLeader(ctx))
+	stream, err := etcdserverpb.NewWatchClient(c.conn).Watch(ctx)
+	go func() {
+		defer stop()
+		c.conn.WaitForStateChange(ctx, connectivity.Ready)
+	}()
+	return stream, err
+}
+
+// GrantedTTL returns the seconds that a lease was given, or 0 if it has ended.
+func (c *Client) GrantedTTL(ctx context.Context, lease int64) (int64, error) {
+	reply, err := etcdserverpb.NewLeaseClient(c.conn).LeaseTimeToLive(ctx, &etcdserverpb.LeaseTimeToLiveRequest{ID: lease})
+	return reply.GetGrantedTTL(), err
+}

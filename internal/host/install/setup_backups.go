@@ -75,7 +75,7 @@ func (in *Installer) describeBackups(v config.Volume) []string {
 	if losesEncryption(v.Device, p.Dir) {
 		text = append(text, "WARNING: "+v.Device+" is encrypted, and no encryption is seen under "+p.Dir+".")
 	}
-	if backup.CheckRoom(p.Dir, 0) != nil {
+	if backup.CheckRoom("a snapshot", p.Dir, 0) != nil {
 		text = append(text, "WARNING: "+p.Dir+" has too little free space, so backups will fail until you make room.")
 	}
 	return text
