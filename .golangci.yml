@@ -25,7 +25,7 @@ linters:
     depguard:
       rules:
         ground:
-          files: ["**/internal/linux/**", "**/internal/etcddir/**", "**/internal/state/**", "**/internal/words/**", "**/internal/yamlsize/**", "**/internal/retry/**", "**/internal/room/**", "**/internal/dialog/**", "**/internal/version/**", "**/internal/statefulset/**", "!$test"]
+          files: ["**/internal/linux/**", "**/internal/etcddir/**", "**/internal/state/**", "**/internal/words/**", "**/internal/yamlsize/**", "**/internal/retry/**", "**/internal/room/**", "**/internal/dialog/**", "**/internal/version/**", "**/internal/statefulset/**", "**/internal/moment/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:
@@ -37,6 +37,7 @@ linters:
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
         disks-and-etcd:
           files: ["**/pkg/mounter/**", "**/internal/etcd/**", "!$test"]
@@ -50,6 +51,7 @@ linters:
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/internal/etcd
         record:
@@ -64,6 +66,7 @@ linters:
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
             - github.com/mountgate/mountgate/internal/etcd
@@ -79,6 +82,7 @@ linters:
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
             - github.com/mountgate/mountgate/internal/etcd
@@ -95,6 +99,7 @@ linters:
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
             - github.com/mountgate/mountgate/internal/etcd
@@ -102,7 +107,7 @@ linters:
             - github.com/mountgate/mountgate/internal/verdict
             - github.com/mountgate/mountgate/internal/channel
         procedures:
-          files: ["**/internal/procedure/**", "**/internal/backup/**", "**/internal/status/**", "**/internal/metrics/**", "!$test"]
+          files: ["**/internal/procedure/**", "**/internal/backup/**", "**/internal/history/**", "**/internal/status/**", "**/internal/metrics/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:
@@ -113,6 +118,7 @@ linters:
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
             - github.com/mountgate/mountgate/internal/etcd
@@ -121,6 +127,8 @@ linters:
             - github.com/mountgate/mountgate/internal/channel
             - github.com/mountgate/mountgate/internal/gate
             - github.com/mountgate/mountgate/internal/status
+            - github.com/mountgate/mountgate/internal/backup
+            - github.com/mountgate/mountgate/internal/history
         sites:
           files: ["**/internal/host/volume/**", "**/internal/driver/volumes/**", "**/internal/driver/claims/**", "!$test"]
           list-mode: lax
@@ -133,6 +141,7 @@ linters:
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
             - github.com/mountgate/mountgate/internal/etcd
@@ -142,6 +151,7 @@ linters:
             - github.com/mountgate/mountgate/internal/gate
             - github.com/mountgate/mountgate/internal/procedure
             - github.com/mountgate/mountgate/internal/backup
+            - github.com/mountgate/mountgate/internal/history
             - github.com/mountgate/mountgate/internal/status
             - github.com/mountgate/mountgate/internal/metrics
             - github.com/mountgate/mountgate/internal/statefulset
@@ -159,6 +169,7 @@ linters:
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
             - github.com/mountgate/mountgate/internal/etcd
@@ -168,6 +179,7 @@ linters:
             - github.com/mountgate/mountgate/internal/gate
             - github.com/mountgate/mountgate/internal/procedure
             - github.com/mountgate/mountgate/internal/backup
+            - github.com/mountgate/mountgate/internal/history
             - github.com/mountgate/mountgate/internal/status
             - github.com/mountgate/mountgate/internal/metrics
             - github.com/mountgate/mountgate/internal/host/volume
@@ -184,6 +196,7 @@ linters:
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
             - github.com/mountgate/mountgate/internal/etcd
@@ -193,6 +206,7 @@ linters:
             - github.com/mountgate/mountgate/internal/gate
             - github.com/mountgate/mountgate/internal/procedure
             - github.com/mountgate/mountgate/internal/backup
+            - github.com/mountgate/mountgate/internal/history
             - github.com/mountgate/mountgate/internal/status
             - github.com/mountgate/mountgate/internal/metrics
             - github.com/mountgate/mountgate/internal/host/volume
@@ -206,6 +220,7 @@ linters:
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:
             - github.com/mountgate/mountgate/internal/statefulset
+            - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/version

@@ -90,7 +90,11 @@ func addConfirm(cmd *cobra.Command, strict bool) func(plan string) error {
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask, even on a terminal")
 	dryRun := cmd.Flags().Bool("dry-run", false, "say what would be done, and stop")
 	return func(plan string) error {
-		fmt.Println(plan)
+		out := os.Stdout
+		if format := cmd.Flags().Lookup("output"); format != nil && format.Value.String() == "json" {
+			out = os.Stderr
+		}
+		_, _ = fmt.Fprintln(out, plan)
 		switch canAsk := term.IsTerminal(int(os.Stdin.Fd())); {
 		case *dryRun:
 			return errDryRun
@@ -99,7 +103,7 @@ func addConfirm(cmd *cobra.Command, strict bool) func(plan string) error {
 		case !canAsk:
 			return errors.New("there is no terminal to ask on, so nothing was changed; to go on, add --yes")
 		}
-		fmt.Print("Go on? [y/N] ")
+		_, _ = fmt.Fprint(out, "Go on? [y/N] ")
 		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
 		if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
 			return errors.New("nothing was changed")
@@ -165,4 +169,12 @@ func acceptDays(root *cobra.Command) {
 			}
 		})
 	}
+}
+
+// absolute refuses an empty path, which is what a variable that is not set gives.
+func absolute(flag, path string) (string, error) {
+	if path == "" {
+		return "", fmt.Errorf("%s needs a path", flag)
+	}
+	return filepath.Abs(path)
 }

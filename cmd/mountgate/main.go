@@ -63,7 +63,7 @@ func rootCommand() *cobra.Command {
 		cmd.PreRun = logOnlyErrors
 		root.AddCommand(cmd)
 	}
-	root.AddCommand(backupCommand(), runCommand(), copyCommand(), callCommand())
+	root.AddCommand(backupCommand(), historyCommand(), undeleteCommand(), trialCommand(), runCommand(), copyCommand(), callCommand())
 	root.AddCommand(releaseCommand(), disksCommand(), checkCommand(), certsCommand(), issueCommand(), readyCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Example: "  mountgate version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println("mountgate", version.String()) },

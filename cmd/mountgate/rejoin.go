@@ -1,9 +1,7 @@
 package main
 
 import (
-	"errors"
 	"fmt"
-	"path/filepath"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -11,8 +9,6 @@ import (
 	"github.com/mountgate/mountgate/internal/host/recovery"
 	"github.com/mountgate/mountgate/internal/procedure"
 )
-
-// The commands that bring a host volume's member back.
 
 func rejoinCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -43,48 +39,4 @@ needs no API server and no etcdctl. If it is interrupted, run it again.`,
 		return finish(h.Do(cmd.Context(), v, recovery.Rejoin(o), *talk), "")
 	}
 	return cmd
-}
-
-func restoreCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "restore VOLUME",
-		Short: "Bring back a cluster that has lost its quorum for good, from a snapshot",
-		Long: `Verify a snapshot, set this node's member aside, and start one of a new cluster
-that has the snapshot's data. Whatever was written after the snapshot is lost.
-It takes the same disk or a blank new one, and a snapshot of mountgate's or of
-etcdctl's. Run it on one node: it prints the command for the others, and does not
-wait for them. If it is interrupted, run it again.`,
-		Example: "  mountgate restore etcd-main\n  mountgate restore etcd-main --snapshot /backup/etcd.db --peers-lost",
-		Args:    oneArgument("volume"),
-	}
-	var o procedure.RestoreOptions
-	which, talk, flags := addVolumeFlags(cmd), newDialog(addConfirm(cmd, needsYes)), cmd.Flags()
-	flags.StringVar(&o.Snapshot, "snapshot", "", "the `file`, the same on every node (default for a lone member: its newest good backup)")
-	flags.BoolVar(&o.PeersLost, "peers-lost", false, "go on although other members are silent: they are lost, or stopped")
-	flags.BoolVar(&o.NoChecksum, "no-checksum", false, "take a member's db file, which has no checksum, and lacks what is only in its WAL")
-	flags.StringVar(&o.ID, "restore-id", "", "the `word` that names this restore on every node (default: a new one)")
-	flags.Uint64Var(&o.Bump, "bump-revision", 0, "how far to raise the revision (default: 1000000000; with no --restore-id, more if this node has seen more)")
-	flags.StringVar(&o.InitialCluster, "initial-cluster", "", "NAME=PEER_URL of every member, with commas (default: those that this node has recorded, or else the snapshot's)")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if flags.Changed("bump-revision") && o.Bump == 0 {
-			return errors.New("invalid --bump-revision 0: without a bump, Kubernetes goes on listing objects that are gone")
-		}
-		h, v, err := which.mustFindHost(args[0])
-		if err == nil && flags.Changed("snapshot") {
-			o.Snapshot, err = absolute("--snapshot", o.Snapshot)
-		}
-		if err != nil {
-			return err
-		}
-		return finish(h.Do(cmd.Context(), v, recovery.Restore(o), *talk), "")
-	}
-	return cmd
-}
-
-// absolute refuses an empty path, which is what a variable that is not set gives.
-func absolute(flag, path string) (string, error) {
-	if path == "" {
-		return "", fmt.Errorf("%s needs a path", flag)
-	}
-	return filepath.Abs(path)
 }

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/mountgate/mountgate/internal/backup"
+	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/run"
 	"github.com/mountgate/mountgate/internal/statefulset"
@@ -81,8 +82,6 @@ func copyCommand() *cobra.Command {
 	}
 }
 
-const defaultSocket = "/run/mountgate/run.sock"
-
 // addSetFlags returns a function that checks them, and fills in the rest of o.
 func addSetFlags(cmd *cobra.Command, o *run.SetOptions) func() error {
 	set := cmd.Flags().String("statefulset", "", "etcd's StatefulSet, as `NAMESPACE/NAME`; the flags that name it need this")
@@ -91,8 +90,14 @@ func addSetFlags(cmd *cobra.Command, o *run.SetOptions) func() error {
 	flags.StringVar(&o.Backups.Dir, "backup-dir", "", "with --statefulset, the `directory` for backups, on a volume of its own")
 	flags.DurationVar(&o.Backups.Every, "backup-every", time.Hour, "with --statefulset, how often to save one; 0 for only on demand")
 	flags.IntVar(&o.Backups.Keep, "backup-keep", 6, "with --statefulset, how many to keep")
+	flags.StringVar(&o.Remote.URL, "remote-url", "", "with --statefulset, also keep the history in this `store`: s3://BUCKET/PREFIX, or a directory")
+	flags.StringVar(&o.Remote.Endpoint, "remote-endpoint", "", "with --statefulset, the `URL` of the bucket's server (default: Amazon's)")
+	flags.StringVar(&o.Remote.Region, "remote-region", "", "with --statefulset, the bucket's `region`")
+	flags.StringSliceVar(&o.Remote.Recipients, "remote-recipient", nil, "with --statefulset, a public `key` of age to encrypt that store to")
+	flags.BoolVar(&o.Remote.Unencrypted, "remote-unencrypted", false, "with --statefulset, send all data there in the clear")
+	flags.DurationVar(&o.Remote.KeepFor, "remote-keep-for", history.DefaultKeepFor, "with --statefulset, how far that store reaches back")
 	flags.StringVar(&o.MetricsAddress, "metrics-address", "", "with --statefulset, host:port to serve /metrics, /readyz and /livez on")
-	flags.StringVar(&o.Socket, "socket", defaultSocket, "with --statefulset, the `path` at which kubectl mountgate reaches it")
+	flags.StringVar(&o.Socket, "socket", statefulset.DefaultSocket, "with --statefulset, the `path` at which kubectl mountgate reaches it")
 	flags.StringVar(&o.Kubeconfig, "kubeconfig", "", "with --statefulset, reach the cluster with this `file` (default: the pod's own credentials)")
 	cmd.Flags().AddFlagSet(flags)
 	return func() (err error) {
@@ -113,6 +118,10 @@ func addSetFlags(cmd *cobra.Command, o *run.SetOptions) func() error {
 			return fmt.Errorf("invalid --backup-every %s: give a second or more, or 0", o.Backups.Every)
 		case o.Backups.Keep < 1 || o.Backups.Keep > backup.MaxKeep:
 			return fmt.Errorf("invalid --backup-keep %d: give 1 to %d", o.Backups.Keep, backup.MaxKeep)
+		case o.Remote.URL != "" && o.Backups.Every == 0:
+			return errors.New("--remote-url needs scheduled backups; give --backup-every a time")
+		case o.Remote.URL != "" && o.Remote.Check() != nil:
+			return fmt.Errorf("the remote store cannot be used: %w", o.Remote.Check())
 		}
 		o.Backups.Dir = filepath.Clean(o.Backups.Dir)
 		return nil
@@ -122,7 +131,7 @@ func addSetFlags(cmd *cobra.Command, o *run.SetOptions) func() error {
 // callCommand is what kubectl mountgate runs in a pod.
 func callCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "call VERB JSON", Short: "Ask this container's mountgate run", Hidden: true, Args: cobra.ExactArgs(2)}
-	socket := cmd.Flags().String("socket", defaultSocket, "where that listens")
+	socket := cmd.Flags().String("socket", statefulset.DefaultSocket, "where that listens")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var in io.Reader
 		if args[0] == statefulset.CallUpload {

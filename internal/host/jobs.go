@@ -35,6 +35,7 @@ func (h *Host) startJobs(ctx context.Context, v Volume, jobs BackgroundJobs, aut
 	}
 	if v.Backups().Every > 0 {
 		go h.backUp(ctx, v)
+		go h.keepHistory(ctx, v)
 	}
 	if jobs.MetricsAddress != "" {
 		go retry.Every(ctx, jobs.Interval, func() { h.measureCluster(ctx, v) })

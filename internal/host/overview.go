@@ -59,12 +59,15 @@ func (h *Host) noteAddress(address string) {
 	}
 }
 
-// Document adds the newest backups to the volumes' reports.
+// Document adds the newest backups and the histories to the volumes' reports.
 func (h *Host) Document(reports []mounter.Report) status.Document {
 	d := status.Document{Volumes: []mounter.Report{}, HostVolumes: reports}
 	for _, v := range h.volumes {
 		if newest := h.member(v).Backups.Newest(); !newest.IsZero() {
 			d.Backups = append(d.Backups, status.Backup{Volume: v.Name, Time: newest})
+		}
+		if history := h.member(v).History(); !history.Time.IsZero() {
+			d.Histories = append(d.Histories, status.History{Volume: v.Name, Status: history})
 		}
 	}
 	return d

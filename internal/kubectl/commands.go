@@ -51,7 +51,7 @@ func (s *session) root() *cobra.Command {
 	flags.StringVar(&s.context, "context", "", "the kubeconfig's context to use")
 	flags.StringVar(&s.kubeconfig, "kubeconfig", "", "the kubeconfig `file` to use")
 	flags.StringVarP(&s.output, "output", "o", "text", "text or json")
-	root.AddCommand(s.statusCommand(), s.backupCommand(), s.restoreCommand(), s.rejoinCommand(), s.acceptCommand())
+	root.AddCommand(s.statusCommand(), s.backupCommand(), s.restoreCommand(), s.rejoinCommand(), s.acceptCommand(), s.historyCommand(), s.undeleteCommand())
 	return root
 }
 
@@ -121,11 +121,11 @@ func (s *session) backupCommand() *cobra.Command {
 
 func (s *session) restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "restore [STATEFULSET]", Short: "Restore every member, from the last survivor or from a backup",
+		Use: "restore [STATEFULSET]", Short: "Restore every member, from the last survivor, the history or a backup",
 		Long: `Stop every member, restore one, and have the others set their data aside and join it.
 With no flag it is for a cluster that has lost its quorum, and takes the newest data:
-that of a member that survives, or else a backup. If it is interrupted, run it again.`,
-		Example: "  kubectl mountgate restore etcd\n  kubectl mountgate restore etcd --backup latest\n  kubectl mountgate restore etcd --file etcd.db",
+that of a member that survives, or else the last change that was kept. If it is interrupted, run it again.`,
+		Example: "  kubectl mountgate restore etcd\n  kubectl mountgate restore etcd --at \"10m ago\"\n  kubectl mountgate restore etcd --backup latest\n  kubectl mountgate restore etcd --file etcd.db",
 	}
 	var o restoreOptions
 	cmd.Flags().StringVar(&o.backup, "backup", "", "restore the backup with this `name`, or the latest, even if the cluster serves")
@@ -133,7 +133,10 @@ that of a member that survives, or else a backup. If it is interrupted, run it a
 	cmd.Flags().BoolVar(&o.peersLost, "peers-lost", false, "go on although some pods do not answer: they are lost, or stopped")
 	cmd.Flags().BoolVar(&o.cancel, "cancel", false, "give up a restore that has not replaced a member yet")
 	cmd.Flags().BoolVar(&o.noChecksum, "no-checksum", false, "take a --file that has no checksum, such as a copy of a member's db")
-	cmd.MarkFlagsMutuallyExclusive("backup", "file", "cancel")
+	o.history = addHistoryFlags(cmd, addAt)
+	for _, ofHistory := range []string{"at", "from", "timeline"} {
+		cmd.MarkFlagsMutuallyExclusive("backup", "file", "cancel", ofHistory)
+	}
 	s.addConfirm(cmd)
 	s.addTimeout(cmd)
 	return s.runs(cmd, func(ctx context.Context, name string) error { return s.restore(ctx, name, o) })

@@ -28,17 +28,23 @@ type client struct {
 	namespace, context, kubeconfig string
 }
 
-// run returns what kubectl, or the program in the pod, has complained of.
-func (c *client) run(ctx context.Context, in io.Reader, out io.Writer, args ...string) error {
+func (c *client) command(ctx context.Context, args ...string) *exec.Cmd {
 	var flags []string
 	for name, value := range map[string]string{"context": c.context, "kubeconfig": c.kubeconfig} {
 		if value != "" {
 			flags = append(flags, "--"+name+"="+value)
 		}
 	}
-	var complaint strings.Builder
 	cmd := exec.CommandContext(ctx, "kubectl", append(flags, args...)...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = in, out, &complaint, time.Second
+	cmd.WaitDelay = time.Second
+	return cmd
+}
+
+// run returns what kubectl, or the program in the pod, has complained of.
+func (c *client) run(ctx context.Context, in io.Reader, out io.Writer, args ...string) error {
+	var complaint strings.Builder
+	cmd := c.command(ctx, args...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = in, out, &complaint
 	err := cmd.Run()
 	text, _, _ := strings.Cut(complaint.String(), "command terminated with exit code") // kubectl's own last line
 	switch text = strings.TrimPrefix(strings.TrimSpace(text), "mountgate: "); {

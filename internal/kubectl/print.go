@@ -31,16 +31,34 @@ func (r Report) String() string {
 	}
 	writeTable(&b, rows)
 
+	if pods := r.wanted(func(p Pod) bool { return p.Status.History.Local.URL != "" }); len(pods) > 0 {
+		p := mostHistory(pods, r.Cluster.HasQuorum())
+		fmt.Fprintf(&b, "\nHistory on %s: %s\n", p.Name, words.Plain(p.Status.History.Local.Describe(p.Status.History.Time)))
+		h := slices.MaxFunc(pods, func(a, b Pod) int {
+			return a.Status.History.Remote.Timeline.Window().To.Compare(b.Status.History.Remote.Timeline.Window().To)
+		}).Status.History
+		if h.Remote.URL != "" {
+			fmt.Fprintf(&b, "Remote history: %s\n", words.Plain(h.Remote.Describe(h.Time)))
+		}
+	}
 	var said []statefulset.Problem
 	for _, p := range r.Pods {
 		for _, problem := range append([]statefulset.Problem{p.Hold}, p.Status.Warnings...) {
 			if problem.Reason != "" && (problem == p.Hold || !slices.Contains(said, problem)) { // each member sees an alarm
 				said = append(said, problem)
-				fmt.Fprintf(&b, "\n%s: %s\n", p.Name, words.Plain(statefulset.Problem{Reason: problem.Reason, Found: problem.Found}.String()))
+				fmt.Fprintf(&b, "\n%s: %s\n", p.Name, words.Plain(shown(problem).String()))
 			}
 		}
 	}
 	return b.String() + "\n" + plainLines(r.Next)
+}
+
+// shown leaves out a next step that the advice gives, for the whole set.
+func shown(p statefulset.Problem) statefulset.Problem {
+	if !strings.HasPrefix(p.Reason, "History") {
+		p.Next = ""
+	}
+	return p
 }
 
 func (r Report) cellsOf(p Pod) []string {

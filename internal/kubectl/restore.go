@@ -1,6 +1,7 @@
 package kubectl
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -19,12 +20,13 @@ type restoreOptions struct {
 	// backup is a name, or "latest". file is on the operator's machine.
 	backup, file                  string
 	peersLost, cancel, noChecksum bool
+	history                       *historyOptions
 }
 
 // given tells one restore's snapshot from another's, so that only the same command sees it through.
 func (o restoreOptions) given() (string, error) {
 	if o.file == "" {
-		return o.backup, nil
+		return cmp.Or(o.backup, o.history.typed()), nil
 	}
 	f, err := os.Open(o.file)
 	if err != nil {
@@ -75,6 +77,11 @@ func (s *session) restore(ctx context.Context, name string, o restoreOptions) er
 		return err
 	}
 	r.Restore = asked
+	if i := slices.IndexFunc(r.Pods, func(p Pod) bool { return p.Name == asked.Pod }); i >= 0 && asked.Source != "" {
+		s.discard(ctx, r.Pods[i], true)
+		asked.Snapshot = fmt.Sprint("revision ", asked.Revision)
+	}
+
 	if r.Next = r.advise(); hadFinished { // perhaps long ago
 		return conclude(s, r, fmt.Sprintf("The restore of %s had finished already, so NO DATA WAS CHANGED just now. For a new restore, run this again.", asked.Snapshot))
 	}
@@ -100,7 +107,7 @@ func (r Report) yetToBeRestored(asked statefulset.Restore, peersLost bool) ([]Po
 const latest = "latest"
 
 // planRestore has the source's pod verify the snapshot, before any member is stopped.
-func (s *session) planRestore(ctx context.Context, r Report, o restoreOptions) (statefulset.Restore, error) {
+func (s *session) planRestore(ctx context.Context, r Report, o restoreOptions) (_ statefulset.Restore, err error) {
 	if silent := r.wanted(isSilent); len(silent) > 0 && !o.peersLost {
 		return statefulset.Restore{}, fmt.Errorf("no answer from %s (%s), which may have newer data, or go on as a second cluster. Nothing was changed. "+
 			"If it is only starting, run this again. If it is lost or stopped, add --peers-lost", namesOf(silent), silent[0].Silence)
@@ -109,8 +116,13 @@ func (s *session) planRestore(ctx context.Context, r Report, o restoreOptions) (
 	if err != nil {
 		return request, err
 	}
+	defer func() {
+		if err != nil && request.Source != "" {
+			s.discard(ctx, source, true)
+		}
+	}()
 	for _, p := range r.Pods {
-		request.Revision = max(request.Revision, p.Status.Revision)
+		request.Revision = max(request.Revision, p.Status.Revision, windowOf(p).Last)
 		for _, b := range p.Status.Backups {
 			request.Revision = max(request.Revision, b.Revision)
 		}
@@ -139,9 +151,15 @@ func (s *session) planRestore(ctx context.Context, r Report, o restoreOptions) (
 func (s *session) chooseSnapshot(ctx context.Context, r Report, o restoreOptions) (request statefulset.Restore, source Pod, err error) {
 	newest, on := r.newestBackup()
 	survivors, answering := r.wanted(hasData), r.wanted(Pod.answers)
+	kept := newest.Revision
+	for _, p := range answering {
+		kept = max(kept, windowOf(p).Last)
+	}
 	switch {
 	case len(answering) == 0:
 		return request, source, errors.New("no pod answers; see: " + r.command("status"))
+	case o.history.typed() != "":
+		return s.snapshotOfHistory(ctx, r, o.history)
 	case o.file != "":
 		request.Snapshot, err = s.upload(ctx, answering[0], o.file)
 		return request, answering[0], err
@@ -155,21 +173,34 @@ func (s *session) chooseSnapshot(ctx context.Context, r Report, o restoreOptions
 	case o.backup == latest:
 	case r.Cluster.HasQuorum() || len(r.wanted(canVote)) > max(r.Cluster.Voters, r.Replicas)/2:
 		return request, source, errors.New("enough members have their data, so nothing was changed. To replace one, use rejoin. " +
-			"To take the cluster back to a backup, add --backup latest, or a name from: " + r.command("backup", "--list"))
-	case len(survivors) > 0 && (canVote(newestMember(survivors)) || newestMember(survivors).Status.Revision > newest.Revision):
+			"To take the cluster back, add --at with a moment from: " + r.command("history list") + ", or --backup latest")
+	case len(survivors) > 0 && (canVote(newestMember(survivors)) || newestMember(survivors).Status.Revision > kept):
 		source = newestMember(survivors)
 		s.say("Saving a snapshot of " + source.Name + ", which has its data.")
 		saved, err := call[statefulset.Backup](ctx, &s.client, source, statefulset.CallBackup, struct{}{})
 		if err != nil {
 			return request, source, fmt.Errorf("%w. Run this again, or to give its data up, add --backup latest", err)
-		} else if saved.Revision >= newest.Revision {
+		} else if saved.Revision >= kept {
 			return statefulset.Restore{Snapshot: saved.Name, Survivor: true}, source, nil
 		}
 	}
-	if newest.Name == "" {
+	if o.backup == "" && kept > max(newest.Revision, 1) {
+		return s.snapshotOfHistory(ctx, r, o.history)
+	} else if newest.Name == "" {
 		err = errors.New("no pod has a good backup; give a snapshot with --file, or --backup with a name from: " + r.command("backup", "--list"))
 	}
 	return statefulset.Restore{Snapshot: newest.Name}, on, err
+}
+
+func (s *session) snapshotOfHistory(ctx context.Context, r Report, o *historyOptions) (request statefulset.Restore, source Pod, err error) {
+	if source, err = o.choosePod(r, Pod.answers); err != nil {
+		return request, source, err
+	}
+	made, err := s.export(ctx, source, o, true)
+	if err != nil {
+		return request, source, fmt.Errorf("no member was changed, because on %s %w", source.Name, err)
+	}
+	return statefulset.Restore{Snapshot: statefulset.ExportName(source.Name, true), Source: fmt.Sprintf("The history in %s, at %s", made.Store, made.Moment)}, source, nil
 }
 
 func (s *session) upload(ctx context.Context, to Pod, path string) (name string, _ error) {

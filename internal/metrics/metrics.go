@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/mountgate/mountgate/internal/moment/summary"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -22,11 +23,12 @@ type Metrics struct {
 	refusals *prometheus.CounterVec
 	probes   *prometheus.HistogramVec
 
-	mu       sync.Mutex
-	volumes  []mounter.Report
-	probed   map[string]bool // the volumes that have a series in probes
-	backups  map[string]backups
-	clusters map[string]status.Overview
+	mu        sync.Mutex
+	volumes   []mounter.Report
+	probed    map[string]bool // the volumes that have a series in probes
+	backups   map[string]backups
+	clusters  map[string]status.Overview
+	histories map[string]summary.Status
 }
 
 var (
@@ -41,7 +43,7 @@ var (
 func New(r prometheus.Registerer) *Metrics {
 	with := promauto.With(r)
 	m := &Metrics{
-		probed: map[string]bool{}, backups: map[string]backups{}, clusters: map[string]status.Overview{},
+		probed: map[string]bool{}, backups: map[string]backups{}, clusters: map[string]status.Overview{}, histories: map[string]summary.Status{},
 		calls: with.NewCounterVec(prometheus.CounterOpts{
 			Name: "mountgate_calls_total", Help: "CSI calls, by method and gRPC code.",
 		}, []string{"method", "code"}),
@@ -144,5 +146,6 @@ func (m *Metrics) collect(out chan<- prometheus.Metric) {
 			collectCluster(e, c)
 		}
 		m.backups[r.ID].collect(e)
+		collectHistory(e, m.histories[r.ID])
 	}
 }

@@ -28,6 +28,11 @@ type RestoreOptions struct {
 	Alone bool
 	// Preview leaves the peers unasked, for a site that stops them before it carries the restore out.
 	Preview bool
+	// Source says what a Snapshot was made of that is no file of the operator's, and Dangers what speaks against that.
+	Source  string
+	Dangers []string
+	// Seen is a revision that the cluster is known to have had.
+	Seen int64
 }
 
 // Restored is all that another run needs to make the same cluster, and the revision of its snapshot.
@@ -169,7 +174,7 @@ func (r *restore) choose(ctx context.Context, last record.Restore, found etcddir
 	if err := r.chooseMembers(ctx, last, found); err != nil {
 		return err
 	}
-	r.Revision = max(r.Revision, found.Revision, r.Backups.Highest())
+	r.Revision = max(r.Revision, found.Revision, r.Backups.Highest(), r.options.Seen)
 	if r.made.Bump == 0 {
 		r.made.Bump = bumpPast(r.job.Revision, r.Revision)
 	}
@@ -213,8 +218,15 @@ func (r *restore) describe(found etcddir.Contents) []string {
 	if r.job.Bare {
 		text = append(text, fmt.Sprintf("DANGER: %s %s.", r.named, mayBeMissing))
 	}
+	for _, danger := range r.options.Dangers {
+		text = append(text, "DANGER: "+danger)
+	}
+	what := fmt.Sprintf("%s (%s, revision %d)", r.named, words.Size(r.job.Size), r.job.Revision)
+	if r.options.Source != "" {
+		what = r.options.Source + ","
+	}
 	text = append(text,
-		fmt.Sprintf("%s (%s, revision %d) will be restored as cluster %s. Whatever was written after it is LOST.", r.named, words.Size(r.job.Size), r.job.Revision, r.clusterID),
+		fmt.Sprintf("%s will be restored as cluster %s. Whatever was written after it is LOST.", what, r.clusterID),
 		fmt.Sprintf("Its members are %s, and its revision will be %d.", r.job.InitialCluster, r.job.Revision+int64(r.job.Bump)),
 	)
 	text = append(text, r.describeDropped("will be")...)
@@ -233,7 +245,7 @@ func (r *restore) describe(found etcddir.Contents) []string {
 // describeDropped says what the new cluster does not take over. The plan and the last words both have it.
 func (r *restore) describeDropped(tense string) (text []string) {
 	if len(r.leftOut) > 0 && !r.OthersFollow {
-		text = append(text, fmt.Sprintf("Each former member at %.500q %s LEFT OUT. Keep its etcd stopped. Once this cluster serves, bring it back there with: %s", r.leftOut, tense, words.Command(RejoinCommand, r.Name, "--cluster-id", r.clusterID)))
+		text = append(text, fmt.Sprintf("Each former member at %.500q %s LEFT OUT. Keep its etcd stopped. Once this cluster serves, bring it back there with: %s", r.leftOut, tense, r.howToRejoin()))
 	}
 	for _, kind := range r.job.Alarms {
 		advice := map[string]string{
@@ -243,6 +255,15 @@ func (r *restore) describeDropped(tense string) (text []string) {
 		text = append(text, fmt.Sprintf("The snapshot's alarm %s %s dropped.%s", kind, tense, advice[kind]))
 	}
 	return text
+}
+
+// howToRejoin also names this node, of which a new machine knows nothing.
+func (r *restore) howToRejoin() string {
+	flags := []string{"--cluster-id", r.clusterID}
+	if r.options.Alone && len(r.Settings.ClientURLs) > 0 {
+		flags = append(flags, "--endpoints", r.Settings.ClientURLs[0])
+	}
+	return words.Command(RejoinCommand, r.Name, flags...)
 }
 
 // forTheOthers is the whole command, which gives the same cluster on any node.
@@ -262,7 +283,11 @@ func (r *restore) end(ctx context.Context, failure error) error {
 	if err != nil {
 		return err
 	}
-	lines := []string{fmt.Sprintf("Restored %s as member %s of cluster %s, under the id %s.", filepath.Base(r.job.Path), r.self.MemberID(), r.clusterID, r.job.ID)}
+	what := filepath.Base(r.job.Path)
+	if r.options.Source != "" {
+		what = fmt.Sprint("revision ", r.job.Revision)
+	}
+	lines := []string{fmt.Sprintf("Restored %s as member %s of cluster %s, under the id %s.", what, r.self.MemberID(), r.clusterID, r.job.ID)}
 	lines = slices.Concat(lines, r.describeDropped("is now"), r.whereOldDataLies())
 	lines = append(lines, cmp.Or(byHand, "etcd is starting."), "Restart any API server of this etcd that is no static pod beside it, and its controllers: they cache what is gone.")
 	if len(r.members) > 1 {

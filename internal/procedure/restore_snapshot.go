@@ -28,7 +28,7 @@ func (r *restore) readSnapshot(ctx context.Context, last record.Restore) error {
 	byDefault := r.named == ""
 	if byDefault {
 		if r.named = r.Backups.NewestGood(ctx); r.named == "" {
-			return Obstacle("this node knows of no good backup", "Name a snapshot, or a member's db file, with --snapshot")
+			return Obstacle("this node knows of no good backup", "Name a store with --from, or a snapshot or a member's db file with --snapshot")
 		}
 	}
 	if err := r.verify(ctx, last); err != nil {
@@ -41,8 +41,8 @@ func (r *restore) readSnapshot(ctx context.Context, last record.Restore) error {
 			fmt.Sprintf("It has revision %d. If there is no snapshot that is as new, add %s", r.job.Revision, noChecksumFlag),
 		)
 	}
-	if byDefault && len(r.job.Peers)+len(r.Known.PeerURLs) > 1 {
-		return Obstacle("every member must be given the same file, so none is chosen for you", "Copy one to each node, and name it with --snapshot. This node's newest is "+words.Quote(r.named))
+	if byDefault && !r.options.Alone && len(r.job.Peers)+len(r.Known.PeerURLs) > 1 {
+		return Obstacle("every member must be given the same file, so none is chosen for you", "To restore this node, and have the others rejoin it, add --alone. Or copy one to each node, and name it with --snapshot. This node's newest is "+words.Quote(r.named))
 	}
 	return checkVersion(r.job.Version, cmp.Or(r.Settings.Version(ctx), r.Known.Version))
 }

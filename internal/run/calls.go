@@ -44,8 +44,12 @@ func (k *keeper) status(ctx context.Context, _ struct{}) (statefulset.PodStatus,
 	}
 	report := mounter.Report{Warnings: o.Warnings(k.Name())}
 	k.pod.backups.Describe(&report, true)
+	s.History = k.history()
 	for _, w := range report.Warnings { // their cures are a host's
 		s.Warnings = append(s.Warnings, statefulset.Problem{Reason: string(w.Reason), Found: w.Found})
+	}
+	for _, w := range s.History.Warnings {
+		s.Warnings = append(s.Warnings, statefulset.Problem(w))
 	}
 	if now.exited != (hold{}) {
 		s.Warnings = append(s.Warnings, now.exited)

@@ -16,6 +16,7 @@ import (
 	"github.com/mountgate/mountgate/internal/channel"
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/history/capture"
 	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/statefulset"
@@ -30,9 +31,11 @@ type keeper struct {
 	*waiter
 	argv    []string
 	metrics *metrics.Metrics
-	wake    chan struct{}
-	orders  chan func(context.Context)
-	shown   atomic.Pointer[shown]
+	// recorder is nil if backups are not scheduled.
+	recorder *capture.Recorder
+	wake     chan struct{}
+	orders   chan func(context.Context)
+	shown    atomic.Pointer[shown]
 	// now is what will be shown after this step.
 	now shown
 	// exits spaces the starts of an etcd that keeps exiting.
@@ -64,6 +67,9 @@ func (c Command) Keep(ctx context.Context) error {
 	}
 	k := &keeper{waiter: c.waiter(s), argv: c.Argv, wake: make(chan struct{}, 1), orders: make(chan func(context.Context)), exits: exitBackoff, trouble: onChange(say)}
 	k.shown.Store(&shown{held: waitFor("it has yet to be judged")})
+	if c.Set.Backups.Every > 0 {
+		k.recorder = k.newRecorder()
+	}
 	// A member that is being scaled away goes on for a while.
 	lasting, end := context.WithCancel(context.WithoutCancel(ctx))
 	defer end()
@@ -74,6 +80,7 @@ func (c Command) Keep(ctx context.Context) error {
 	go s.pod.follow(lasting, k.wake)
 	if s.pod.backups.ReadDirs(ctx, backup.SlowDirWithin); c.Set.Backups.Every > 0 {
 		go k.backUpOnSchedule(ctx)
+		go k.keepHistory(lasting)
 	}
 	for ctx.Err() == nil {
 		k.sleep(ctx, k.step(ctx))
@@ -156,6 +163,7 @@ func (k *keeper) show() {
 		report.State, report.Refusal = mounter.StateShut, &mounter.Refusal{Reason: mounter.Reason(held.Reason)}
 	}
 	k.pod.backups.Describe(&report, true)
+	capture.Describe(&report, k.history())
 	k.metrics.SetVolumes([]mounter.Report{report})
 	k.metrics.SetBackup(k.Name(), k.pod.backups.Newest(), k.pod.Backups.Every)
 }

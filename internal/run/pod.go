@@ -17,6 +17,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/kube"
 	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/statefulset"
@@ -30,6 +31,7 @@ type SetOptions struct {
 	Kubeconfig             string
 	// Backups must have a Dir.
 	Backups                backup.Policy
+	Remote                 history.Remote
 	MetricsAddress, Socket string
 }
 

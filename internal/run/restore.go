@@ -118,7 +118,7 @@ func (k *keeper) restore(ctx context.Context, r statefulset.Restore) hold {
 	if r.Survivor && f.Record.Recovery.Restore.ID == "" && f.Files.Revision > r.Revision {
 		return k.cannotRestore("this member has taken writes since its snapshot was made")
 	}
-	plan, err := k.planRestore(ctx, procedure.RestoreOptions{Snapshot: r.Snapshot, ID: r.ID, Bump: r.Bump, NoChecksum: r.NoChecksum}, 0)
+	plan, err := k.planRestore(ctx, procedure.RestoreOptions{Snapshot: r.Snapshot, Source: r.Source, ID: r.ID, Bump: r.Bump, NoChecksum: r.NoChecksum})
 	if err == nil && plan.Restores.ClusterID != r.ClusterID {
 		err = errors.New(r.Snapshot + " is no longer the file that was asked for")
 	}
@@ -142,8 +142,8 @@ func (k *keeper) peersRun(ctx context.Context) bool {
 	return len(answers) > 0
 }
 
-// planRestore takes a Snapshot that is a name among the backups. seen is a revision that the restored one must pass.
-func (k *keeper) planRestore(ctx context.Context, options procedure.RestoreOptions, seen int64) (_ *procedure.Plan, err error) {
+// planRestore takes a Snapshot that is a name among the backups.
+func (k *keeper) planRestore(ctx context.Context, options procedure.RestoreOptions) (_ *procedure.Plan, err error) {
 	if options.Snapshot, err = k.backupPath(options.Snapshot); err != nil {
 		return nil, err
 	} else if err := os.MkdirAll(k.ownDir(), 0o700); err != nil {
@@ -151,7 +151,6 @@ func (k *keeper) planRestore(ctx context.Context, options procedure.RestoreOptio
 	}
 	options.Alone, options.PeersLost = true, true // the operator has been asked about those that do not answer
 	m := k.member(ctx, k.finding.Record, k.refusal() != nil, "")
-	m.Revision = max(m.Revision, seen)
 	m.Dialog.Conclude = func(lines ...string) { k.tell(ctx, channel.Event{Reason: "Restored", Message: lines[0]}) }
 	return procedure.Restore(options)(ctx, m)
 }
@@ -160,7 +159,7 @@ func (k *keeper) preview(ctx context.Context, r statefulset.Restore) (statefulse
 	if err := k.judge(ctx); err != nil {
 		return statefulset.Plan{}, err
 	}
-	plan, err := k.planRestore(ctx, procedure.RestoreOptions{Snapshot: r.Snapshot, NoChecksum: r.NoChecksum, Preview: true}, r.Revision)
+	plan, err := k.planRestore(ctx, procedure.RestoreOptions{Snapshot: r.Snapshot, Source: r.Source, NoChecksum: r.NoChecksum, Preview: true, Seen: r.Revision})
 	if err != nil {
 		return statefulset.Plan{}, err
 	}

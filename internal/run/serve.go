@@ -35,6 +35,8 @@ func (k *keeper) serve(ctx context.Context) error {
 	calls := http.NewServeMux()
 	calls.Handle("/"+statefulset.CallStatus, call(k.status))
 	calls.Handle("/"+statefulset.CallBackup, call(k.backUpNow))
+	calls.Handle("/"+CallHome, call(k.home))
+	calls.Handle("/"+statefulset.CallDiscard, call(k.discard))
 	calls.Handle("/"+statefulset.CallRejoin, call(order(k, k.rejoinNow)))
 	calls.Handle("/"+statefulset.CallAccept, call(order(k, k.accept)))
 	calls.Handle("/"+statefulset.CallPreview, call(order(k, k.preview)))

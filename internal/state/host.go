@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 )
 
 const hostDirName = "host"
@@ -31,8 +32,20 @@ type HostConfig struct {
 type BackupConfig struct {
 	Dir string `json:"dir"`
 	// Every is a duration as the config spells it.
-	Every string `json:"every,omitempty"`
-	Keep  int    `json:"keep,omitempty"`
+	Every  string       `json:"every,omitempty"`
+	Keep   int          `json:"keep,omitempty"`
+	Remote RemoteConfig `json:"remote,omitzero"`
+}
+
+// RemoteConfig is the store off the node that also gets its history. It names files and public keys, and holds no secret.
+type RemoteConfig struct {
+	URL             string        `json:"url"`
+	Endpoint        string        `json:"endpoint,omitempty"`
+	Region          string        `json:"region,omitempty"`
+	CredentialsFile string        `json:"credentialsFile,omitempty"`
+	Recipients      []string      `json:"recipients,omitempty"`
+	Unencrypted     bool          `json:"unencrypted,omitempty"`
+	KeepFor         time.Duration `json:"keepFor"`
 }
 
 // ClientConfig is how mountgate speaks to etcd's client port. It names files, and holds no secret.

@@ -3,6 +3,8 @@ package statefulset
 import (
 	"strings"
 	"time"
+
+	"github.com/mountgate/mountgate/internal/moment/summary"
 )
 
 // What kubectl mountgate asks of a pod's mountgate run. It runs "mountgate call VERB JSON" in that container.
@@ -13,10 +15,22 @@ const (
 	CallBackup   = "backup"   // nothing; a Backup
 	CallDownload = "download" // a Backup's name; its bytes
 	CallUpload   = "upload"   // a snapshot's bytes, on standard input; a Backup
+	CallDiscard  = "discard"  // the flag of ExportName; nothing
 	CallRejoin   = "rejoin"   // a Rejoin; a Plan
 	CallAccept   = "accept"   // an Accept; a Plan
-	CallPreview  = "preview"  // a Restore, of which only Snapshot and NoChecksum count, and Revision as the highest that any pod has seen; a Plan
+	CallPreview  = "preview"  // a Restore, of which only Snapshot, Source and NoChecksum count, and Revision as the highest that any pod has seen; a Plan
 )
+
+// DefaultSocket is where mountgate run listens for them.
+const DefaultSocket = "/run/mountgate/run.sock"
+
+// ExportName is that of a snapshot which a pod has made of the history, among its backups.
+func ExportName(pod string, forRestore bool) string {
+	if forRestore {
+		return pod + "-to-restore.db"
+	}
+	return pod + "-exported.db"
+}
 
 // Problem is a hold or a warning.
 type Problem struct {
@@ -44,11 +58,13 @@ type PodStatus struct {
 	MemberID  string `json:"memberID,omitempty"`
 	ClusterID string `json:"clusterID,omitempty"`
 	// Index and Revision are how far it is known to have come.
-	Index    uint64    `json:"index,omitempty"`
-	Revision int64     `json:"revision,omitempty"`
-	Cluster  Cluster   `json:"cluster"`
-	Backups  []Backup  `json:"backups,omitempty"`
-	Warnings []Problem `json:"warnings,omitempty"`
+	Index    uint64   `json:"index,omitempty"`
+	Revision int64    `json:"revision,omitempty"`
+	Cluster  Cluster  `json:"cluster"`
+	Backups  []Backup `json:"backups,omitempty"`
+	// History is zero if backups are not scheduled.
+	History  summary.Status `json:"history,omitzero"`
+	Warnings []Problem      `json:"warnings,omitempty"`
 }
 
 // Cluster is as one pod sees it. Its ID is "" if no member answers.

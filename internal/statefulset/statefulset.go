@@ -75,7 +75,9 @@ type Restore struct {
 	// ClusterID is the one that results.
 	ClusterID  string `json:"clusterID"`
 	NoChecksum bool   `json:"noChecksum,omitempty"`
-	// Given is what the operator named, if anything: a backup, "latest", or a file's SHA-256.
+	// Source says which moment of the history the snapshot is, if it is one.
+	Source string `json:"source,omitempty"`
+	// Given is what the operator named, if anything: a backup, "latest", a file's SHA-256, or the flags of a moment.
 	Given string `json:"given,omitempty"`
 	// Survivor means that the snapshot is meant to have all that the pod's own member has.
 	Survivor bool `json:"survivor,omitempty"`

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mountgate/mountgate/internal/moment/summary"
 	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -22,7 +23,9 @@ type Document struct {
 	HostVolumes []mounter.Report `json:"hostVolumes"`
 	// Backups has the newest verified one of each host volume that has any.
 	Backups []Backup `json:"backups,omitempty"`
-	Errors  []string `json:"errors,omitempty"`
+	// Histories has that of each host volume with a schedule.
+	Histories []History `json:"histories,omitempty"`
+	Errors    []string  `json:"errors,omitempty"`
 	// Note says what has been left out.
 	Note string `json:"note,omitempty"`
 }
@@ -31,6 +34,12 @@ type Document struct {
 type Backup struct {
 	Volume string    `json:"volume"`
 	Time   time.Time `json:"time"`
+}
+
+// History is from when to when a volume can be restored.
+type History struct {
+	Volume string `json:"volume"`
+	summary.Status
 }
 
 // Brief is a volume's state, with the reason if it is shut, or the verdict that only warns.

@@ -142,6 +142,8 @@ func (v Volume) check(stateDir string) error {
 		return errors.New("the manifest must lie outside dataDir")
 	case v.Backups().Dir != "" && mountutils.PathWithinBase(v.Backups().Dir, v.DataDir):
 		return errors.New("the backup's dir must lie outside dataDir, on another disk")
+	case v.Backup.Remote.URL != "" && !v.Remote().IsBucket() && (overlap(v.Backup.Remote.URL, v.DataDir) || overlap(v.Backup.Remote.URL, v.Backup.Dir)):
+		return errors.New("the remote's directory must lie apart from dataDir and the backup's dir, off this machine")
 	case request.Subdir == "." || request.Subdir == volume.ManifestsDir:
 		return fmt.Errorf("subdir may not be %q, where the manifest is kept; mountgate adopt moves data out of the root", request.Subdir)
 	case flags.ReadOnly():

@@ -34,9 +34,10 @@ func (b *backupKeys) UnmarshalYAML(node *yaml.Node) error {
 	var k struct {
 		Dir         absolutePath
 		Every, Keep trimmed
+		Remote      remoteKeys
 	}
-	err := decode(node, &k, "unknown key %q; backup has dir, every and keep", func() (err error) {
-		b.Dir, b.Every = string(k.Dir), strings.ToLower(string(k.Every))
+	err := decode(node, &k, "unknown key %q; backup has dir, every, keep and remote", func() (err error) {
+		b.Dir, b.Every, b.Remote = string(k.Dir), strings.ToLower(string(k.Every)), state.RemoteConfig(k.Remote)
 		if every, err := words.ParseDuration(b.Every); k.Every != "" && (err != nil || every < time.Second) {
 			return fmt.Errorf("every %.40q must be a time of a second or more, such as 30m, 12h or 1d", k.Every)
 		}
@@ -78,15 +79,15 @@ func (c *clientKeys) UnmarshalYAML(node *yaml.Node) error {
 	return nil
 }
 
-// mountOptions is a list, or a single value.
-type mountOptions []string
+// oneOrMore is a list, or a single value.
+type oneOrMore []string
 
 // volumeKeys is a Volume as the config spells it.
 type volumeKeys struct {
 	Name, ID                                      trimmed
 	Device, DataDir, Manifest                     absolutePath
 	OnLoss, FSType, Format, FSUUID, Subdir, Owner trimmed
-	MountOptions                                  mountOptions
+	MountOptions                                  oneOrMore
 	Backup                                        backupKeys
 	Client                                        clientKeys
 }
@@ -177,14 +178,14 @@ func (p *absolutePath) UnmarshalYAML(node *yaml.Node) error {
 	return nil
 }
 
-func (o *mountOptions) UnmarshalYAML(node *yaml.Node) error {
+func (o *oneOrMore) UnmarshalYAML(node *yaml.Node) error {
 	if node.Kind == yaml.SequenceNode {
 		return node.Decode((*[]string)(o))
 	}
 	var text trimmed
 	err := node.Decode(&text)
 	if text != "" {
-		*o = mountOptions{string(text)}
+		*o = oneOrMore{string(text)}
 	}
 	return err
 }

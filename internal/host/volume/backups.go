@@ -5,9 +5,11 @@ import (
 	"fmt"
 
 	"github.com/mountgate/mountgate/internal/backup"
+	"github.com/mountgate/mountgate/internal/history/capture"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/linux/paths"
+	"github.com/mountgate/mountgate/internal/moment/summary"
 )
 
 // TakeBackup saves a snapshot of the volume's member.
@@ -41,4 +43,12 @@ func (v *Volume) isOnDisk(dir string, f Facts) bool {
 func (v *Volume) MemberName() string {
 	settings, _, _ := v.reach(context.Background()) // a pass reports the error
 	return settings.Name
+}
+
+// History is how that stands, or zero. It touches no store.
+func (v *Volume) History() summary.Status {
+	if v.Backups.Schedule.Dir == "" {
+		return summary.Status{}
+	}
+	return capture.Load(v.Backups.StateDir, v.Config.Name)
 }

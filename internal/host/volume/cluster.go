@@ -28,6 +28,12 @@ func (v *Volume) reach(ctx context.Context) (etcd.Settings, record.Member, error
 	return settings, r.Known(), err
 }
 
+// Settings say how the volume's etcd is reached.
+func (v *Volume) Settings(ctx context.Context) (etcd.Settings, error) {
+	settings, _, err := v.reach(ctx)
+	return settings, err
+}
+
 // Overview also asks the peers that the node remembers.
 func (v *Volume) Overview(ctx context.Context, endpoints ...string) (status.Overview, error) {
 	settings, known, err := v.reach(ctx)

@@ -10,6 +10,7 @@ import (
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/history/capture"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/linux/paths"
@@ -96,6 +97,7 @@ func (v *Volume) describe(rec *state.HostRecord, f Facts, d Decision) mounter.Re
 		r.Checks = append(r.Checks, v.describeEtcd(f))
 		v.describeRecovery(&r, f, d)
 		v.Backups.Describe(&r, v.Home().Config.Name == f.Name) // a volume with only the WAL needs no schedule
+		capture.Describe(&r, v.History())
 	}
 	return r
 }

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mountgate/mountgate/internal/history"
+	"github.com/mountgate/mountgate/internal/history/changelog"
+	"github.com/mountgate/mountgate/internal/history/kubekey"
+	"github.com/mountgate/mountgate/internal/moment/summary"
+	"github.com/mountgate/mountgate/internal/moment/when"
+)
+
+func addRegistry(cmd *cobra.Command, registry *kubekey.Registry) {
+	cmd.Flags().StringVar((*string)(registry), "etcd-prefix", string(kubekey.Default), "the API server's flag of that name")
+}
+
+// changeList is the JSON of history changes. With --keys, each change is a line of JSON instead.
+type changeList struct {
+	Timeline string             `json:"timeline"`
+	Changes  []*changelog.Group `json:"changes"`
+	Gaps     []summary.Span     `json:"gaps,omitempty"`
+}
+
+func changesCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "changes [VOLUME]", Short: "Show what was made, changed and deleted, and when",
+		Long:    "Show what was made, changed and deleted, and when: for Kubernetes by kind and\nnamespace, and else by key. It never shows a value.",
+		Example: "  mountgate history changes --since \"1h ago\"\n  mountgate history changes --prefix /registry/secrets/shop/ --keys",
+	}
+	var q changelog.Query
+	cmd.Flags().StringVar(&q.Prefix, "prefix", "", "only the keys that begin with this")
+	cmd.Flags().StringVar(&q.Namespace, "namespace", "", "only this namespace of Kubernetes")
+	cmd.Flags().Var(&q.Since, "since", "leave out what is earlier")
+	cmd.Flags().Var(&q.Until, "until", "leave out what is later")
+	each := cmd.Flags().Bool("keys", false, "show each change by itself, with its key")
+	addRegistry(cmd, &q.Registry)
+	return reads(cmd, func(ctx context.Context, r reading) error {
+		if q.Until.Revision != 0 && q.Until.Revision < q.Since.Revision || !q.Until.Time.IsZero() && q.Until.Time.Before(q.Since.Time) {
+			return errors.New("--until is before --since; swap them")
+		}
+		t, err := r.ChooseAround(r.timeline, q.Until)
+		if err != nil {
+			return err
+		}
+		groups := changelog.Groups{}
+		visit := groups.Add
+		if *each {
+			visit, r.Progress = changePrinter(r.json), nil
+		}
+		found := changeList{Timeline: t.ID}
+		if found.Gaps, err = q.Each(ctx, r.Reader, t, visit); err != nil {
+			return err
+		}
+		noteWhatIsLeftOut(r, t, q, found.Gaps)
+		switch found.Changes = groups.Sorted(); {
+		case *each:
+			return nil
+		case r.json:
+			return printJSON(found)
+		}
+		return printGroups(found.Changes)
+	})
+}
+
+func noteWhatIsLeftOut(r reading, t history.Timeline, q changelog.Query, gaps []summary.Span) {
+	for _, gap := range gaps {
+		r.Say(fmt.Sprintf("No change was kept from %s.", gap))
+	}
+	if window := t.Summary().Window(); len(r.Timelines) > 1 && q.Since.Revision < window.First && q.Since.Time.Before(window.From) {
+		r.Say(fmt.Sprintf("This is timeline %s, which begins at %s. For another, see history list, and add --timeline.", t.ID, when.UTC(window.From)))
+	}
+}
+
+func changePrinter(asJSON bool) func(changelog.Change) error {
+	lines := json.NewEncoder(os.Stdout)
+	return func(c changelog.Change) error {
+		if asJSON {
+			return lines.Encode(c)
+		}
+		_, err := fmt.Printf("%d  %s%s  %-7s  %s\n", c.Revision, when.UTC(c.Time), map[bool]string{true: " or earlier"}[c.Late], c.Action, c.Key)
+		return err
+	}
+}
+
+func printGroups(groups []*changelog.Group) error {
+	if len(groups) == 0 {
+		fmt.Println("There is no such change.")
+		return nil
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	row := func(cells ...string) { _, _ = fmt.Fprintln(table, strings.Join(cells, "\t")) }
+	row("FIRST", "LAST", "REVISIONS", "COUNT", "WHAT", "NAMESPACE", "KIND OR KEY")
+	for _, g := range groups {
+		row(when.UTC(g.From), when.UTC(g.To), fmt.Sprint(g.First, "-", g.Last), fmt.Sprint(g.Count), g.Action, cmp.Or(g.Namespace, "-"), g.Kind+g.Key)
+	}
+	return table.Flush()
+}

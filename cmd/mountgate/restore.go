@@ -1,0 +1,209 @@
+package main
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/mountgate/mountgate/internal/backup"
+	"github.com/mountgate/mountgate/internal/history"
+	"github.com/mountgate/mountgate/internal/history/replay"
+	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/internal/host/recovery"
+	"github.com/mountgate/mountgate/internal/linux/paths"
+	"github.com/mountgate/mountgate/internal/moment/summary"
+	"github.com/mountgate/mountgate/internal/moment/when"
+	"github.com/mountgate/mountgate/internal/procedure"
+	"github.com/mountgate/mountgate/internal/record"
+)
+
+// restoring is one run of restore.
+type restoring struct {
+	*storeFlags
+	options procedure.RestoreOptions
+	at      when.When
+
+	host   *host.Host
+	volume host.Volume
+	result restored
+}
+
+// restored is the JSON of restore.
+type restored struct {
+	Plan []string `json:"plan"`
+	// From is zero unless this run has read the history.
+	From summary.Moment `json:"from,omitzero"`
+	// The rest is zero after a dry run.
+	ClusterID string   `json:"clusterID,omitempty"`
+	Next      []string `json:"next,omitempty"`
+}
+
+func restoreCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "restore VOLUME",
+		Short: "Bring a cluster back as it was at any moment, from its history or from a snapshot",
+		Long: `Set this node's member aside, and start one of a new cluster that has the data of a
+moment in the history, or of a snapshot. Whatever was written after that is lost.
+It takes the same disk or a blank new one. From the history, and with --alone, this
+node serves at once, and the others then rejoin it. With only --snapshot, it prints
+the command that restores the others from the same file. If it is interrupted, run it again.`,
+		Example: "  mountgate restore etcd-main\n  mountgate restore etcd-main --at \"10m ago\" --peers-lost\n  mountgate restore etcd-main --snapshot /backup/etcd.db --peers-lost",
+		Args:    oneArgument("volume"),
+	}
+	r := &restoring{storeFlags: addStoreFlags(addVolumeFlags(cmd))}
+	o, confirm, out, flags := &r.options, addConfirm(cmd, needsYes), addOutput(cmd), cmd.Flags()
+	addAt(cmd, &r.at, lastChange)
+	flags.StringVar(&o.Snapshot, "snapshot", "", "restore this `file`, and not the history")
+	flags.BoolVar(&o.Alone, "alone", false, "make this node a cluster of one, which the others rejoin; a restore from the history always does")
+	flags.BoolVar(&o.PeersLost, "peers-lost", false, "go on although other members are silent: they are lost, or stopped")
+	flags.BoolVar(&o.NoChecksum, "no-checksum", false, "take a member's db file, which has no checksum, and lacks what is only in its WAL")
+	flags.StringVar(&o.ID, "restore-id", "", "the `word` that names this restore on every node (default: a new one)")
+	flags.Uint64Var(&o.Bump, "bump-revision", 0, "how far to raise the revision (default: 1000000000; with no --restore-id, more if this node has seen more)")
+	flags.StringVar(&o.InitialCluster, "initial-cluster", "", "NAME=PEER_URL of every member, with commas (default: those that this node has recorded, or else the snapshot's)")
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		if err := r.checkFlags(); err != nil {
+			return err
+		} else if r.host, r.volume, err = r.mustFindHost(args[0]); err != nil {
+			return err
+		}
+		defer r.discardExport()
+		if err := r.chooseSnapshot(args); err != nil {
+			return err
+		}
+		talk := newDialog(func(plan string) error {
+			r.result.Plan = strings.Split(plan, "\n")
+			return confirm(plan)
+		})
+		if out.json() {
+			talk.Conclude = func(lines ...string) {
+				r.result.Next = slices.DeleteFunc(lines, func(line string) bool { return line == "" })
+			}
+		}
+		if err = r.host.Do(cmd.Context(), r.volume, recovery.Restore(*o), *talk); !out.json() || err != nil && !errors.Is(err, errDryRun) {
+			return finish(err, "")
+		} else if err == nil {
+			r.result.ClusterID = r.record().Known().ClusterID
+		}
+		return printJSON(r.result)
+	}
+	return cmd
+}
+
+func (r *restoring) namesHistory() bool { return r.anyGiven() || r.cmd.Flags().Changed("at") }
+
+func (r *restoring) checkFlags() (err error) {
+	switch o, given := &r.options, r.cmd.Flags().Changed; {
+	case given("bump-revision") && o.Bump == 0:
+		return errors.New("invalid --bump-revision 0: without a bump, Kubernetes goes on listing objects that are gone")
+	case given("snapshot") && r.namesHistory():
+		return errors.New("--snapshot restores one file, and takes no flag of the history, such as --at or --from; leave one out")
+	case given("initial-cluster") && (o.Alone || r.namesHistory()):
+		return errors.New("this makes a cluster of one, which the others rejoin; leave --initial-cluster out")
+	case given("snapshot"):
+		o.Snapshot, err = absolute("--snapshot", o.Snapshot)
+	}
+	return err
+}
+
+// record is zero if it cannot be read, which the procedure then refuses.
+func (r *restoring) record() record.Record {
+	known, _ := r.host.Record(r.cmd.Context(), r.volume)
+	return known
+}
+
+// exportName begins that of a snapshot which a restore has made of the history. It stays until that restore has finished.
+func (r *restoring) exportName() string { return "." + r.volume.Name + "-restore-" }
+
+func (r *restoring) isExport(path string) bool {
+	return strings.HasPrefix(filepath.Base(path), r.exportName())
+}
+
+// chooseSnapshot makes one of the history, unless one is named, or an interrupted run has chosen its own.
+func (r *restoring) chooseSnapshot(args []string) error {
+	o, unfinished := &r.options, r.record().Recovery.Restore.Snapshot
+	// The same words mean the same restore, even if they are "10m ago".
+	name := fmt.Sprintf("%s%.6x.db", r.exportName(), sha256.Sum256(fmt.Appendln(nil, r.from.URL, r.timeline, r.at.Typed)))
+	switch {
+	case o.Snapshot != "", !r.namesHistory() && (o.InitialCluster != "" || unfinished != "" && !r.isExport(unfinished)):
+		return nil
+	case (filepath.Base(unfinished) == name || !r.namesHistory()) && r.isExport(unfinished) && paths.IsThere(unfinished):
+		o.Snapshot, o.Alone, o.Source = unfinished, true, "The moment that an interrupted restore has chosen"
+		return nil
+	}
+	reader, _, err := r.open(args)
+	if err == nil {
+		defer reader.Close()
+	}
+	if !r.namesHistory() && r.backupWillDo(reader, err) {
+		return nil
+	} else if err != nil {
+		return r.refuse(err)
+	}
+
+	moment, err := reader.Find(r.cmd.Context(), r.timeline, r.at)
+	if err != nil {
+		return r.refuse(err)
+	}
+	// One that a killed run has left.
+	for _, old := range paths.WithPrefix(filepath.Join(reader.WorkDir, r.exportName())) {
+		if old != unfinished {
+			_ = os.Remove(old)
+		}
+	}
+	made, err := replay.Export(r.cmd.Context(), reader, moment, filepath.Join(reader.WorkDir, name), true)
+	if err != nil {
+		return r.refuse(err)
+	}
+	o.Snapshot, o.Alone, r.result.From = made.Path, true, made.Moment
+	o.Source = fmt.Sprintf("The history in %s, at %s", made.Store, made.Moment)
+	known := r.record().Known().ClusterID
+	for _, t := range reader.Timelines {
+		if o.Seen = max(o.Seen, t.Head()); t.Cluster == known {
+			known = ""
+		}
+	}
+	if known != "" && made.Cluster != "0" {
+		o.Dangers = append(o.Dangers, "this node is of cluster "+known+", of which that store has nothing. Check that it is the right one.")
+	}
+	return nil
+}
+
+// backupWillDo is for a restore that names nothing. It goes by the newest good backup, which may lie elsewhere,
+// and is never one of a cluster that began again. If changes follow that one, it chooses their timeline.
+func (r *restoring) backupWillDo(reader *history.Reader, unreadable error) bool {
+	newest := r.host.Backups(r.cmd.Context(), r.volume).NewestGood(r.cmd.Context())
+	if unreadable != nil || len(reader.Timelines) == 0 {
+		return true
+	} else if newest == "" {
+		return false
+	}
+	saved, _, _ := backup.ParseName(newest)
+	t := reader.With(filepath.Base(newest))
+	if filepath.Dir(newest) != reader.Store.String() {
+		t, _ = reader.Choose("", when.When{})
+	}
+	if t.Folder == "" || t.Cluster != saved.Cluster {
+		return true
+	}
+	r.timeline, r.options.Alone = t.ID, true
+	return t.Head() <= saved.Revision
+}
+
+func (r *restoring) refuse(err error) error {
+	if errors.Is(err, history.ErrEmpty) {
+		err = fmt.Errorf("%w, or a snapshot with --snapshot", err)
+	}
+	return fmt.Errorf("%s: %s: nothing was changed, because %w", r.volume.Name, procedure.CannotRestore, err)
+}
+
+func (r *restoring) discardExport() {
+	if path := r.options.Snapshot; r.options.Source != "" && r.record().Recovery.Restore.Snapshot != path {
+		_ = os.Remove(path) // the next restore tries again
+	}
+}

@@ -1,0 +1,202 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"filippo.io/age"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/history"
+	"github.com/mountgate/mountgate/internal/history/store"
+	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/internal/host/config"
+	"github.com/mountgate/mountgate/internal/linux/paths"
+	"github.com/mountgate/mountgate/internal/run"
+)
+
+// storeFlags find the store that a command reads.
+type storeFlags struct {
+	volumeFlags
+	own                         *pflag.FlagSet
+	from                        store.Address
+	identity, timeline, workDir string
+	// socket is that of a pod's mountgate run, whose store is then the default.
+	socket string
+}
+
+func addStoreFlags(which volumeFlags) *storeFlags {
+	f := &storeFlags{volumeFlags: which, own: pflag.NewFlagSet("", pflag.ContinueOnError)}
+	f.own.StringVar(&f.from.URL, "from", "", "the `store`: a directory, s3://BUCKET/PREFIX, or remote for the config's (default: the volume's backup directory)")
+	f.own.StringVar(&f.identity, "identity", "", "the `file` of the private key, for a store that is encrypted; - for standard input")
+	f.own.StringVar(&f.from.Endpoint, "endpoint", "", "the `URL` of the bucket's server (default: the config's, or Amazon's)")
+	f.own.StringVar(&f.from.Region, "region", "", "the bucket's region")
+	f.own.StringVar(&f.from.CredentialsFile, "credentials-file", "", "a `file` like ~/.aws/credentials (default: the config's, or where Amazon's tools look)")
+	f.own.StringVar(&f.timeline, "timeline", "", "the `id` of a timeline, or its start, as history list shows it")
+	f.own.StringVar(&f.workDir, "work-dir", "", "the `directory` in which data is unpacked, in the clear (default: the backup directory, or else /var/tmp)")
+	which.cmd.Flags().AddFlagSet(f.own)
+	which.cmd.Flags().StringVar(&f.socket, "socket", "", "")
+	which.cmd.Flags().Lookup("socket").Hidden = true
+	return f
+}
+
+// anyGiven reports whether one of them is.
+func (f *storeFlags) anyGiven() (given bool) {
+	f.own.VisitAll(func(flag *pflag.Flag) { given = given || flag.Changed })
+	return given
+}
+
+// home is the member whose store is the default. It is zero on a machine that has none.
+type home struct {
+	run.Home
+	// host is nil in a pod.
+	host   *host.Host
+	volume host.Volume
+}
+
+func (h home) settings(ctx context.Context) (etcd.Settings, error) {
+	if h.host != nil {
+		return h.host.Settings(ctx, h.volume)
+	}
+	h.Settings.Client = h.Client
+	return h.Settings, nil
+}
+
+func (f *storeFlags) findHome(args []string) (h home, err error) {
+	ctx := f.cmd.Context()
+	if f.socket != "" {
+		var answer bytes.Buffer
+		if err := run.Call(ctx, f.socket, run.CallHome, "null", nil, &answer); err != nil {
+			return h, err
+		}
+		return h, json.Unmarshal(answer.Bytes(), &h.Home)
+	}
+	if len(args) == 0 {
+		known, err := config.Load(*f.config, f.dir.String())
+		if err != nil && f.cmd.Flags().Changed("config") {
+			return h, err
+		} else if err != nil {
+			known = host.KnownVolumes(*f.config, f.dir.String())
+		}
+		if known = slices.DeleteFunc(known, func(v host.Volume) bool { return v.Backups().Dir == "" }); len(known) == 1 {
+			args = []string{known[0].Name}
+		} else if f.from.URL != "" {
+			return h, nil
+		} else {
+			return h, fmt.Errorf("this machine has %d volumes with backups; name one, or a store with --from", len(known))
+		}
+	}
+	if h.host, h.volume, err = f.mustFindHost(args[0]); err != nil {
+		return h, err
+	}
+	h.Dir, h.Remote = h.volume.Backups().Dir, h.volume.Remote()
+	if node := h.host.Backups(ctx, h.volume).Node(); node != "" {
+		h.Folder = history.FolderOf(h.volume.Name, node)
+	}
+	return h, nil
+}
+
+// address fills in from the config what the flags leave out.
+func (f *storeFlags) address(h home) (a store.Address, err error) {
+	a = f.from
+	switch isRemote := strings.EqualFold(a.URL, "remote"); {
+	case a.URL == "" && (h.Dir == "" || h.Folder == ""):
+		return a, errors.New("the volume has no backup directory, or its etcd is not known yet; name a store with --from")
+	case a.URL == "":
+		a.URL = h.Dir
+	case isRemote && h.Remote.URL == "":
+		return a, errors.New("no remote store is configured; give --from its URL")
+	case isRemote:
+		a.URL = h.Remote.URL
+	case !strings.Contains(a.URL, "://"):
+		a.URL, err = filepath.Abs(a.URL)
+	}
+	if own := h.Remote.Address; a.IsBucket() && a.Endpoint == "" {
+		a.Endpoint, a.Region, a.CredentialsFile = own.Endpoint, cmp.Or(a.Region, own.Region), cmp.Or(a.CredentialsFile, own.CredentialsFile)
+	} else if a.IsBucket() && a.Endpoint == own.Endpoint {
+		a.CredentialsFile = cmp.Or(a.CredentialsFile, own.CredentialsFile)
+	}
+	return a, err
+}
+
+// open lists the store.
+func (f *storeFlags) open(args []string) (*history.Reader, home, error) {
+	var empty error
+	f.cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if flag.Value.String() == "" { // which is what a variable that is not set gives
+			empty = fmt.Errorf("--%s is empty; give it a value, or leave it out", flag.Name)
+		}
+	})
+	h, err := f.findHome(args)
+	if err = cmp.Or(empty, err); err != nil {
+		return nil, h, err
+	}
+	address, err := f.address(h)
+	if err != nil {
+		return nil, h, err
+	}
+	talk := newNarrator()
+	r := &history.Reader{WorkDir: cmp.Or(f.workDir, "/var/tmp"), Progress: talk.progress, Say: talk.say}
+	if f.workDir == "" && h.Dir != "" && paths.IsThere(h.Dir) {
+		r.WorkDir = h.Dir
+	}
+	if f.from.URL == "" {
+		r.Only = h.Folder
+	}
+	if r.Identities, err = readIdentities(f.identity); err != nil {
+		return nil, h, err
+	} else if r.Store, err = address.Open(); err != nil {
+		return nil, h, err
+	}
+	return r, h, r.List(f.cmd.Context())
+}
+
+// readIdentities never repeats what it has read.
+func readIdentities(path string) ([]age.Identity, error) {
+	file := os.Stdin
+	switch {
+	case path == "":
+		return nil, nil
+	case strings.Contains(strings.ToUpper(path), "AGE-SECRET-KEY"):
+		return nil, errors.New("--identity takes the name of a file, and not the key itself, which others can see on a command line")
+	case path != "-":
+		var err error
+		if file, err = os.Open(path); err != nil {
+			return nil, fmt.Errorf("read the private key: %w", err)
+		}
+		defer file.Close()
+	}
+	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, 1<<20), unicode.BOMOverride(unicode.UTF8.NewDecoder())))
+	if err != nil {
+		return nil, fmt.Errorf("read the private key: %w", err)
+	}
+	var lines []string
+	for line := range strings.Lines(string(text)) {
+		lines = append(lines, strings.ToUpper(strings.TrimSpace(line)))
+	}
+	identities, err := age.ParseIdentities(strings.NewReader(strings.Join(lines, "\n")))
+	if err != nil {
+		return nil, errors.New("--identity needs a file as age-keygen writes it: comments, and lines that begin with AGE-SECRET-KEY. If it has a passphrase, run: age -d FILE | mountgate ... --identity -")
+	}
+	return identities, nil
+}
+
+func atMostOneVolume(cmd *cobra.Command, args []string) error {
+	if len(args) > 1 {
+		return fmt.Errorf("name one volume at most, and put a time that has a space in quotes; see: %s --help", cmd.CommandPath())
+	}
+	return nil
+}
