@@ -39,6 +39,19 @@ backup:
   storageClass: mountgate
   # In their place: one ReadWriteMany claim for all members, which you have made.
   existingClaim: ""
+  # A bucket that also gets every change: see docs/history.md.
+  remote:
+    # s3://BUCKET/PREFIX, with a prefix for this release alone.
+    url: ""
+    # These two are for a server other than Amazon's.
+    endpoint: ""
+    region: ""
+    # A Secret with the keys AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY. With none, the pod's or the node's role counts.
+    credentialsSecret: ""
+    # Public keys of age. With none, unencrypted must be true.
+    recipients: []
+    unencrypted: false
+    keepFor: 30d
 
 tls:
   # With no name, a Job makes a CA for this release alone. With one, cert-manager issues the certificates,

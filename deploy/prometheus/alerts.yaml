@@ -92,6 +92,26 @@ groups:
         annotations:
           summary: "Volume {{ or $labels.claim $labels.volume }} has no recent backup"
           description: "Two in a row have been missed. Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status on the node{{ end }}."
+      - alert: MountgateHistoryLags
+        expr: mountgate_history_lag_seconds > 120
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.store }} history of volume {{ or $labels.claim $labels.volume }} is behind"
+          description: "A restore from it would lose the latest changes. Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status on the node{{ end }}."
+      - alert: MountgateHistoryUnproved
+        expr: mountgate_history_proof_age_seconds > on (instance, volume) group_left 2 * mountgate_backup_interval_seconds + 300
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.store }} history of volume {{ or $labels.claim $labels.volume }} has no recent trial restore"
+          description: "Two in a row have failed or been missed. Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status on the node{{ end }}."
+      - alert: MountgateHistoryGap
+        expr: mountgate_history_gaps > mountgate_history_gaps offset 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.store }} history of volume {{ or $labels.claim $labels.volume }} has a new gap"
+          description: "etcd was compacted while no change was being kept. The moments in the gap cannot be restored from this store."
       - alert: MountgateWarning
         expr: mountgate_volume_warning{reason!~"Rollback|Ungated|StrayManifest|ProbeHangs|RejoinRepeated|Member(Missing|Stale|Foreign|Damaged)"} == 1
         for: 15m

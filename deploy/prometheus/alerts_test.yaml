@@ -165,3 +165,35 @@ tests:
             exp_annotations:
               summary: Volume data-etcd-0 has lost its member
               description: etcd is held, or with onLoss warn may be running on it. Run kubectl mountgate status -n store.
+  - name: a history that lags, is not proved, and has a new gap
+    interval: 1m
+    input_series:
+      - {series: 'mountgate_history_lag_seconds{instance="n",volume="a",store="remote"}', values: 0+60x60}
+      - {series: 'mountgate_history_lag_seconds{instance="n",volume="a",store="local"}', values: 1x60}
+      - {series: 'mountgate_history_proof_age_seconds{instance="n",volume="a",store="remote"}', values: 7500+60x60}
+      - {series: 'mountgate_history_proof_age_seconds{instance="n",volume="a",store="local"}', values: 3000+60x60}
+      - {series: 'mountgate_backup_interval_seconds{instance="n",volume="a"}', values: 3600x60}
+      - {series: 'mountgate_history_gaps{instance="n",volume="a",store="remote"}', values: 1x60}
+      - {series: 'mountgate_history_gaps{instance="n",volume="a",store="local"}', values: 0x35 1x25}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: MountgateHistoryLags
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", volume: a, store: remote}
+            exp_annotations:
+              summary: The remote history of volume a is behind
+              description: A restore from it would lose the latest changes. Run mountgate status on the node.
+      - eval_time: 20m
+        alertname: MountgateHistoryUnproved
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", volume: a, store: remote}
+            exp_annotations:
+              summary: The remote history of volume a has no recent trial restore
+              description: Two in a row have failed or been missed. Run mountgate status on the node.
+      - eval_time: 40m
+        alertname: MountgateHistoryGap
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", volume: a, store: local}
+            exp_annotations:
+              summary: The local history of volume a has a new gap
+              description: etcd was compacted while no change was being kept. The moments in the gap cannot be restored from this store.

@@ -6,6 +6,12 @@
 {{- if not (regexMatch "^(0|([0-9]+([.][0-9]+)?[smhdw])+)$" (toString $v.backup.every)) }}
 {{- fail "backup.every needs a number and a unit, such as 30m, 12h or 7d; or 0 for only on demand." }}
 {{- end }}
+{{- $remote := $v.backup.remote }}
+{{- if and $remote.url (eq (empty $remote.recipients) (not $remote.unencrypted)) }}
+{{- fail "backup.remote needs either recipients, which are public keys of age, or unencrypted: true." }}
+{{- else if and $remote.url (eq (toString $v.backup.every) "0") }}
+{{- fail "backup.remote needs scheduled backups. Give backup.every a time." }}
+{{- end }}
 {{- $replicas := $v.replicas }}
 {{- if kindIs "invalid" $replicas }}
 {{- $replicas = dig "spec" "replicas" 3 (lookup "apps/v1" "StatefulSet" .Release.Namespace $name) }}
@@ -56,6 +62,22 @@ spec:
             - --backup-dir=/var/backups/etcd
             - --backup-every={{ $v.backup.every }}
             - --backup-keep={{ $v.backup.keep }}
+            {{- with $remote.url }}
+            - {{ print "--remote-url=" . | quote }}
+            - {{ print "--remote-keep-for=" $remote.keepFor | quote }}
+            {{- end }}
+            {{- with $remote.endpoint }}
+            - {{ print "--remote-endpoint=" . | quote }}
+            {{- end }}
+            {{- with $remote.region }}
+            - {{ print "--remote-region=" . | quote }}
+            {{- end }}
+            {{- range $remote.recipients }}
+            - {{ print "--remote-recipient=" . | quote }}
+            {{- end }}
+            {{- if $remote.unencrypted }}
+            - --remote-unencrypted
+            {{- end }}
             - --metrics-address=:9811
             {{- range $v.run.args }}
             - {{ quote . }}
@@ -88,6 +110,10 @@ spec:
           env:
             - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+          {{- with $remote.credentialsSecret }}
+            - {name: AWS_ACCESS_KEY_ID, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: AWS_ACCESS_KEY_ID, optional: true}}}
+            - {name: AWS_SECRET_ACCESS_KEY, valueFrom: {secretKeyRef: {name: {{ quote . }}, key: AWS_SECRET_ACCESS_KEY, optional: true}}}
+          {{- end }}
           ports:
             - {name: client, containerPort: 2379}
             - {name: peer, containerPort: 2380}
