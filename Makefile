@@ -26,13 +26,13 @@ help: ## List the targets
 build: ## Build bin/mountgate
 	@go build -ldflags '$(LDFLAGS)' -o $(BINARY) ./cmd/$(PROGRAM)
 
-demo: packages build $(TOOLS)/etcd ## Watch the gate keep a real etcd off the wrong disk, and rejoin a wiped member
+demo: packages build $(TOOLS)/etcd $(TOOLS)/etcdctl ## Watch the gate keep a real etcd off the wrong disk, rejoin a wiped member, and undelete a key
 	@go run -exec '$(AS_ROOT)' ./tests/demo
 
-TEST_TOOLS := $(addprefix $(TOOLS)/,etcd etcd-3.5 etcd-3.5.19 etcd-3.7 etcd-debs etcdctl etcdutl) $(RELEASED)/bin/mountgate
+TEST_TOOLS := $(addprefix $(TOOLS)/,etcd etcd-3.5 etcd-3.5.19 etcd-3.7 etcd-debs etcdctl etcdutl versitygw) $(RELEASED)/bin/mountgate
 
 # Packages start in the order given, and a long one that starts late ends alone.
-LONGEST := $(addprefix ./tests/,proof set recovery member setup faults manual host configs)
+LONGEST := $(addprefix ./tests/,proof set history recovery member setup faults manual host configs)
 
 # One package more than two cores would take: much of each is a wait for etcd.
 # The tests start thousands of processes, which by default collect garbage while they initialize.
@@ -52,18 +52,19 @@ race: packages $(TEST_TOOLS) ## Run the tests with the race detector, in the bin
 	CGO_ENABLED=1 go build -race -o bin/mountgate-race ./cmd/mountgate
 	CGO_ENABLED=1 go test -race -count=1 -exec '$(AS_ROOT)-race "GORACE=halt_on_error=1 atexit_sleep_ms=0"' $(or $(ARGS),./...)
 
-proof: packages build $(TEST_TOOLS) ## Run tests/proof in full, of which make test runs a sample
+proof: packages build $(TEST_TOOLS) ## Run tests/proof and the random steps of tests/history in full, of which make test runs a sample
 	$(GO_TEST) -timeout 4h ./tests/proof -stride=1 -rapid.checks=12 -cuts=25 -move-cuts=10 $(ARGS)
+	$(GO_TEST) -timeout 1h -v ./tests/history -run EveryRevision -steps 400 -seed $(OFFSET)
 
 soak: packages build $(TOOLS)/etcd ## Run the model tests and the power cuts for long, with a new seed
 	$(GO_TEST) -timeout 0 -v ./tests/proof -run 'Model|PowerCuts' -rapid.seed=0 -rapid.checks=300 -rapid.steps=80 -cuts=100 -move-cuts=100 -held-cuts=200 $(ARGS)
 
 FUZZTIME ?= 1m
 fuzz: ## Fuzz each parser for $(FUZZTIME)
-	for parser in linux/filesystem:. etcddir:WAL etcddir:Skim etcddir:Database etcd:Roster state:.; do \
+	for parser in linux/filesystem:. etcddir:WAL etcddir:Skim etcddir:Database etcd:Roster state:. history:Changes history:File history:Names moment/when:. history/rebuild:. history/kubekey:.; do \
 		go test -fuzz $${parser#*:} -fuzztime $(FUZZTIME) ./internal/$${parser%:*} || exit; done
 
-bench: packages build $(addprefix $(TOOLS)/,etcd etcdctl etcdutl) $(RELEASED)/bin/mountgate ## Measure speed and memory; ARGS='-run race -socket PATH' races another plugin
+bench: packages build $(addprefix $(TOOLS)/,etcd etcdctl etcdutl versitygw) $(RELEASED)/bin/mountgate ## Measure speed and memory; ARGS='-run race -socket PATH' races another plugin
 	@tests/tools/packages.sh fio time
 	@go run -exec '$(AS_ROOT)' ./tests/bench $(ARGS)
 
@@ -86,7 +87,7 @@ restarts: node-parts $(TOOLS)/etcd-next ## Have kubelet restart a static pod ROU
 playground: node-parts ## Bring those three machines up, to try a disaster by hand; ARGS=-ungated to try setup first
 	@go run -exec '$(AS_ROOT)' ./tests/playground $(ARGS)
 
-node-parts: packages image $(RELEASED) $(addprefix $(TOOLS)/,pause etcd etcdctl etcdutl crictl csi-provisioner csi-resizer csi-registrar k8s debian)
+node-parts: packages image $(RELEASED) $(addprefix $(TOOLS)/,pause etcd etcdctl etcdutl crictl csi-provisioner csi-resizer csi-registrar versitygw k8s debian)
 	@tests/tools/packages.sh libseccomp2 iptables systemd procps
 	@SYSTEMS= $(MAKE) --no-print-directory dist ARCHES=$(shell go env GOARCH) >/dev/null
 
@@ -125,7 +126,7 @@ clean: ## Remove what was built
 	rm -rf bin dist
 
 packages:
-	@tests/tools/packages.sh e2fsprogs xfsprogs util-linux mount fdisk cryptsetup-bin iproute2 strace xz-utils
+	@tests/tools/packages.sh e2fsprogs xfsprogs util-linux mount fdisk cryptsetup-bin iproute2 strace xz-utils age zstd
 
 # Each tool is pinned in a module of its own, out of the product's go.mod.
 # $(call tool,NAME,MODULE,PACKAGE)
@@ -141,6 +142,7 @@ $(eval $(call tool,etcd-next,etcd-next,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,etcd-3.5,etcd-3.5,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,etcd-3.5.19,etcd-3.5.19,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,etcd-3.7,etcd-3.7,go.etcd.io/etcd/server/v3))
+$(eval $(call tool,versitygw,s3,github.com/versity/versitygw/cmd/versitygw))
 $(eval $(call tool,crictl,crictl,sigs.k8s.io/cri-tools/cmd/crictl))
 $(eval $(call tool,csi-provisioner,sidecars,github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner))
 $(eval $(call tool,csi-resizer,sidecars,github.com/kubernetes-csi/external-resizer/v2/cmd/csi-resizer))

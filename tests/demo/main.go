@@ -17,6 +17,7 @@ func main() {
 	testbed.Main(func() int {
 		testbed.Script(oneVolume)
 		testbed.Script(threeMembers)
+		testbed.Script(undelete)
 		say("Cleaned up.")
 		return 0
 	})
@@ -109,4 +110,23 @@ func threeMembers(t testbed.T) {
 	testbed.Must(t, err)
 	testbed.Equal(t, "greeting", value, "welcome back")
 	say("Read greeting = %q from the first member.", value)
+}
+
+func undelete(t testbed.T) {
+	m := testbed.NewQuorum(t, testbed.QuorumOptions{Size: 1}).Members[0]
+	m.Settings = []string{"    backup: {dir: " + testbed.Dir(t) + "}"}
+	m.Reconfigure()
+	m.Start()
+	testbed.Eventually(t, "the first backup", func() error { return testbed.Expect(strings.Contains(m.Says(), "; proved "), true) })
+	say("Started a member whose config schedules backups, so every change is kept too.")
+
+	testbed.Must(t, m.EtcdClient.Put("/shop/price", "12"))
+	m.Etcdctl(t, "del", "--prefix", "/shop/")
+	testbed.Must(t, m.EtcdClient.Put("/other/work", "goes on"))
+	say("Wrote /shop/price after that backup, deleted all of /shop/ by mistake, and went on writing.")
+
+	say("Ran mountgate undelete etcd-main --prefix /shop/:%s", indented(m.Do("undelete", "etcd-main", "--prefix", "/shop/", "--yes")))
+	m.Expect(t, "/shop/price", "12")
+	m.Expect(t, "/other/work", "goes on")
+	say("Read /shop/price = %q, and the later write too. etcd has never stopped.", "12")
 }

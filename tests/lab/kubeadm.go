@@ -23,6 +23,8 @@ var (
 // Patches is where the package has its patch for kubeadm's etcd.
 const Patches = "/usr/share/mountgate/kubeadm-patches"
 
+const encryptionConfig = "/etc/kubernetes/pki/encryption.yaml"
+
 // Cluster is a stacked control plane on a lab's machines.
 type Cluster struct {
 	*Lab
@@ -41,6 +43,8 @@ type Options struct {
 	Ungated bool
 	// OnRootDisk is how many machines, from the first on, then leave their disk blank instead.
 	OnRootDisk int
+	// EncryptsSecrets gives the API servers a key to encrypt them with.
+	EncryptsSecrets bool
 }
 
 // NewCluster runs kubeadm init on the first machine, and kubeadm join on the others.
@@ -51,7 +55,9 @@ func NewCluster(l *Lab, o Options) *Cluster {
 	Must(c, os.Setenv("KUBECONFIG", c.Share+"/admin.conf"))
 	c.startBalancer()
 	for i, m := range c.Machines {
-		c.Prepare(m)
+		if c.Prepare(m); o.EncryptsSecrets {
+			m.Write(encryptionConfig, Read(c, Root()+"/tests/lab/testdata/encryption.yaml"))
+		}
 		switch {
 		case i < o.OnRootDisk:
 		case o.Ungated:
@@ -148,8 +154,12 @@ func (c *Cluster) Config(m *Machine, command string) string {
 	if _, err := os.Stat(m.Path(Patches)); err == nil {
 		patches = Patches
 	}
+	apiServer := "{}"
+	if c.EncryptsSecrets {
+		apiServer = "{extraArgs: [{name: encryption-provider-config, value: " + encryptionConfig + "}]}"
+	}
 	file := "/root/" + command + ".yaml"
-	m.Write(file, strings.NewReplacer("$IP", m.IP, "$VERSION", c.Version.Name, "$PATCHES", patches, "$BALANCER", net.JoinHostPort(lanIP, apiPort)).
+	m.Write(file, strings.NewReplacer("$IP", m.IP, "$VERSION", c.Version.Name, "$PATCHES", patches, "$APISERVER", apiServer, "$BALANCER", net.JoinHostPort(lanIP, apiPort)).
 		Replace(Read(c, Root()+"/tests/lab/testdata/"+command+".yaml")))
 	return file
 }

@@ -89,3 +89,10 @@ func (l *Lab) Until(what string, check func() error) {
 	l.Helper()
 	Within(l, Patience, what, check)
 }
+
+// NewBucket starts an S3 server on the LAN. Its private key is /share/key.txt.
+func (l *Lab) NewBucket() *Bucket {
+	b := NewBucketAt(l.T, lanIP, false)
+	Run(l, "cp", b.Identity, l.Share+"/key.txt")
+	return b
+}

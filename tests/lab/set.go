@@ -23,6 +23,8 @@ type StatefulSet struct {
 	*Cluster
 	// Writer is nil until StartWriter.
 	Writer *Writer
+	// namespaces are those that it has been in, the present one last.
+	namespaces []string
 	// secure is nil while clients have no certificate.
 	secure atomic.Pointer[http.Transport]
 }
@@ -52,14 +54,23 @@ func (c *Cluster) NewSet() *StatefulSet {
 	Write(c, c.Share+"/values.yaml", smallSet)
 	_ = os.Symlink(Binary(), c.Share+"/"+kubectl.Name) // an earlier set may have made it
 	Must(c, os.Setenv("PATH", c.Share+":"+os.Getenv("PATH")))
-	s.Sh("helm install mountgate deploy/chart -n kube-system && kubectl config set-context --current --namespace " + SetNamespace)
-	s.MakeNamespace()
+	s.Sh("helm install mountgate deploy/chart -n kube-system")
+	s.MoveTo(SetNamespace)
 	return s
 }
 
+// MoveTo makes a namespace, and works in that from now on.
+func (s *StatefulSet) MoveTo(namespace string) {
+	s.namespaces = append(s.namespaces, namespace)
+	s.Sh("kubectl config set-context --current --namespace " + namespace)
+	s.MakeNamespace()
+}
+
+func (s *StatefulSet) namespace() string { return s.namespaces[len(s.namespaces)-1] }
+
 // MakeNamespace makes it, with nothing in it.
 func (s *StatefulSet) MakeNamespace() {
-	s.Sh("kubectl create namespace " + SetNamespace + " && kubectl label namespace " + SetNamespace + " pod-security.kubernetes.io/enforce=restricted")
+	s.Sh("kubectl create namespace " + s.namespace() + " && kubectl label namespace " + s.namespace() + " pod-security.kubernetes.io/enforce=restricted")
 }
 
 // Command is a script of the operator's, who is in the checkout.
@@ -106,7 +117,7 @@ func (s *StatefulSet) UseTLS() {
 	}
 	pair, err := tls.X509KeyPair(file("tls.crt"), file("tls.key"))
 	Must(s, err)
-	config := &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: x509.NewCertPool(), ServerName: "etcd-client." + SetNamespace + ".svc"}
+	config := &tls.Config{Certificates: []tls.Certificate{pair}, RootCAs: x509.NewCertPool(), ServerName: "etcd-client." + s.namespace() + ".svc"}
 	config.RootCAs.AppendCertsFromPEM(file("ca.crt"))
 	s.secure.Store(&http.Transport{TLSClientConfig: config})
 }
@@ -203,7 +214,9 @@ func (s *StatefulSet) DeleteOldVolumes() {
 // Remove takes away all that NewSet has begun, and every volume.
 func (s *StatefulSet) Remove() {
 	s.Helper()
-	s.Kube().Remove("namespace/" + SetNamespace)
+	for _, namespace := range s.namespaces {
+		s.Kube().Remove("namespace/" + namespace)
+	}
 	s.Until("the volumes to go", func() error {
 		s.DeleteOldVolumes()
 		return Expect(s.Kube().Get("pv", "{.items[*].metadata.name}"), "")

@@ -205,6 +205,12 @@ func (c EtcdClient) Etcdctl(t T, args ...string) (out string) {
 	return out
 }
 
+// Delete deletes one key.
+func (c EtcdClient) Delete(key string) error {
+	_, err := c.call("deleterange", keyValue{Key: []byte(key)})
+	return err
+}
+
 // Put returns nil only if etcd acknowledged the write.
 func (c EtcdClient) Put(key, value string) error {
 	_, err := c.call("put", keyValue{Key: []byte(key), Value: []byte(value)})

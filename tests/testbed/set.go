@@ -25,9 +25,9 @@ type Set struct {
 	// Pods are by ordinal, and stay when they are scaled away.
 	Pods     []*SetPod
 	Replicas int
-	// Flags are more of mountgate run's, and Program is etcd.
-	Flags   []string
-	Program string
+	// Flags and Env are more of mountgate run's, and Program is etcd.
+	Flags, Env []string
+	Program    string
 	// NoDriver gives the pods plain directories.
 	NoDriver bool
 
@@ -40,12 +40,12 @@ type Set struct {
 type SetPod struct {
 	*Process
 	EtcdClient
-	Name, Dir, BackupDir string
+	Name, Dir, BackupDir, Socket string
 	// Claim is nil without a driver.
 	Claim *Volume
 
-	set             *Set
-	address, socket string
+	set     *Set
+	address string
 }
 
 const podUser = 2379
@@ -83,7 +83,7 @@ func (s *Set) Scale(replicas int) *Set {
 	s.Replicas = replicas
 	s.store()
 	for i := len(s.Pods); i < replicas; i++ {
-		p := &SetPod{Name: fmt.Sprint("etcd-", i), set: s, address: fmt.Sprint("127.0.1.", i+1), socket: s.ownedDir() + "/run.sock"}
+		p := &SetPod{Name: fmt.Sprint("etcd-", i), set: s, address: fmt.Sprint("127.0.1.", i+1), Socket: s.ownedDir() + "/run.sock"}
 		p.URL = fmt.Sprint("http://", p.address, ":", s.clientPort)
 		s.Pods = append(s.Pods, p.NewClaim().NewBackupClaim())
 	}
@@ -145,12 +145,14 @@ func (p *SetPod) Command() *exec.Cmd {
 	s := p.set
 	run := []string{
 		"run", "--statefulset=default/etcd", "--claim=data-" + p.Name, "--on-loss=rejoin", "--backup-dir=" + p.BackupDir, "--backup-every=0",
-		"--metrics-address=" + p.Gate(), "--socket=" + p.socket, "--kubeconfig=" + s.API.Kubeconfig,
+		"--metrics-address=" + p.Gate(), "--socket=" + p.Socket, "--kubeconfig=" + s.API.Kubeconfig,
 	}
 	etcd := EtcdArgs(p.Name, p.Dir, p.URL, fmt.Sprint("http://", p.address, ":", s.peerPort))
 	etcd = append(etcd, fmt.Sprint("--initial-advertise-peer-urls=http://", p.Name, ".etcd.test:", s.peerPort))
 	asUser := []string{fmt.Sprint("--reuid=", podUser), fmt.Sprint("--regid=", podUser), "--clear-groups", Binary()}
-	return exec.Command("setpriv", slices.Concat(asUser, run, s.Flags, []string{"--", s.Program}, etcd)...)
+	cmd := exec.Command("setpriv", slices.Concat(asUser, run, s.Flags, []string{"--", s.Program}, etcd)...)
+	cmd.Env = append(os.Environ(), s.Env...)
+	return cmd
 }
 
 // Start runs its container.
@@ -175,7 +177,7 @@ func (p *SetPod) Ready() error {
 // Call asks the pod as kubectl mountgate does.
 func Call[Out, In any](p *SetPod, verb string, argument In) (out Out, _ error) {
 	text, _ := json.Marshal(argument)
-	answer, err := exec.Command(Binary(), "call", "--socket="+p.socket, verb, string(text)).CombinedOutput()
+	answer, err := exec.Command(Binary(), "call", "--socket="+p.Socket, verb, string(text)).CombinedOutput()
 	if err != nil {
 		return out, errors.New(string(answer))
 	}

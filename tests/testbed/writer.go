@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
@@ -83,4 +85,10 @@ func (w *Writer) MissingFrom(list func() (map[string]bool, error)) ([]string, er
 	acknowledged := w.Acknowledged()
 	keys, err := list()
 	return slices.DeleteFunc(acknowledged, func(key string) bool { return keys[key] }), err
+}
+
+// TimeOf is when one of a Writer's keys was sent.
+func TimeOf(key string) time.Time {
+	nanoseconds, _ := strconv.ParseInt(strings.TrimPrefix(key, "write-"), 10, 64)
+	return time.Unix(0, nanoseconds)
 }

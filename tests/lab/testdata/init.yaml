@@ -12,6 +12,7 @@ kubernetesVersion: $VERSION
 controlPlaneEndpoint: $BALANCER
 imageRepository: localhost
 encryptionAlgorithm: ECDSA-P256
+apiServer: $APISERVER
 # The LAN serves both.
 dns: {disabled: true}
 proxy: {disabled: true}
