@@ -135,23 +135,31 @@ moment into a file that is not kept. It fails on any damage. Run it once with th
 private key when you set a remote store up: that ends the warning HistoryKeyUnproved.`,
 		Example: "  mountgate history verify\n  mountgate history verify --from remote --identity key.txt",
 	}, func(ctx context.Context, r reading) error {
-		found, damage := verification{Store: r.Store.String()}, 0
+		found, damage, unopened := verification{Store: r.Store.String()}, 0, 0
 		for _, t := range r.timelines() {
 			verified, err := replay.Verify(ctx, r.Reader, t)
 			if err != nil {
 				return err
 			}
-			found.Timelines, damage = append(found.Timelines, verified), damage+len(verified.Damage)
+			found.Timelines, damage, unopened = append(found.Timelines, verified), damage+len(verified.Damage), unopened+verified.Unopened
 		}
-		if !slices.ContainsFunc(found.Timelines, func(v replay.Verified) bool { return v.Restored != 0 || len(v.Damage) > 0 }) {
-			return fmt.Errorf("%s has nothing to restore yet; see: mountgate status", r.Store)
-		} else if damage == 0 {
+		switch isRestored := slices.ContainsFunc(found.Timelines, func(v replay.Verified) bool { return v.Restored != 0 }); {
+		case damage > 0:
+		case isRestored:
 			found.Notes = noteKeyProof(ctx, r.Reader)
+		case unopened > 0:
+			return history.ErrWrongKey
+		default:
+			return fmt.Errorf("%s has nothing to restore yet; see: mountgate status", r.Store)
 		}
-		if err := printVerification(found, r.json); err != nil || damage == 0 {
+		switch err := printVerification(found, r.json); {
+		case damage > 0:
+			return fmt.Errorf("%s is DAMAGED. A restore stops at a damaged file, and never goes past it. Take a new backup, and check the disk or the server", r.Store)
+		case unopened > 0:
+			return fmt.Errorf("%s could not be checked, being for another key, or damaged at the start; if the recipients have changed, put both private keys in the file", words.Count(unopened, "file"))
+		default:
 			return err
 		}
-		return fmt.Errorf("%s is DAMAGED. A restore stops at a damaged file, and never goes past it. Take a new backup, and check the disk or the server", r.Store)
 	})
 }
 

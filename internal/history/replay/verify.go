@@ -20,6 +20,8 @@ type Verified struct {
 	// Restored is the revision that was restored in the end, or 0.
 	Restored int64    `json:"restoredRevision,omitempty"`
 	Damage   []string `json:"damage,omitempty"`
+	// Unopened counts the files that none of the keys opens.
+	Unopened int `json:"unopened,omitempty"`
 }
 
 type verifier struct {
@@ -47,7 +49,10 @@ func Verify(ctx context.Context, r *history.Reader, t history.Timeline) (Verifie
 	}
 	for _, f := range t.Files {
 		if v.stop == nil && !f.Plain && !r.HasRead(f) && !slices.Contains(v.blamed, f.Name) {
-			v.note(ctx, r.Read(ctx, f, func(io.Reader) error { return nil }))
+			err := r.Read(ctx, f, func(io.Reader) error { return nil })
+			if v.note(ctx, err); errors.Is(err, history.ErrWrongKey) {
+				v.found.Unopened++
+			}
 		}
 	}
 	if f := t.Stranded(); f.Name != "" {
@@ -69,12 +74,10 @@ func (v *verifier) note(ctx context.Context, err error) {
 	case ctx.Err() != nil, errors.Is(err, history.ErrNoKey):
 		v.stop = err
 	case damaged != nil && errors.Is(err, fs.ErrNotExist): // a node has merged or pruned it since it was listed
+	case errors.Is(err, history.ErrWrongKey):
 	default:
 		if v.found.Damage = append(v.found.Damage, err.Error()); damaged != nil {
 			v.blamed = append(v.blamed, damaged.Name)
-		}
-		if errors.Is(err, history.ErrWrongKey) && v.found.Hashes == 0 && len(v.found.Damage) > 2 {
-			v.stop = history.ErrWrongKey
 		}
 	}
 }
