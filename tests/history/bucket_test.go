@@ -136,3 +136,18 @@ func TestARemoteDirectory(t *testing.T) {
 	n.untilIn(from)
 	serve(t, export(t, from)).Expect(t, "key", "canary")
 }
+
+func TestAKeyThatWasWrongIsReplaced(t *testing.T) {
+	t.Parallel()
+	bucket := NewBucket(t)
+	n := lone(t, bucket)
+	untilProved(t, bucket.From())
+	n.Kill()
+	bucket.Identity, bucket.Recipient = NewKey(t)
+	n.schedule(bucket, "")
+	n.Start()
+	untilNewest(t, bucket.From(), "a snapshot for the new key", func(t summary.Timeline) bool { return t.Snapshots == 2 })
+	n.Fails("history verify --from remote --identity "+bucket.Identity, "restores this store", "for another key")
+	n.untilNoWarning("HistoryKeyUnproved")
+	serve(t, export(t, bucket.From())).Expect(t, "key", "first")
+}

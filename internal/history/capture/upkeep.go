@@ -8,8 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/history/rebuild"
@@ -23,19 +26,30 @@ type upkeep struct {
 	// rebuildSent is the checksum of the files for a rebuild that were sent last, and rebuildTo their timeline.
 	rebuildSent [sha256.Size]byte
 	rebuildTo   string
+	began       time.Time
+	// isForTheseKeys means that a snapshot has been sent, or asked for, since the recipients may have changed.
+	isForTheseKeys bool
 }
 
 // standInAfter is how far the store may fall behind before any node writes to it: the leader's may have no mountgate that works.
 const standInAfter = 30 * time.Second
 
+// failuresApart matters because a try may send a whole snapshot.
+var failuresApart = wait.Backoff{Duration: 2 * time.Second, Factor: 2, Cap: 2 * time.Minute, Steps: math.MaxInt}
+
 func (u *upkeep) run(ctx context.Context) {
-	for ctx.Err() == nil {
+	u.began = time.Now()
+	for delays := failuresApart; ctx.Err() == nil; {
 		err := u.step(ctx)
-		u.note(keeping, err)
+		if u.note(keeping, err); err != nil && !errors.Is(err, errNotYet) {
+			retry.Sleep(ctx, delays.Step())
+			continue
+		}
 		delay := tendEvery
 		if _, isUnproved := u.troubleOf(keyProof); err != nil || isUnproved || len(u.theirs.Spans()) == 0 {
 			delay = 2 * brief
 		}
+		delays = failuresApart
 		retry.Sleep(ctx, sendEvery)
 		retry.SleepOrWake(ctx, delay, u.wakeRemote)
 	}
@@ -55,7 +69,8 @@ func (u *upkeep) step(ctx context.Context) error {
 		}
 		return err
 	}
-	u.note(keyProof, u.checkKey())
+	unproved := u.checkKey()
+	u.note(keyProof, unproved)
 	leads, behind := u.leads(ctx), u.behindSince()
 	if time.Since(behind) < brief {
 		behind = time.Time{}
@@ -65,9 +80,13 @@ func (u *upkeep) step(ctx context.Context) error {
 			s.remote.BehindSince = behind
 		}
 	})
-	standsIn := !behind.IsZero() && time.Since(behind) > standInAfter
+	standsIn := !behind.IsZero() && min(time.Since(behind), time.Since(u.began)) > standInAfter
 	if !leads && !standsIn {
 		return nil
+	}
+	if unproved != nil && !u.isForTheseKeys && len(unsentSnapshots(u.ours, u.theirs)) == 0 {
+		u.isForTheseKeys = true
+		u.Backups.Want()
 	}
 	u.to.ReadBack = true
 	tail := u.unsentTail()
@@ -113,6 +132,7 @@ func (u *upkeep) sendSnapshots(ctx context.Context) (errs error) {
 		})
 		if errs = errors.Join(errs, err); err == nil {
 			u.theirs.Add(f)
+			u.isForTheseKeys = true
 		}
 	}
 	return errs

@@ -153,6 +153,7 @@ func (t *tail) run(ctx context.Context) {
 			err := t.step(ctx, now)
 			if t.note(sending, err); err != nil {
 				t.surveyed = time.Time{}
+				retry.Sleep(ctx, sendEvery)
 			}
 		default:
 			t.surveyed = time.Time{}
