@@ -29,8 +29,16 @@ type start struct {
 	head     history.File
 	// last is the last write of the head's revision. It is empty if none is known.
 	last history.Write
-	// base is the newest snapshot.
-	base backup.Backup
+	schedule
+}
+
+// schedule is what the backups show.
+type schedule struct {
+	// base is the cluster's newest, or zero. followsAnother means that the one before it is of a history that was left, as by a restore.
+	base           backup.Backup
+	followsAnother bool
+	// saved counts those that later ones will replace.
+	saved int
 }
 
 // Why a watch cannot begin where the history ends. A new snapshot cures each.
@@ -84,21 +92,22 @@ func check(ctx context.Context, c *cluster.Client, revision int64, last history.
 	return errDiverged
 }
 
-// newestBase also reports whether the one before it is of a history that was left, as by a restore.
-func (r *Recorder) newestBase(clusterID string) (newest backup.Backup, followsAnother bool) {
+func (r *Recorder) newestBase(clusterID string) (s schedule) {
 	saved, _ := r.Backups.List()
 	for _, b := range saved {
-		if b.IsBase() && !b.Left && b.Cluster == clusterID && filepath.Dir(b.Path) == r.Backups.Schedule.Dir {
-			newest, followsAnother = b, newest.Kept && !b.Kept
+		if !b.IsBase() || b.Left || b.Cluster != clusterID || filepath.Dir(b.Path) != r.Backups.Schedule.Dir {
+			continue
+		}
+		if s.base, s.followsAnother = b, s.base.Kept && !b.Kept; !b.Kept {
+			s.saved++
 		}
 	}
-	return newest, followsAnother
+	return s
 }
 
 // findStart continues the timeline of the newest snapshot, or else begins one with that snapshot.
 func (r *Recorder) findStart(ctx context.Context, c *cluster.Client, clusterID string) (s start, _ error) {
-	var followsAnother bool
-	if s.base, followsAnother = r.newestBase(clusterID); s.base.Path == "" {
+	if s.schedule = r.newestBase(clusterID); s.base.Path == "" {
 		return s, errFirstBase
 	}
 	dir, err := r.directory(ctx)
@@ -110,7 +119,7 @@ func (r *Recorder) findStart(ctx context.Context, c *cluster.Client, clusterID s
 		return s, fmt.Errorf("%w: %s is gone, so its disk may not be mounted", errNoBase, s.base.Path)
 	}
 	isFirst := s.timeline.Began.Equal(base.To)
-	if s.timeline.Folder != "" && (isFirst || !followsAnother || s.timeline.Head() > base.Last) {
+	if s.timeline.Folder != "" && (isFirst || !s.followsAnother || s.timeline.Head() > base.Last) {
 		err = s.atEnd(ctx, dir, c)
 		// A snapshot that is newer than all of the timeline may be of the new history.
 		isNewer := !isFirst && !slices.ContainsFunc(s.timeline.Of(history.Changes), func(f history.File) bool { return f.To.After(base.To) })

@@ -21,6 +21,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/history/store"
+	"github.com/mountgate/mountgate/internal/linux/hang"
 	"github.com/mountgate/mountgate/internal/retry"
 )
 
@@ -183,7 +184,7 @@ func (w *watcher) run(ctx context.Context) error {
 		case <-due:
 			due, err = nil, w.flush(ctx)
 		case <-tick.C:
-			err = w.look()
+			err = w.look(ctx)
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
@@ -277,26 +278,27 @@ func (w *watcher) stored() {
 
 // checkRoom leaves room for the snapshots that the schedule has yet to add. They are worth more, and only they end old changes.
 func (w *watcher) checkRoom(size int64) error {
-	schedule := w.Backups.Schedule
-	toCome := int64(max(schedule.Keep+1-w.now().local.Timeline.Snapshots, 1))
-	return backup.CheckRoom(fmt.Sprintf("the changes beside %d more snapshots", toCome), schedule.Dir, size+toCome*w.base.Size)
+	policy := w.Backups.Schedule
+
+	toCome := int64(max(policy.Keep+1-w.saved, 1))
+	return backup.CheckRoom(fmt.Sprintf("the changes beside %d more snapshots", toCome), policy.Dir, size+toCome*w.base.Size)
 }
 
 // look finds a compaction, a change of users or roles, and a new snapshot.
-func (w *watcher) look() error {
+func (w *watcher) look(ctx context.Context) error {
 	if time.Since(w.looked) < lookEvery {
 		return nil
 	}
 	w.looked = time.Now()
-	if newest, _ := w.newestBase(w.start.timeline.Cluster); newest.Path != w.base.Path {
-		w.base, w.auth = newest, ""
+	if newest := w.newestBase(w.start.timeline.Cluster); newest.base.Path != w.base.Path {
+		w.schedule, w.auth = newest, ""
 		retry.Wake(w.wakeLocal)
 		retry.Wake(w.wakeRemote)
 	}
 	if w.auth == "" {
-		w.auth = describe(w.base.Path).Auth
+		w.auth = describe(ctx, w.base.Path).Auth
 	}
-	live := describe(filepath.Join(w.now().settings.DataDir.Host, "member", "snap", "db"))
+	live := describe(ctx, filepath.Join(w.now().settings.DataDir.Host, "member", "snap", "db"))
 	if !live.RevisionRead {
 		return nil
 	}
@@ -306,13 +308,19 @@ func (w *watcher) look() error {
 	return nil
 }
 
-// describe is zero for a database that cannot be read just now.
-func describe(path string) etcddir.Database {
-	f, err := os.Open(path)
-	if err != nil {
-		return etcddir.Database{}
-	}
-	defer f.Close()
-	d, _ := etcddir.Describe(f)
+var databases hang.Guard[etcddir.Database]
+
+// describe is zero for a database that cannot be read just now. One on a dead disk may never answer.
+func describe(ctx context.Context, path string) etcddir.Database {
+	ctx, stop := context.WithTimeout(ctx, flushAfter)
+	defer stop()
+	d, _ := databases.Do(ctx, path, flushAfter, func() (etcddir.Database, error) {
+		f, err := os.Open(path)
+		if err != nil {
+			return etcddir.Database{}, err
+		}
+		defer f.Close()
+		return etcddir.Describe(f)
+	})
 	return d
 }
