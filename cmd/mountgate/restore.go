@@ -150,8 +150,8 @@ func (r *restoring) chooseSnapshot(args []string) error {
 	if err != nil {
 		return r.refuse(err)
 	}
-	// One that a killed run has left.
-	for _, old := range paths.WithPrefix(filepath.Join(reader.WorkDir, r.exportName())) {
+	// What a killed run has left, whole or not.
+	for _, old := range slices.Concat(paths.WithPrefix(reader.WorkDir+"/"+r.exportName()), paths.WithPrefix(reader.WorkDir+"/."+r.exportName())) {
 		if old != unfinished {
 			_ = os.Remove(old)
 		}

@@ -179,3 +179,30 @@ func TestRestoreIsInterruptedAtEveryStep(t *testing.T) {
 		})
 	}
 }
+
+func TestARestoreFromTheHistoryIsInterruptedAtEveryStep(t *testing.T) {
+	t.Parallel()
+	interrupted(t, "same-disk", QuorumOptions{Size: 1}, func(v *victim) func(*testing.T, *Trap, int) {
+		backups := v.root + "/backups"
+		v.Settings = []string{"    backup: {dir: " + backups + "}"}
+		v.Reconfigure()
+		v.Do("backup", "etcd-main")
+		v.q.Set("key", "kept")
+		moment := fmt.Sprint(v.Standing(v.T).Header.Revision)
+		v.Start()
+		Eventually(v.T, "the capture", func() error { return Expect(strings.Contains(v.Do("history", "list"), "(revision "+moment+")"), true) })
+		v.Stop()
+		restore := []string{"restore", "etcd-main", "--yes", "--at", moment}
+		return func(t *testing.T, trap *Trap, step int) {
+			v.q.Set("key", fmt.Sprint("too late for ", step))
+			isKept := v.losesItsMember(false)
+			if _, ok := v.interrupt(trap, step, restore...); !ok {
+				v.Do(restore...)
+			}
+			v.Has("key", "kept")
+			isKept()
+			v.isWell()
+			Equal(t, "copies that are left", Run(t, "find", backups, "-name", ".*", "-size", "+0"), "")
+		}
+	})
+}
