@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/mountgate/mountgate/internal/moment/when"
 	"github.com/mountgate/mountgate/internal/statefulset"
 )
 
@@ -71,6 +71,19 @@ func (r Report) newestBackup() (newest statefulset.Backup, on Pod) {
 		}
 	}
 	return newest, on
+}
+
+// newestKept returns the highest revision that a pod can restore, and what has it. That is "" if there is none.
+func (r Report) newestKept() (revision int64, what string) {
+	if backup, _ := r.newestBackup(); backup.Name != "" {
+		revision, what = backup.Revision, "backup of "+when.UTC(backup.Time)
+	}
+	for _, p := range r.wanted(Pod.answers) {
+		if window := windowOf(p); window.Last > max(revision, 1) {
+			revision, what = window.Last, "history up to "+when.UTC(window.To)
+		}
+	}
+	return revision, what
 }
 
 // advise: the first row that fits wins.
@@ -168,7 +181,7 @@ func (r Report) cureOf(p Pod) string {
 func (r Report) adviseWithoutQuorum() string {
 	survivors, silent, held := r.wanted(hasData), r.wanted(isSilent), r.wanted(isHeld)
 	unknown := r.wanted(func(p Pod) bool { return isSilent(p) && !isHeld(p) })
-	backup, _ := r.newestBackup()
+	kept, what := r.newestKept()
 	quorum := max(r.Cluster.Voters, 1)/2 + 1
 	if r.Cluster.ID == "" {
 		quorum = r.Replicas/2 + 1
@@ -186,12 +199,12 @@ func (r Report) adviseWithoutQuorum() string {
 		return "NO QUORUM. " + r.cureOf(unknown[0]) + "\nOnly if the data of " + namesOf(unknown) + " is lost, run: " + r.command("restore", "--peers-lost")
 	case r.aboutUnused() != "":
 		return "NO QUORUM. " + r.aboutUnused()
-	case len(survivors) > 0 && newestMember(survivors).Status.Revision >= backup.Revision:
+	case len(survivors) > 0 && newestMember(survivors).Status.Revision >= kept:
 		return fmt.Sprintf("NO QUORUM. To restore the cluster from %s, which has its data, run: %s", newestMember(survivors).Name, r.command("restore"))
 	case len(survivors) > 0:
-		return fmt.Sprintf("NO QUORUM. The backup of %s is newer than any member that is left. To restore it, run: %s", backup.Time.Format(time.RFC3339), r.command("restore"))
-	case backup.Name != "":
-		return fmt.Sprintf("EVERY MEMBER IS LOST. To restore the backup of %s, run: %s", backup.Time.Format(time.RFC3339), r.command("restore"))
+		return fmt.Sprintf("NO QUORUM. The %s is newer than any member that is left. To restore it, run: %s", what, r.command("restore"))
+	case what != "":
+		return fmt.Sprintf("EVERY MEMBER IS LOST. To restore the %s, run: %s", what, r.command("restore"))
 	}
 	return "EVERY MEMBER IS LOST, and no pod has a good backup. The old volumes may be retained: see kubectl get pv.\n" +
 		"To restore a snapshot of your own, run: " + r.command("restore", "--file", "FILE") + "\nTo start afresh with no data, run: " + r.command("accept")

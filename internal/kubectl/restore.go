@@ -151,10 +151,7 @@ func (s *session) planRestore(ctx context.Context, r Report, o restoreOptions) (
 func (s *session) chooseSnapshot(ctx context.Context, r Report, o restoreOptions) (request statefulset.Restore, source Pod, err error) {
 	newest, on := r.newestBackup()
 	survivors, answering := r.wanted(hasData), r.wanted(Pod.answers)
-	kept := newest.Revision
-	for _, p := range answering {
-		kept = max(kept, windowOf(p).Last)
-	}
+	kept, _ := r.newestKept()
 	switch {
 	case len(answering) == 0:
 		return request, source, errors.New("no pod answers; see: " + r.command("status"))
@@ -184,7 +181,7 @@ func (s *session) chooseSnapshot(ctx context.Context, r Report, o restoreOptions
 			return statefulset.Restore{Snapshot: saved.Name, Survivor: true}, source, nil
 		}
 	}
-	if o.backup == "" && kept > max(newest.Revision, 1) {
+	if o.backup == "" && kept > newest.Revision {
 		return s.snapshotOfHistory(ctx, r, o.history)
 	} else if newest.Name == "" {
 		err = errors.New("no pod has a good backup; give a snapshot with --file, or --backup with a name from: " + r.command("backup", "--list"))

@@ -28,6 +28,7 @@ func untilAllHeld(s *lab.StatefulSet, advice string, pods ...string) {
 	s.UntilAdvised(advice)
 	for _, pod := range pods {
 		s.Kube().UntilDescribed("pod/"+pod, "MemberMissing", "etcd is held on /var/lib/etcd")
+		s.Kube().UntilIs("pod/"+pod, "{.status.phase}", "Running")
 		Lacks(s, s.Sh("kubectl logs "+pod), `"level"`) // etcd has not run
 	}
 }
@@ -61,7 +62,7 @@ func TestSetLosesEveryClaim(t *testing.T) {
 		Contains(t, s.Sh(`etcdutl snapshot status "$FILE" && kubectl mountgate backup --list`), "REVISION", ".db")
 
 		deleteClaims(s, "data", pods...)
-		untilAllHeld(s, "EVERY MEMBER IS LOST. To restore the backup", pods...)
+		untilAllHeld(s, "EVERY MEMBER IS LOST. To restore the", pods...)
 		t.Log(s.Sh("kubectl mountgate status"))
 		timed(t, "a restore of three members from a backup", func() { t.Log(s.Sh("kubectl mountgate restore --yes")) })
 		restored := s.UntilWhole(3).Cluster.ID
