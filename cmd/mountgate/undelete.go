@@ -74,7 +74,8 @@ If it is interrupted, run it again.`,
 		result, err := plan.Apply(ctx, live, r.Progress)
 		if err != nil {
 			return err
-		} else if r.json {
+		}
+		if r.json {
 			err = printJSON(undeleted{plan, &result})
 		} else {
 			printUndeleted(result)

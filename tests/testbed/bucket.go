@@ -20,7 +20,10 @@ import (
 )
 
 // The login of every Bucket's server.
-const AccessKey, SecretKey = "testkey", "testsecret"
+const (
+	AccessKey = "testkey"
+	SecretKey = "testsecret"
+)
 
 // Bucket is one of a real S3 server, with a key of age to go with it. A proxy before the server can make it misbehave.
 type Bucket struct {

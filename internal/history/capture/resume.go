@@ -82,7 +82,7 @@ func check(ctx context.Context, c *cluster.Client, revision int64, last history.
 	case len(got.Kvs) == 0 && last.Deleted:
 		// It must have been there just before, if that can still be seen.
 		if got, err = c.Get(ctx, key, clientv3.WithRev(revision-1), clientv3.WithCountOnly()); err != nil || got.Count > 0 {
-			return nil //nolint:nilerr // it has been compacted
+			return nil
 		}
 	case len(got.Kvs) == 1:
 		if stored, _ := got.Kvs[0].Marshal(); bytes.Equal(stored, last.Stored) {

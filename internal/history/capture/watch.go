@@ -122,9 +122,9 @@ func (r *Recorder) watch(ctx context.Context, snapshots *asker) error {
 	if err != nil {
 		return err
 	}
-	w.current, w.batch, w.write.Number = header.Revision, &history.Batch{Previous: w.start.last.Digest()}, w.start.head.Last
-	w.start.timeline.Files = nil
-	r.change(func(s *state) { s.timeline, s.head, s.member, s.settings = w.start.timeline, w.start.head, c, settings })
+	w.current, w.batch, w.write.Number = header.Revision, &history.Batch{Previous: w.last.Digest()}, w.head.Last
+	w.timeline.Files = nil
+	r.change(func(s *state) { s.timeline, s.head, s.member, s.settings = w.timeline, w.head, c, settings })
 	r.wakeAll()
 	return w.run(ctx)
 }
@@ -148,7 +148,7 @@ type received struct {
 }
 
 func (w *watcher) receive(ctx context.Context, out chan<- received) {
-	everyKey := &etcdserverpb.WatchCreateRequest{Key: []byte{0}, RangeEnd: []byte{0}, StartRevision: w.start.head.Last + 1, Fragment: true}
+	everyKey := &etcdserverpb.WatchCreateRequest{Key: []byte{0}, RangeEnd: []byte{0}, StartRevision: w.head.Last + 1, Fragment: true}
 	stream, err := w.client.Watch(ctx)
 	if err == nil {
 		_ = stream.Send(&etcdserverpb.WatchRequest{RequestUnion: &etcdserverpb.WatchRequest_CreateRequest{CreateRequest: everyKey}}) // Recv has the cause
@@ -184,7 +184,7 @@ func (w *watcher) run(ctx context.Context) error {
 		case <-due:
 			due, err = nil, w.flush(ctx)
 		case <-tick.C:
-			err = w.look(ctx)
+			w.look(ctx)
 		case <-ctx.Done():
 			err = ctx.Err()
 		}
@@ -206,7 +206,7 @@ func (w *watcher) take(ctx context.Context, m received) error {
 		return errGap
 	case m.Canceled:
 		return fmt.Errorf("etcd refuses the watch: %.200q", m.CancelReason)
-	case m.Created && w.start.head.Last >= w.current:
+	case m.Created && w.head.Last >= w.current:
 		w.stored()
 	}
 	for _, event := range m.Events {
@@ -254,18 +254,18 @@ func (w *watcher) flush(ctx context.Context) error {
 	if err := w.checkRoom(batch.File().Size); err != nil {
 		return err
 	}
-	to := history.Writer{Store: store.Dir(w.Backups.Schedule.Dir), Folder: w.start.timeline.Folder}
+	to := history.Writer{Store: store.Dir(w.Backups.Schedule.Dir), Folder: w.timeline.Folder}
 	if err := to.PutBatch(ctx, batch); err != nil {
 		return err
 	}
-	w.isWhole, w.start.head = true, batch.File()
+	w.isWhole, w.head = true, batch.File()
 	w.stored()
 	return nil
 }
 
 // stored tells the others how far the directory is.
 func (w *watcher) stored() {
-	head := w.start.head
+	head := w.head
 	w.change(func(s *state) {
 		s.head = head
 		if extend(&s.local, head); head.Last >= w.current {
@@ -279,18 +279,17 @@ func (w *watcher) stored() {
 // checkRoom leaves room for the snapshots that the schedule has yet to add. They are worth more, and only they end old changes.
 func (w *watcher) checkRoom(size int64) error {
 	policy := w.Backups.Schedule
-
 	toCome := int64(max(policy.Keep+1-w.saved, 1))
 	return backup.CheckRoom(fmt.Sprintf("the changes beside %d more snapshots", toCome), policy.Dir, size+toCome*w.base.Size)
 }
 
 // look finds a compaction, a change of users or roles, and a new snapshot.
-func (w *watcher) look(ctx context.Context) error {
+func (w *watcher) look(ctx context.Context) {
 	if time.Since(w.looked) < lookEvery {
-		return nil
+		return
 	}
 	w.looked = time.Now()
-	if newest := w.newestBase(w.start.timeline.Cluster); newest.base.Path != w.base.Path {
+	if newest := w.newestBase(w.timeline.Cluster); newest.base.Path != w.base.Path {
 		w.schedule, w.auth = newest, ""
 		retry.Wake(w.wakeLocal)
 		retry.Wake(w.wakeRemote)
@@ -300,12 +299,11 @@ func (w *watcher) look(ctx context.Context) error {
 	}
 	live := describe(ctx, filepath.Join(w.now().settings.DataDir.Host, "member", "snap", "db"))
 	if !live.RevisionRead {
-		return nil
+		return
 	}
 	if w.compacted = max(w.compacted, live.Compacted); w.auth != "" && live.Auth != "" && live.Auth != w.auth {
 		w.snapshots.ask(errors.New("etcd's users or roles have changed"))
 	}
-	return nil
 }
 
 var databases hang.Guard[etcddir.Database]

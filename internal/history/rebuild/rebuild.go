@@ -31,7 +31,10 @@ type File struct {
 }
 
 // The most that one file has, and that all have.
-const MaxFile, maxArchive = 1 << 20, 32 << 20
+const (
+	MaxFile    = 1 << 20
+	maxArchive = 32 << 20
+)
 
 // The top of an archive has these.
 const (
@@ -108,11 +111,12 @@ func Unpack(archive []byte, dir string) (names []string, _ error) {
 	defer root.Close()
 	for r := tar.NewReader(bytes.NewReader(archive)); ; {
 		h, err := r.Next()
-		if errors.Is(err, io.EOF) {
+		switch {
+		case errors.Is(err, io.EOF):
 			return names, nil
-		} else if err != nil {
+		case err != nil:
 			return names, err
-		} else if h.Typeflag != tar.TypeReg || h.Size > MaxFile {
+		case h.Typeflag != tar.TypeReg || h.Size > MaxFile:
 			return names, fmt.Errorf("%.200q is no file that mountgate packs", h.Name)
 		}
 		content, err := io.ReadAll(r)

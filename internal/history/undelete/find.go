@@ -30,7 +30,10 @@ type Request struct {
 }
 
 // The most that one run holds in memory.
-const MaxKeys, MaxBytes = 500_000, 512 << 20
+const (
+	MaxKeys  = 500_000
+	MaxBytes = 512 << 20
+)
 
 // version is a key's last that was not being deleted.
 type version struct {
