@@ -181,7 +181,8 @@ func (r *restoring) backupWillDo(reader *history.Reader, unreadable error) bool 
 	if unreadable != nil || len(reader.Timelines) == 0 {
 		return true
 	} else if newest == "" {
-		return false
+		t, _ := reader.Choose("", when.When{})
+		return t.Anew
 	}
 	saved, _, _ := backup.ParseName(newest)
 	t := reader.With(filepath.Base(newest))
