@@ -90,7 +90,10 @@ func (j job) checksum(ctx context.Context, base *history.Base) (want history.Che
 	if newest.Name == "" || j.compact {
 		return want, nil
 	}
-	if want, err = j.Checksum(ctx, newest); want.Compacted < base.Compacted {
+	// One from before the recipients have changed may be for another key than the snapshot.
+	if want, err = j.Checksum(ctx, newest); errors.Is(err, history.ErrWrongKey) {
+		return history.Checksum{}, nil
+	} else if want.Compacted < base.Compacted {
 		want = history.Checksum{}
 	}
 	return want, err
