@@ -56,6 +56,22 @@ func TestChangesThatAreFetchedLateHaveNoTime(t *testing.T) {
 	serve(t, export(t, n.own(), "--at", fmt.Sprint(before+1))).Expect(t, "key", "third")
 }
 
+func TestChangesAreFetchedFromBehindALaterSnapshot(t *testing.T) {
+	t.Parallel()
+	n := lone(t, nil)
+	before := n.put("key", "second")
+	n.Kill()
+	for i := range 4 {
+		if Must(t, n.Put("key", fmt.Sprint("unseen ", i))); i%2 == 1 {
+			n.Backup()
+		}
+	}
+	Equal(t, "the gaps", n.untilKept().Gaps(), 2)
+	n.Start()
+	untilNewest(t, n.own(), "no gap", func(t summary.Timeline) bool { return t.Gaps() == 0 })
+	serve(t, export(t, n.own(), "--at", fmt.Sprint(before+1))).Expect(t, "key", "unseen 0")
+}
+
 func TestACompactionThatOvertakesLeavesAGapAndASnapshot(t *testing.T) {
 	t.Parallel()
 	n := lone(t, nil)
@@ -162,7 +178,8 @@ func TestADirectoryThatIsFullOrAwayIsCaughtUpWith(t *testing.T) {
 	Equal(t, "the gate lets etcd start", n.CanStart(), true)
 	Equal(t, "what lies on the disk underneath", Names(t, n.backups), "")
 	disk.Mount(n.backups)
-	Equal(t, "the gaps", n.untilKept().Gaps(), 0)
+	n.untilKept()
+	untilNewest(t, n.own(), "no gap", func(t summary.Timeline) bool { return t.Gaps() == 0 })
 	serve(t, export(t, n.own())).Expect(t, "key", "while away")
 }
 

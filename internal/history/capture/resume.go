@@ -106,7 +106,8 @@ func (r *Recorder) newestBase(clusterID string) (s schedule) {
 }
 
 // findStart continues the timeline of the newest snapshot, or else begins one with that snapshot.
-func (r *Recorder) findStart(ctx context.Context, c *cluster.Client, clusterID string) (s start, _ error) {
+// afterGap means that the last watch could not go on, so none should try to fill that gap.
+func (r *Recorder) findStart(ctx context.Context, c *cluster.Client, clusterID string, afterGap bool) (s start, _ error) {
 	if s.schedule = r.newestBase(clusterID); s.base.Path == "" {
 		return s, errFirstBase
 	}
@@ -120,7 +121,9 @@ func (r *Recorder) findStart(ctx context.Context, c *cluster.Client, clusterID s
 	}
 	isFirst := s.timeline.Began.Equal(base.To)
 	if s.timeline.Folder != "" && (isFirst || !s.followsAnother || s.timeline.Head() > base.Last) {
-		err = s.atEnd(ctx, dir, c)
+		if err = s.atEnd(ctx, dir, c); err == nil && !afterGap {
+			s.reachBack(ctx, dir, c)
+		}
 		// A snapshot that is newer than all of the timeline may be of the new history.
 		isNewer := !isFirst && !slices.ContainsFunc(s.timeline.Of(history.Changes), func(f history.File) bool { return f.To.After(base.To) })
 		if !errors.Is(err, errDiverged) || !isNewer {
@@ -141,8 +144,24 @@ func (r *Recorder) findStart(ctx context.Context, c *cluster.Client, clusterID s
 }
 
 // atEnd takes up after the last change to which a snapshot leads.
-func (s *start) atEnd(ctx context.Context, dir *history.Reader, c *cluster.Client) (err error) {
-	end := s.timeline.Summary().Window().Last
+func (s *start) atEnd(ctx context.Context, dir *history.Reader, c *cluster.Client) error {
+	return s.after(ctx, dir, c, s.timeline.Summary().Window().Last)
+}
+
+// reachBack goes behind the snapshots that were taken while no change was being kept, as far as etcd still has those changes.
+func (s *start) reachBack(ctx context.Context, dir *history.Reader, c *cluster.Client) {
+	spans := s.timeline.Spans()
+	for i := len(spans) - 1; i > 0 && spans[i].First == spans[i].Last; i-- {
+		earlier := *s
+		if earlier.after(ctx, dir, c, spans[i-1].Last) != nil {
+			return
+		}
+		*s = earlier
+	}
+}
+
+// after takes up at the end of a span.
+func (s *start) after(ctx context.Context, dir *history.Reader, c *cluster.Client, end int64) (err error) {
 	if s.head = s.timeline.ChangesWith(end); s.head.Name != "" {
 		if s.last, err = dir.LastWrite(ctx, s.timeline, end); err == nil {
 			return check(ctx, c, end, s.last)

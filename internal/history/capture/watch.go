@@ -67,8 +67,10 @@ func (a *asker) ask(why error) {
 
 func (r *Recorder) follow(ctx context.Context) {
 	snapshots := &asker{backups: r.Backups}
+	afterGap := false
 	retry.Every(ctx, 500*time.Millisecond, func() {
-		err := r.watch(ctx, snapshots)
+		err := r.watch(ctx, snapshots, afterGap)
+		afterGap = errors.Is(err, errGap)
 		r.change(func(s *state) { s.member, s.local.BehindSince = nil, cmp.Or(s.local.BehindSince, time.Now()) })
 		switch {
 		case errors.Is(err, errFirstBase):
@@ -101,7 +103,7 @@ type watcher struct {
 	looked    time.Time
 }
 
-func (r *Recorder) watch(ctx context.Context, snapshots *asker) error {
+func (r *Recorder) watch(ctx context.Context, snapshots *asker, afterGap bool) error {
 	settings, err := r.Settings(ctx)
 	if err != nil {
 		return errNotYet
@@ -114,7 +116,7 @@ func (r *Recorder) watch(ctx context.Context, snapshots *asker) error {
 	w := &watcher{Recorder: r, client: c, snapshots: snapshots, isWhole: true, leases: leases{}}
 	header, err := headerOf(ctx, c)
 	if err == nil {
-		w.start, err = r.findStart(ctx, c, fmt.Sprintf("%x", header.ClusterId))
+		w.start, err = r.findStart(ctx, c, fmt.Sprintf("%x", header.ClusterId), afterGap)
 	}
 	if err == nil {
 		header, err = headerOf(ctx, c)
@@ -258,7 +260,9 @@ func (w *watcher) flush(ctx context.Context) error {
 	if err := to.PutBatch(ctx, batch); err != nil {
 		return err
 	}
-	w.isWhole, w.head = true, batch.File()
+	if w.isWhole, w.head = true, batch.File(); w.head.Has(w.base.Revision) { // a gap before that snapshot may have closed
+		w.wakeAll()
+	}
 	w.stored()
 	return nil
 }
