@@ -46,8 +46,15 @@ func TestUndeleteWritesOnlyKeysThatAreAbsent(t *testing.T) {
 		n.Expect(t, key, want)
 	}
 	n.Etcdctl(t, "del", "app/a")
-	n.undelete("--prefix", "app/a", "--at", fmt.Sprint(early))
-	n.Expect(t, "app/a", "old")
+	asking, answer := Ask(t, n.Command("undelete", "etcd-main", "--prefix", "app", "--at", fmt.Sprint(early)))
+	Contains(t, asking.Log(), "2 keys")
+	Must(t, n.Put("apple", "made after the plan"))
+	answer("y")
+	Equal(t, "the exit code", asking.Wait(), 0)
+	Contains(t, asking.Log(), "Put 1 key back", "apple had been made anew")
+	for key, want := range map[string]string{"app/a": "old", "app/b": "made again", "apple": "made after the plan"} {
+		n.Expect(t, key, want)
+	}
 }
 
 func TestUndeleteOfANamespace(t *testing.T) {
