@@ -36,8 +36,8 @@ func (r Remote) Check() error {
 		return errors.New("it needs recipients: the public key that age-keygen prints. To send every Secret in the clear instead, set unencrypted")
 	case len(r.Recipients) > 0 && r.Unencrypted:
 		return errors.New("it has recipients, and is also set to be unencrypted; choose one")
-	case r.KeepFor < time.Minute:
-		return errors.New("it must keep its files for a minute or more; give a time such as 30d")
+	case r.KeepFor < time.Hour: // so that 6m is not taken for minutes when it means months
+		return errors.New("it must keep its files for an hour or more. The unit m is minutes; give months as days, such as 180d")
 	}
 	return r.Address.Check()
 }

@@ -47,13 +47,17 @@ func (w *When) Set(text string) (err error) {
 var errForm = errors.New(`give a revision, a time such as "2030-01-02 15:04:05" or 2030-01-02T15:04:05Z, or "10m ago"`)
 
 var (
-	longUnit = regexp.MustCompile(`(s)ec(?:ond)?s?|(m)in(?:ute)?s?|(h)(?:ou)?rs?|(d)ays?|(w)eeks?`)
+	longUnit        = regexp.MustCompile(`(s)ec(?:ond)?s?|(m)in(?:ute)?s?|(h)(?:ou)?rs?|(d)ays?|(w)eeks?`)
+	monthsOrMinutes = regexp.MustCompile(`^[\s\d.]+M\s+(?i:ago)`)
 	// A date, a time of day and a zone. Go's own layouts would take any letters for a zone, and as UTC.
 	clock = regexp.MustCompile(`^(?:(\d{4}-\d\d-\d\d)[t ])?(\d\d?:\d\d)(:\d\d(?:[.,]\d+)?)? ?(z|utc|gmt|[+-]\d\d(?::?\d\d)?)?(?: utc)?$`)
 )
 
 // Parse takes a time with no zone for one in now's, and a time with no date for one of today.
 func Parse(text string, now time.Time) (When, error) {
+	if monthsOrMinutes.MatchString(text) {
+		return When{}, errors.New("M may mean months or minutes; write min for minutes, or give days, as in \"30d ago\"")
+	}
 	text = strings.Join(strings.Fields(strings.ToLower(text)), " ")
 	if revision, err := strconv.ParseUint(text, 10, 63); err == nil && revision > 0 {
 		return When{Revision: int64(revision)}, nil
