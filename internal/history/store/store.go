@@ -77,7 +77,8 @@ func (a Address) String() string {
 func (a Address) Check() error {
 	if !a.IsBucket() {
 		if !filepath.IsAbs(a.URL) {
-			return fmt.Errorf("%.200q is no store: give s3://BUCKET/PREFIX, or a directory's absolute path. A server other than Amazon's is named as the endpoint", a.URL)
+			// It is not repeated, because it may have a password.
+			return errors.New("a store is s3://BUCKET/PREFIX, or a directory's absolute path. A server other than Amazon's is named as the endpoint")
 		} else if a != (Address{URL: a.URL}) {
 			return errors.New("a directory takes no endpoint, region or credentials")
 		}
