@@ -24,7 +24,7 @@ func (d Dir) String() string { return string(d) }
 // Path is where a file lies.
 func (d Dir) Path(name string) string { return filepath.Join(string(d), name) }
 
-// List leaves out what is neither a file nor a directory.
+// List follows links, and leaves out what is neither a file nor a directory. A link to nothing is a file that is missing.
 func (d Dir) List(_ context.Context, folder string) (entries []Entry, _ error) {
 	found, err := os.ReadDir(d.Path(folder))
 	if folder != "" && errors.Is(err, fs.ErrNotExist) {
@@ -33,12 +33,15 @@ func (d Dir) List(_ context.Context, folder string) (entries []Entry, _ error) {
 		return nil, errTooMany
 	}
 	for _, e := range found {
-		switch info, err := e.Info(); {
+		name := path.Join(folder, e.Name())
+		switch info, err := os.Stat(d.Path(name)); {
+		case err != nil && e.Type() == fs.ModeSymlink:
+			entries = append(entries, Entry{Name: name})
 		case errors.Is(err, fs.ErrNotExist):
 		case err != nil:
 			return nil, err
 		case info.IsDir() || info.Mode().IsRegular():
-			entries = append(entries, Entry{Name: path.Join(folder, e.Name()), IsFolder: info.IsDir(), Size: info.Size(), Modified: info.ModTime()})
+			entries = append(entries, Entry{Name: name, IsFolder: info.IsDir(), Size: info.Size(), Modified: info.ModTime()})
 		}
 	}
 	return entries, err
