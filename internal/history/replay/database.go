@@ -57,7 +57,10 @@ func newDatabase(file *os.File, base *history.Base, compacted int64) (*database,
 		meta, revision := tx.Bucket(metaBucket), etcddir.WriteKey(compacted, 0, false)
 		return errors.Join(meta.Put([]byte("scheduledCompactRev"), revision), meta.Put([]byte("finishedCompactRev"), revision))
 	})
-	if err = cmp.Or(err, d.begin()); err != nil {
+	if err == nil {
+		err = d.begin()
+	}
+	if err != nil {
 		d.close()
 		return nil, err
 	}
