@@ -47,6 +47,9 @@ func exportCommand() *cobra.Command {
 	out := cmd.Flags().String("out", "", "the new `file`")
 	compact := cmd.Flags().Bool("compact", false, "leave out all earlier revisions, and not only those that etcd had compacted by then")
 	return reads(cmd, func(ctx context.Context, r reading) error {
+		if strings.HasSuffix(*out, "/") {
+			return errors.New("--out names the new file, and not its directory; add a name, such as etcd.db")
+		}
 		path, err := outPath(r, *out)
 		if err != nil {
 			return err
@@ -100,7 +103,7 @@ that cannot be made again; under reference, the rest of its settings; and kubead
 			}
 		}
 		if chosen.Name == "" {
-			return errors.New("timeline " + t.ID + " has no such files. Only a control-plane node sends them, and only to a remote store that is encrypted; name that with --from")
+			return errors.New("timeline " + t.ID + " of " + r.Store.String() + " has no such files. Only a control-plane node sends them, and only to a remote store that is encrypted. To see the other timelines, run: mountgate history list")
 		}
 		var archive []byte
 		found := unpacked{Dir: dir}

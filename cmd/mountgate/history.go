@@ -56,13 +56,18 @@ func reads(cmd *cobra.Command, work func(context.Context, reading) error) *cobra
 			return err
 		}
 		defer r.Close()
+		if flags.timeline != "" {
+			if err := r.CheckTimeline(flags.timeline); err != nil {
+				return err
+			}
+		}
 		return work(cmd.Context(), reading{r, h, flags.timeline, out.json()})
 	}
 	return cmd
 }
 
 func (r reading) timelines() []history.Timeline {
-	return slices.DeleteFunc(slices.Clone(r.Timelines), func(t history.Timeline) bool { return !strings.HasPrefix(t.ID, r.timeline) })
+	return slices.DeleteFunc(slices.Clone(r.Timelines), func(t history.Timeline) bool { return !strings.HasPrefix(t.ID, strings.TrimSpace(r.timeline)) })
 }
 
 // listing is the JSON of history list.
@@ -147,10 +152,10 @@ private key when you set a remote store up: that ends the warning HistoryKeyUnpr
 		case damage > 0:
 		case isRestored:
 			found.Notes = noteKeyProof(ctx, r.Reader)
-		case unopened > 0:
+		case unopened > 0 && len(r.KeysUsed()) == 0:
 			return history.ErrWrongKey
-		default:
-			return fmt.Errorf("%s has nothing to restore yet; see: mountgate status", r.Store)
+		case unopened == 0:
+			return fmt.Errorf("%s has nothing to restore yet; check its name, and on a node see: mountgate status", r.Store)
 		}
 		switch err := printVerification(found, r.json); {
 		case damage > 0:

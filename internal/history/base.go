@@ -147,9 +147,9 @@ func (r *Reader) OpenNearest(ctx context.Context, t Timeline, bases []File) (*Ba
 	for i, f := range bases {
 		var b *Base
 		b, err = r.OpenBase(ctx, t, f)
-		if _, isTheFiles := errors.AsType[*FileError](err); !isTheFiles {
+		if _, isTheFiles := errors.AsType[*FileError](err); !isTheFiles && !errors.Is(err, ErrWrongKey) {
 			return b, err
-		} else if r.Say != nil && i+1 < len(bases) {
+		} else if isTheFiles && r.Say != nil && i+1 < len(bases) {
 			r.Say(err.Error() + ". An earlier snapshot, with more changes, gives the same result.")
 		}
 	}

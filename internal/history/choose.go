@@ -37,7 +37,7 @@ func (r *Reader) Choose(id string, at when.When) (Timeline, error) {
 	slices.SortStableFunc(all, func(a, b Timeline) int { return b.End().Compare(a.End()) })
 	named := slices.DeleteFunc(slices.Clone(all), func(t Timeline) bool { return !strings.HasPrefix(t.ID, strings.TrimSpace(id)) })
 	if len(named) == 0 {
-		return Timeline{}, choices(fmt.Sprintf("there is no timeline %.80q", id), all)
+		return Timeline{}, noSuchTimeline(id, all)
 	}
 	if at.IsZero() {
 		return chooseNewest(named)
@@ -50,6 +50,18 @@ func (r *Reader) Choose(id string, at when.When) (Timeline, error) {
 		return Timeline{}, choices("more than one timeline has "+describe(at), having)
 	}
 	return having[0], nil
+}
+
+// CheckTimeline fails unless one has an id that begins so.
+func (c Catalog) CheckTimeline(id string) error {
+	if slices.ContainsFunc(c.Timelines, func(t Timeline) bool { return strings.HasPrefix(t.ID, strings.TrimSpace(id)) }) || len(c.Timelines) == 0 {
+		return nil
+	}
+	return noSuchTimeline(id, c.Timelines)
+}
+
+func noSuchTimeline(id string, among []Timeline) error {
+	return choices(fmt.Sprintf("there is no timeline %.80q", id), among)
 }
 
 // meet reports whether one timeline of a cluster ends at the very revision at which the other begins.
@@ -157,7 +169,7 @@ func (r *Reader) Find(ctx context.Context, id string, at when.When) (Moment, err
 		return Moment{t, Revision{Number: revision, Time: base.To}}, nil
 	}
 	last, err := r.LastWrite(ctx, t, revision)
-	return Moment{t, last.Revision}, err
+	return Moment{t, last.Revision}, WithWayRound(err)
 }
 
 // revisionAt returns the last that was received by a time which the timeline has.

@@ -81,10 +81,27 @@ func (e *FileError) Error() string {
 	return fmt.Sprintf("%s cannot be used: %s", e.Name, cause)
 }
 
+// DamagedChanges returns the file of changes that an error blames, or a zero one.
+func DamagedChanges(err error) File {
+	damaged, _ := errors.AsType[*FileError](err)
+	if _, isTheServers := errors.AsType[store.ServerError](err); damaged == nil || isTheServers || damaged.Kind != Changes {
+		return File{}
+	}
+	return damaged.File
+}
+
+// WithWayRound adds the next step to the error of a restore that a damaged file has stopped.
+func WithWayRound(err error) error {
+	if f := DamagedChanges(err); f.Name != "" {
+		return fmt.Errorf("%w. Try another store, with --from. To give up all that is later, use: --at %d", err, f.First-1)
+	}
+	return err
+}
+
 // The errors of a key are no fault of a file's.
 var (
 	ErrNoKey    = errors.New("the store is encrypted; name the file of its private key with --identity")
-	ErrWrongKey = errors.New("the key of --identity does not open the store; give the private key of one of the recipients that it was written for")
+	ErrWrongKey = errors.New("the key of --identity does not open the store; give the private key of one of the recipients that it was written for. If those have changed, put the old key and the new in one file")
 )
 
 // callersError passes through the reading of a file, and is not blamed on that.

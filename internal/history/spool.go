@@ -64,8 +64,13 @@ func (r *Reader) WorkFile() (*os.File, error) {
 	return f, os.Remove(f.Name())
 }
 
+// WorkDirError is a fault of where data is unpacked, and says nothing of the store.
+type WorkDirError struct{ Cause error }
+
+func (e WorkDirError) Error() string { return e.Cause.Error() }
+
 func explainWorkDir(err error) error {
-	return fmt.Errorf("%w; make room there, or name another directory with --work-dir", err)
+	return WorkDirError{fmt.Errorf("%w; make room there, or name another directory with --work-dir", err)}
 }
 
 // workWriter keeps a full disk from being taken for a fault of the store.

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
@@ -66,6 +68,32 @@ func TestADamagedStoreNeverRestoresShort(t *testing.T) {
 			fails(t, with(from, "history", "verify"), "DAMAGED")
 		}
 	}
+}
+
+func TestADamagedFileHasAWayRoundAndAFullDiskIsNoDamage(t *testing.T) {
+	t.Parallel()
+	n := lone(t, nil)
+	proved := untilProved(t, n.own()).Window().Last
+	last := n.put("key", "second")
+	n.Kill()
+	tiny := Dir(t)
+	Must(t, unix.Mount("tmpfs", tiny, "tmpfs", 0, "size=16k"))
+	defer func() { Must(t, unix.Unmount(tiny, 0)) }()
+	n.Fails("history export --out "+tiny+"/x.db", "no space left", "make room")
+	Equal(t, "what is left", Names(t, tiny), "")
+	_, err := mountgate(with(n.own(), "history", "verify", "--work-dir", tiny)...)
+	Contains(t, fmt.Sprint(err), "make room")
+	Lacks(t, fmt.Sprint(err), "DAMAGED")
+	n.Fails("history list --timeline 1999", "there is no timeline")
+
+	changes, moved := FilesBelow(n.backups, "changes-")[0], Dir(t)+"/moved"
+	Must(t, os.Rename(changes, moved))
+	Must(t, os.Symlink(moved, changes))
+	serve(t, export(t, n.own())).Expect(t, "key", "second")
+	flip(t, moved, -8)
+	flip(t, FilesBelow(n.backups, "hash-")[0], -8)
+	n.Fails("history export --out "+Dir(t)+"/x.db", fmt.Sprint("--at ", last-1))
+	serve(t, export(t, n.own(), "--at", fmt.Sprint(proved))).Expect(t, "key", "first")
 }
 
 func TestAnotherHistorysSnapshotUnderOurName(t *testing.T) {

@@ -8,31 +8,35 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/google/renameio/v2"
 	bolt "go.etcd.io/bbolt"
 
 	"github.com/mountgate/mountgate/internal/history"
+	"github.com/mountgate/mountgate/internal/history/store"
 	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/moment/summary"
 )
 
 // Export makes an ordinary snapshot of a moment, and gives it its name only once it is whole.
 // It is compacted as far as etcd was then, or with compact as far as can be, which is all that a restore needs.
 func Export(ctx context.Context, r *history.Reader, m history.Moment, path string, compact bool) (summary.Export, error) {
-	dir := filepath.Dir(path)
-	if err := durable.Sweep(path, dir); err != nil {
-		return summary.Export{}, err
+	dir, unfinished := filepath.Dir(path), "."+filepath.Base(path)+store.Partial+"-"
+	for _, killed := range paths.WithPrefix(dir + "/" + unfinished) {
+		_ = os.Remove(killed)
 	}
-	f, err := renameio.NewPendingFile(path, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600))
+	f, err := os.CreateTemp(dir, unfinished+"*")
 	if err != nil {
-		return summary.Export{}, err
+		return summary.Export{}, notWritten(err)
 	}
-	defer func() { _ = f.Cleanup() }()
-	made, err := job{r, m, m.Timeline.Bases(m.Number), compact}.run(ctx, f.File)
+	defer os.Remove(f.Name())
+	defer f.Close()
+	made, err := job{r, m, m.Timeline.Bases(m.Number), compact}.run(ctx, f)
 	if made.Path = path; err != nil {
-		return made, err
+		return made, history.WithWayRound(err)
+	} else if err := f.Sync(); err != nil {
+		return made, notWritten(err)
 	}
-	return made, errors.Join(f.CloseAtomicallyReplace(), durable.SyncDir(dir))
+	return made, durable.Rename(f.Name(), path)
 }
 
 // Trial restores a revision whose hash is on record, from one snapshot, and keeps nothing.
@@ -90,11 +94,10 @@ func (j job) checksum(ctx context.Context, base *history.Base) (want history.Che
 	if newest.Name == "" || j.compact {
 		return want, nil
 	}
-	// One from before the recipients have changed may be for another key than the snapshot.
-	if want, err = j.Checksum(ctx, newest); errors.Is(err, history.ErrWrongKey) {
+	want, err = j.Checksum(ctx, newest)
+	// It is only a second check. One from before the recipients have changed may be for another key than the snapshot.
+	if _, isDamaged := errors.AsType[*history.FileError](err); isDamaged || errors.Is(err, history.ErrWrongKey) || err == nil && want.Compacted < base.Compacted {
 		return history.Checksum{}, nil
-	} else if want.Compacted < base.Compacted {
-		want = history.Checksum{}
 	}
 	return want, err
 }
@@ -130,7 +133,7 @@ func notWritten(err error) error {
 	} else if onFile, is := errors.AsType[*os.PathError](err); is {
 		err = onFile.Err
 	}
-	return fmt.Errorf("the database could not be written: %w; make room, or choose another directory", err)
+	return history.WorkDirError{Cause: fmt.Errorf("the database could not be written: %w; make room, or choose another directory", err)}
 }
 
 func compareFile(ctx context.Context, file *os.File, want history.Checksum) error {

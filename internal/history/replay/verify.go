@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/mountgate/mountgate/internal/history"
+	"github.com/mountgate/mountgate/internal/history/store"
 	"github.com/mountgate/mountgate/internal/moment/summary"
 )
 
@@ -69,9 +70,11 @@ func Verify(ctx context.Context, r *history.Reader, t history.Timeline) (Verifie
 
 func (v *verifier) note(ctx context.Context, err error) {
 	damaged, _ := errors.AsType[*history.FileError](err)
+	_, isLocal := errors.AsType[history.WorkDirError](err)
+	_, isTheServers := errors.AsType[store.ServerError](err)
 	switch {
 	case err == nil, damaged != nil && slices.Contains(v.blamed, damaged.Name):
-	case ctx.Err() != nil, errors.Is(err, history.ErrNoKey):
+	case ctx.Err() != nil, errors.Is(err, history.ErrNoKey), isLocal, isTheServers:
 		v.stop = err
 	case damaged != nil && errors.Is(err, fs.ErrNotExist): // a node has merged or pruned it since it was listed
 	case errors.Is(err, history.ErrWrongKey):

@@ -116,7 +116,24 @@ func (b *bucket) List(ctx context.Context, folder string) (entries []Entry, _ er
 
 func (b *bucket) Open(ctx context.Context, name string) (io.ReadCloser, error) {
 	body, _, _, err := minio.Core{Client: b.client}.GetObject(ctx, b.name, b.prefix+name, minio.GetObjectOptions{})
-	return body, b.explain("send a file", err)
+	if err = b.explain("send a file", err); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, ServerError{err}
+	}
+	return download{body, b}, err
+}
+
+// download keeps a connection that breaks from being taken for a file that is cut short.
+type download struct {
+	io.ReadCloser
+	from *bucket
+}
+
+func (d download) Read(p []byte) (int, error) {
+	n, err := d.ReadCloser.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		err = ServerError{fmt.Errorf("the download has broken off: %w", d.from.explain("send a file", err))}
+	}
+	return n, err
 }
 
 // Put has the server check each part against its MD5, which Object Lock also requires.

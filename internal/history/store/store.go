@@ -29,6 +29,9 @@ type Store interface {
 	String() string
 }
 
+// ServerError is a request that has failed. It says nothing of what a file holds.
+type ServerError struct{ error }
+
 // Entry is a file or a folder, under its whole name.
 type Entry struct {
 	Name     string

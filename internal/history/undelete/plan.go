@@ -60,7 +60,7 @@ func NewPlan(ctx context.Context, r *history.Reader, live Live, request Request)
 	p := &planner{finder: newFinder(request), live: live}
 	searched, err := p.search(ctx, r, m)
 	if err != nil {
-		return nil, err
+		return nil, wayRound(err, m.Timeline)
 	}
 	if m.Timeline.Cluster == cluster && m.Number < revision && request.At.IsZero() {
 		p.note("DANGER: this history ends at %s, and etcd is further. What was deleted since is not found.", when.Both(m.Time))
@@ -82,6 +82,21 @@ func NewPlan(ctx context.Context, r *history.Reader, live Live, request Request)
 	p.noteLimits(m.Timeline)
 	plan.Text = slices.Concat([]string{p.headline(r.Describe(m), searched)}, p.list(), p.notes, []string{"No key that exists is changed, and nothing is stopped."})
 	return plan, nil
+}
+
+// wayRound adds the next step to the error of a damaged file.
+func wayRound(err error, t history.Timeline) error {
+	damaged := history.DamagedChanges(err)
+	if damaged.Name == "" {
+		return err
+	}
+	err = fmt.Errorf("%w. Try another store, with --from. For the keys as they were before that file, use: --at %d", err, damaged.First-1)
+	for _, s := range t.Of(history.Snapshot) {
+		if s.Last >= damaged.Last {
+			return fmt.Errorf("%w\nFor those that were deleted after the next snapshot, use: --since %d", err, s.Last+1)
+		}
+	}
+	return err
 }
 
 // awaitRevision gives the history a moment to have a deletion that has only just been made.
