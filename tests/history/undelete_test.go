@@ -92,6 +92,8 @@ func TestUndeleteOfANamespace(t *testing.T) {
 	n.Fails("undelete etcd-main --prefix /registry/secrets/shop/ --yes", "--namespace shop")
 	Contains(t, n.Do("history", "changes", "--namespace", "shop"), "deleted  shop       example.com/widgets")
 
+	Contains(t, n.Do("undelete", "etcd-main", "--namespace", "shop", "--dry-run"), "before the namespace was: 1 key")
+	Contains(t, n.Do("undelete", "etcd-main", "--namespace", "shop", "--dry-run", "--since", "1h ago"), "7 keys", "gone-before   deleted at")
 	back := n.undelete("--namespace", "shop").PutBack
 	Equal(t, "what is put back, in order", strings.ReplaceAll(strings.Join(back, " "), "/registry/", ""),
 		"namespaces/shop secrets/shop/tls deployments/shop/web replicasets/shop/web-1 example.com/widgets/shop/one pods/shop/alone")

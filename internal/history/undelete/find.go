@@ -46,6 +46,8 @@ type version struct {
 	// deleted is zero while the key exists. With inGap, it is the snapshot that first lacked the key.
 	deleted history.Revision
 	inGap   bool
+	// isEarlier means that it was deleted before its namespace was, and so on purpose. It then has no value.
+	isEarlier bool
 }
 
 // finder is given a history's writes in order. It does no I/O.
@@ -136,17 +138,18 @@ func (f *finder) delete(key string, at history.Revision) {
 	isTooEarly := at.Number < f.Since.Revision || at.Time.Before(f.Since.Time)
 	if v := f.versions[key]; v != nil && (isTooEarly || !f.At.IsZero()) {
 		f.forget(key)
-	} else if v != nil {
+	} else if v != nil && !v.isEarlier {
 		v.deleted = at
 	}
 }
 
-// beginDeletion forgets what had been deleted on purpose before the namespace was.
+// beginDeletion leaves out what had been deleted before the namespace was, unless Since says how far to go back.
 func (f *finder) beginDeletion(at history.Revision) {
 	f.began, f.deleting = at, true
-	for key, v := range f.versions {
-		if v.deleted.Number != 0 {
-			f.forget(key)
+	for _, v := range f.versions {
+		if v.deleted.Number != 0 && f.Since.IsZero() {
+			f.bytes -= len(v.value)
+			v.isEarlier, v.value = true, nil
 		}
 	}
 }
@@ -208,7 +211,7 @@ func (f *finder) search(ctx context.Context, r *history.Reader, m history.Moment
 func (f *finder) candidates() (found []*version) {
 	for _, v := range f.versions {
 		// The history may lag behind the end of a namespace's deletion.
-		if v.deleted.Number != 0 || !f.At.IsZero() || f.deleting {
+		if !v.isEarlier && (v.deleted.Number != 0 || !f.At.IsZero() || f.deleting) {
 			found = append(found, v)
 		}
 	}

@@ -67,11 +67,15 @@ func NewPlan(ctx context.Context, r *history.Reader, live Live, request Request)
 	} else if m.Timeline.Cluster != cluster {
 		p.note("DANGER: the keys are from cluster %s, and this is cluster %s. That is as it should be only after a restore.", m.Timeline.Cluster, cluster)
 	}
+	p.noteEarlier()
 	if err := p.leaveOutPresent(ctx); err != nil {
 		return nil, err
 	} else if err := cmp.Or(p.checkNamespaces(ctx), p.leaveOutExpired(ctx), p.noteLostVolumes(ctx)); err != nil {
 		return nil, err
 	} else if len(p.keys) == 0 {
+		if len(r.Timelines) > 1 {
+			p.note("This is timeline %s. For one from before a restore, see history list, and add --timeline.", m.Timeline.ID)
+		}
 		return nil, p.nothingFound(searched)
 	}
 	plan := &Plan{waves: waves(p.keys), isK8s: slices.ContainsFunc(p.keys, func(v *version) bool { return v.object.Kind != "" })}
@@ -129,6 +133,29 @@ func (p *planner) nothingFound(searched summary.Span) error {
 		found = fmt.Sprintf("no keys %s that are absent now existed at revision %d", p.subject(), searched.Last)
 	}
 	return errors.New(strings.Join(append([]string{found + ". Nothing was changed. To see what was deleted when, run: history changes"}, p.notes...), "\n"))
+}
+
+// noteEarlier matters after a helm uninstall, or if the namespace was made again and deleted once more.
+func (p *planner) noteEarlier() {
+	var count int
+	var last history.Revision
+	for _, v := range p.versions {
+		if !v.isEarlier {
+			continue
+		} else if count++; v.deleted.Number > last.Number {
+			last = v.deleted
+		}
+	}
+	if count > 0 {
+		p.note("LEFT OUT, because they were deleted before the namespace was: %s, the last at %s. To take those too, add --since with a time before their deletion.", words.Count(count, "key"), timeOf(last))
+	}
+}
+
+func timeOf(r history.Revision) string {
+	if r.Late {
+		return when.UTC(r.Time) + " or earlier"
+	}
+	return when.UTC(r.Time)
 }
 
 func (p *planner) leaveOutPresent(ctx context.Context) error {
@@ -222,6 +249,9 @@ func (p *planner) noteLimits(t history.Timeline) {
 	if has(func(v *version) bool { return v.object.Kind != "" && v.meta == nil }) && p.Namespace == "" && p.At.IsZero() {
 		p.note("Some objects are encrypted, so their last version is taken. If one had finalizers, it is deleted again: then use --at.")
 	}
+	if !p.Since.Time.IsZero() && has(func(v *version) bool { return v.deleted.Late }) {
+		p.note("DANGER: some deletions were fetched late, and may be from before --since. To be exact, give it a revision.")
+	}
 	if has(func(v *version) bool { return v.inGap }) {
 		p.note("DANGER: some were deleted during a gap in the history, and come back as they were before that gap.")
 	} else if len(t.Spans()) > 1 && p.At.IsZero() {
@@ -234,7 +264,7 @@ func (p *planner) headline(m summary.Moment, searched summary.Span) string {
 	switch {
 	case !p.At.IsZero():
 		return fmt.Sprintf("%s as they were at %s:", start, m)
-	case p.began.Number != 0:
+	case p.began.Number != 0 && p.Since.IsZero():
 		return fmt.Sprintf("%s as they were before its deletion began, with revision %d at %s:", start, p.began.Number, when.Both(p.began.Time))
 	}
 	return fmt.Sprintf("%s each as it was before its deletion. These are all that were deleted since %s; to take fewer, add --since:", start, when.Both(later(searched.From, p.Since.Time)))
@@ -248,8 +278,8 @@ func (p *planner) list() (lines []string) {
 	slices.SortFunc(p.keys, func(a, b *version) int { return strings.Compare(a.key, b.key) })
 	for _, v := range p.keys[:min(len(p.keys), enough)] {
 		line := "  " + words.Plain(v.key)
-		if v.deleted.Number != 0 && p.began.Number == 0 {
-			line += fmt.Sprintf("   deleted at %s, by revision %d", when.UTC(v.deleted.Time), v.deleted.Number)
+		if v.deleted.Number != 0 && (p.began.Number == 0 || !p.Since.IsZero()) {
+			line += fmt.Sprintf("   deleted at %s, by revision %d", timeOf(v.deleted), v.deleted.Number)
 		}
 		lines = append(lines, line)
 	}
