@@ -80,13 +80,16 @@ func noteWhatIsLeftOut(r reading, t history.Timeline, q changelog.Query, gaps []
 	}
 }
 
+// orEarlier follows the time of a change that was fetched late.
+var orEarlier = map[bool]string{true: " or earlier"}
+
 func changePrinter(asJSON bool) func(changelog.Change) error {
 	lines := json.NewEncoder(os.Stdout)
 	return func(c changelog.Change) error {
 		if asJSON {
 			return lines.Encode(c)
 		}
-		_, err := fmt.Printf("%d  %s%s  %-7s  %s\n", c.Revision, when.UTC(c.Time), map[bool]string{true: " or earlier"}[c.Late], c.Action, c.Key)
+		_, err := fmt.Printf("%d  %s%s  %-7s  %s\n", c.Revision, when.UTC(c.Time), orEarlier[c.Late], c.Action, c.Key)
 		return err
 	}
 }
@@ -100,7 +103,7 @@ func printGroups(groups []*changelog.Group) error {
 	row := func(cells ...string) { _, _ = fmt.Fprintln(table, strings.Join(cells, "\t")) }
 	row("FIRST", "LAST", "REVISIONS", "COUNT", "WHAT", "NAMESPACE", "KIND OR KEY")
 	for _, g := range groups {
-		row(when.UTC(g.From), when.UTC(g.To), fmt.Sprint(g.First, "-", g.Last), fmt.Sprint(g.Count), g.Action, cmp.Or(g.Namespace, "-"), g.Kind+g.Key)
+		row(when.UTC(g.From)+orEarlier[g.Late], when.UTC(g.To), fmt.Sprint(g.First, "-", g.Last), fmt.Sprint(g.Count), g.Action, cmp.Or(g.Namespace, "-"), g.Kind+g.Key)
 	}
 	return table.Flush()
 }

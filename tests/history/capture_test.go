@@ -54,6 +54,10 @@ func TestChangesThatAreFetchedLateHaveNoTime(t *testing.T) {
 	Equal(t, "the gaps", n.untilKept().Gaps(), 0)
 	fails(t, with(n.own(), "history", "export", "--out", Dir(t)+"/x.db", "--at", when.When{Time: unknown}.String()), "times are not known", fmt.Sprint("--at ", before))
 	serve(t, export(t, n.own(), "--at", fmt.Sprint(before+1))).Expect(t, "key", "third")
+	n.put("other", "on time")
+	until := []string{"history", "changes", "--until", when.When{Time: unknown}.String()}
+	Contains(t, n.Do(until...), "or earlier", fmt.Sprint(before, "-", before+2))
+	Lacks(t, n.Do(append(until, "--keys")...), "other")
 }
 
 func TestChangesAreFetchedFromBehindALaterSnapshot(t *testing.T) {

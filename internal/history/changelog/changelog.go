@@ -55,6 +55,27 @@ func (q Query) overlaps(s summary.Span) bool {
 	return !isBefore && !isAfter
 }
 
+// toRead returns the revisions of a span among which the query's are. Changes that were fetched late may be from before their file's time.
+func (q Query) toRead(ctx context.Context, r *history.Reader, t history.Timeline, span summary.Span) (after, last int64, _ error) {
+	after, last = span.Last, span.First
+	for _, f := range t.Of(history.Changes) {
+		times := summary.Span{First: f.First, Last: f.Last, From: f.From, To: f.To}
+		if f.Last <= last || f.First > span.Last || !q.overlaps(span) {
+			continue
+		} else if !q.Until.Time.IsZero() && f.From.After(q.Until.Time) {
+			first, err := r.LastWrite(ctx, t, max(f.First, last+1))
+			if err != nil || !first.Late {
+				return after, last, err
+			}
+			times.From = time.Time{}
+		}
+		if q.overlaps(times) {
+			after, last = min(after, max(f.First-1, span.First)), f.Last
+		}
+	}
+	return after, last, nil
+}
+
 // Each visits the changes that a timeline has. It returns those stretches of the query of which it has none.
 func (q Query) Each(ctx context.Context, r *history.Reader, t history.Timeline, visit func(Change) error) (gaps []summary.Span, _ error) {
 	spans := t.Spans()
@@ -64,16 +85,19 @@ func (q Query) Each(ctx context.Context, r *history.Reader, t history.Timeline, 
 				gaps = append(gaps, gap)
 			}
 		}
-		after, last := span.Last, span.First
-		for _, f := range t.Of(history.Changes) {
-			if f.Last > span.First && f.First <= span.Last && q.overlaps(summary.Span{First: f.First, Last: f.Last, From: f.From, To: f.To}) {
-				after, last = min(after, max(f.First-1, span.First)), max(last, f.Last)
-			}
+		after, last, err := q.toRead(ctx, r, t, span)
+		if err != nil {
+			return gaps, err
 		}
-		err := r.Walk(ctx, t, history.Position{Revision: after}, last, r.Showing("reading the changes", after, last, func(w *history.Write) error {
+		isPast := false
+		err = r.Walk(ctx, t, history.Position{Revision: after}, last, r.Showing("reading the changes", after, last, func(w *history.Write) error {
 			key := string(w.KV.Key)
 			object := q.Registry.Parse(key)
-			isThen := q.overlaps(summary.Span{First: w.Number, Last: w.Number, From: w.Time, To: w.Time})
+			made := summary.Span{First: w.Number, Last: w.Number, From: w.Time, To: w.Time}
+			if isPast = isPast || !w.Late && w.Time.After(q.Until.Time); w.Late && !isPast {
+				made.From = time.Time{} // it may be of any time since the last that is known
+			}
+			isThen := q.overlaps(made)
 			if !isThen || !strings.HasPrefix(key, q.Prefix) || q.Namespace != "" && object.Home() != q.Namespace {
 				return nil
 			}
@@ -102,6 +126,8 @@ type Group struct {
 	Subject
 	Count int `json:"count"`
 	summary.Span
+	// Late means that some were made earlier than their times say.
+	Late bool `json:"late,omitempty"`
 }
 
 // MaxGroups is how many are told apart.
@@ -123,7 +149,7 @@ func (all Groups) Add(c Change) error {
 		all[s] = &Group{Subject: s, Span: summary.Span{First: c.Revision, From: c.Time}}
 	}
 	g := all[s]
-	g.Count, g.Last, g.To = g.Count+1, c.Revision, c.Time
+	g.Count, g.Last, g.To, g.Late = g.Count+1, c.Revision, c.Time, g.Late || c.Late
 	return nil
 }
 
