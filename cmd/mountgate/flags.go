@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -103,12 +102,7 @@ func addConfirm(cmd *cobra.Command, strict bool) func(plan string) error {
 		case !canAsk:
 			return errors.New("there is no terminal to ask on, so nothing was changed; to go on, add --yes")
 		}
-		_, _ = fmt.Fprint(out, "Go on? [y/N] ")
-		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-		if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
-			return errors.New("nothing was changed")
-		}
-		return nil
+		return dialog.AskToGoOn(cmd.Context(), out)
 	}
 }
 

@@ -1,13 +1,16 @@
 package main
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -72,6 +75,11 @@ the command that restores the others from the same file. If it is interrupted, r
 		} else if r.host, r.volume, err = r.mustFindHost(args[0]); err != nil {
 			return err
 		}
+		if !signal.Ignored(syscall.SIGHUP) { // a terminal that is closed must leave no copy of every Secret
+			ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGHUP)
+			defer stop()
+			cmd.SetContext(ctx)
+		}
 		defer r.discardExport()
 		if err := r.chooseSnapshot(args); err != nil {
 			return err
@@ -113,7 +121,7 @@ func (r *restoring) checkFlags() (err error) {
 
 // record is zero if it cannot be read, which the procedure then refuses.
 func (r *restoring) record() record.Record {
-	known, _ := r.host.Record(r.cmd.Context(), r.volume)
+	known, _ := r.host.Record(context.WithoutCancel(r.cmd.Context()), r.volume)
 	return known
 }
 

@@ -234,7 +234,7 @@ StatefulSet is; for a namespace of a Kubernetes that this etcd serves, use --kub
 			return err
 		} else if s.dryRun && s.json() {
 			return conclude(s, json.RawMessage(planned.Bytes()), "")
-		} else if err := s.confirm(plan.Text...); err != nil {
+		} else if err := s.confirm(ctx, plan.Text...); err != nil {
 			return err
 		}
 		show := lineWriter(func(line string) { fmt.Println(words.Plain(line)) })

@@ -29,7 +29,7 @@ func (s *session) rejoin(ctx context.Context, pod string, request statefulset.Re
 	plan, err := call[statefulset.Plan](ctx, &s.client, found[0], statefulset.CallRejoin, request)
 	if err != nil {
 		return err
-	} else if err := s.confirm(plan.Text...); err != nil {
+	} else if err := s.confirm(ctx, plan.Text...); err != nil {
 		return err
 	}
 	request.DryRun = false
@@ -91,7 +91,7 @@ func (s *session) accept(ctx context.Context, name string) error {
 		}
 		text = append(text, p.Name+": "+plan)
 	}
-	if err := s.confirm(text...); err != nil {
+	if err := s.confirm(ctx, text...); err != nil {
 		return err
 	}
 	for _, p := range held {

@@ -144,7 +144,7 @@ func (s *session) planRestore(ctx context.Context, r Report, o restoreOptions) (
 	if unused := r.aboutUnused(); unused != "" && !r.Cluster.HasQuorum() {
 		text = append(text, "DANGER: "+unused)
 	}
-	return plan.Restore, s.confirm(text...)
+	return plan.Restore, s.confirm(ctx, text...)
 }
 
 // chooseSnapshot loses as little as it can, unless the operator has named one.
@@ -233,7 +233,7 @@ func (s *session) cancelRestore(ctx context.Context, r Report, peersLost bool) e
 		return fmt.Errorf("%s does not answer, and may have been restored and taken writes. Nothing was changed. To have it set those aside when it returns, add --peers-lost", r.Restore.Pod)
 	}
 	r.Restore.Cancelled = !r.Restore.Done
-	if err := s.confirm(plan); err != nil {
+	if err := s.confirm(ctx, plan); err != nil {
 		return err
 	} else if err := s.annotate(ctx, r.Name, r.Restore); err != nil {
 		return err

@@ -1,7 +1,6 @@
 package kubectl
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -13,6 +12,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/mountgate/mountgate/internal/dialog"
 	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/statefulset"
 )
@@ -50,7 +50,7 @@ func conclude[T any](s *session, result T, text string) error {
 	return encoder.Encode(result)
 }
 
-func (s *session) confirm(plan ...string) error {
+func (s *session) confirm(ctx context.Context, plan ...string) error {
 	switch s.say(strings.Join(plan, "\n")); {
 	case s.dryRun:
 		return errDryRun
@@ -59,12 +59,7 @@ func (s *session) confirm(plan ...string) error {
 	case !term.IsTerminal(int(os.Stdin.Fd())):
 		return errors.New("there is no terminal to ask on, so nothing was changed; to go on, add --yes")
 	}
-	fmt.Fprint(os.Stderr, "Go on? [y/N] ")
-	answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-	if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
-		return errors.New("nothing was changed")
-	}
-	return nil
+	return dialog.AskToGoOn(ctx, os.Stderr)
 }
 
 // surveyManaged is for a command that mountgate run carries out.

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/mountgate/mountgate/internal/moment/summary"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -17,6 +19,12 @@ func TestALostDiskCostsNoChangeThatWasKept(t *testing.T) {
 	last := n.put("key", "after the snapshot")
 	n.LoseDisk()
 	Contains(t, n.Do("restore", "etcd-main", "--dry-run"), fmt.Sprint("revision ", last, " of cluster"))
+	for _, signal := range []unix.Signal{unix.SIGINT, unix.SIGHUP} {
+		asking, _ := Ask(t, n.Command("restore", "etcd-main"))
+		Must(t, unix.Kill(asking.Pid, signal))
+		Equal(t, "the exit code", asking.Wait(), 1)
+		Equal(t, "copies that are left", len(FilesBelow(n.backups, ".")), 0)
+	}
 	Contains(t, n.Do("restore", "etcd-main", "--yes"), fmt.Sprint("Restored revision ", last))
 	n.Has("key", "after the snapshot")
 	Equal(t, "copies that are left", len(FilesBelow(n.backups, ".")), 0)
