@@ -48,7 +48,7 @@ var errForm = errors.New(`give a revision, a time such as "2030-01-02 15:04:05" 
 
 var (
 	longUnit        = regexp.MustCompile(`(s)ec(?:ond)?s?|(m)in(?:ute)?s?|(h)(?:ou)?rs?|(d)ays?|(w)eeks?`)
-	monthsOrMinutes = regexp.MustCompile(`^[\s\d.]+M\s+(?i:ago)`)
+	monthsOrMinutes = regexp.MustCompile(`^[\s\d.]+M\s+ago`)
 	// A date, a time of day and a zone. Go's own layouts would take any letters for a zone, and as UTC.
 	clock = regexp.MustCompile(`^(?:(\d{4}-\d\d-\d\d)[t ])?(\d\d?:\d\d)(:\d\d(?:[.,]\d+)?)? ?(z|utc|gmt|[+-]\d\d(?::?\d\d)?)?(?: utc)?$`)
 )

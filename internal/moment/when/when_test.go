@@ -35,7 +35,7 @@ func TestWhatIsNoMoment(t *testing.T) {
 	for text, want := range map[string]string{
 		"": "give a revision", "0": "give a revision", "-5": "give a revision", "10m": "give a revision", "-10m ago": "give a revision", "2030-01-02": "give a revision",
 		"2030-02-30 10:00": "give a revision", "25:00": "give a revision", "2030-01-02 14:50 CET": "give a revision", "01/02/2030 10:00": "give a revision",
-		"2030-10-27 02:30": "2030-10-27T02:30:00+02:00 or 2030-10-27T02:30:00+01:00", "2030-03-31 02:30": "put forward",
+		"2030-10-27 02:30": "2030-10-27T02:30:00+02:00 or 2030-10-27T02:30:00+01:00", "2030-03-31 02:30": "put forward", "6M ago": "months or minutes",
 	} {
 		if got, err := Parse(text, berlinNow(t)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gives %v and %v", text, got, err)
