@@ -12,7 +12,7 @@ import (
 
 // The names say all that is needed to choose a file, so a store describes itself, and a node can tend it with no key.
 //
-//	TIME-CLUSTER/KIND-TIME[-TIME]-revN[-N][.db|.tar].zst[.age]
+//	TIME-CLUSTER/KIND-TIME[-TIME]-revN[-N][-forKEYS][.db|.tar].zst[.age]
 //
 // The folder is a timeline. In a directory of backups it lies in VOLUME-NODE.history, and its snapshots are the backups.
 
@@ -43,6 +43,8 @@ type File struct {
 	// First and Last are revisions, and From and To their times. They differ only for Changes.
 	First, Last int64
 	From, To    time.Time
+	// Keys tells one list of recipients from another. It is "" for a file that is not encrypted.
+	Keys string
 	// Plain means that it is a backup: a snapshot with nothing around it.
 	Plain bool
 }
@@ -71,15 +73,19 @@ const (
 
 var (
 	timelineName = regexp.MustCompile(`^` + timeForm + `-([0-9a-f]{1,16})$`)
-	fileName     = regexp.MustCompile(`^([a-z]+)-` + timeForm + `(?:-` + timeForm + `)?-rev(\d{1,18})(?:-(\d{1,18}))?(?:\.db|\.tar)?\.zst(?:\.age)?$`)
+	fileName     = regexp.MustCompile(`^([a-z]+)-` + timeForm + `(?:-` + timeForm + `)?-rev(\d{1,18})(?:-(\d{1,18}))?(?:-for([0-9a-f]{8}))?(?:\.db|\.tar)?\.zst(?:\.age)?$`)
 )
 
 func (f File) baseName() string {
 	from, to := f.From.UTC().Format(backup.TimeInNames), f.To.UTC().Format(backup.TimeInNames)
-	if f.Kind == Changes {
-		return fmt.Sprintf("%s-%s-%s-rev%d-%d.zst", f.Kind, from, to, f.First, f.Last)
+	keys := ""
+	if f.Keys != "" {
+		keys = "-for" + f.Keys
 	}
-	return fmt.Sprintf("%s-%s-rev%d%s.zst", f.Kind, from, f.Last, map[Kind]string{Snapshot: ".db", Rebuild: ".tar"}[f.Kind])
+	if f.Kind == Changes {
+		return fmt.Sprintf("%s-%s-%s-rev%d-%d%s.zst", f.Kind, from, to, f.First, f.Last, keys)
+	}
+	return fmt.Sprintf("%s-%s-rev%d%s%s.zst", f.Kind, from, f.Last, keys, map[Kind]string{Snapshot: ".db", Rebuild: ".tar"}[f.Kind])
 }
 
 // parseFile takes only a name that baseName would give.
@@ -89,7 +95,7 @@ func parseFile(name string) (f File, ok bool) {
 	if part == nil {
 		return f, false
 	}
-	f.Kind, f.Name = Kind(part[1]), name
+	f.Kind, f.Name, f.Keys = Kind(part[1]), name, part[6]
 	f.From, _ = time.Parse(backup.TimeInNames, part[2])
 	f.First, _ = strconv.ParseInt(part[4], 10, 64)
 	if f.To, f.Last = f.From, f.First; f.Kind == Changes {

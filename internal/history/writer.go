@@ -9,6 +9,7 @@ import (
 	"io"
 	"io/fs"
 	"path"
+	"slices"
 
 	"filippo.io/age"
 
@@ -49,8 +50,21 @@ func (w Writer) PutBatch(ctx context.Context, b *Batch) error {
 	})
 }
 
+// Keys is what the names of its files say of the recipients.
+func (w Writer) Keys() string {
+	if len(w.Recipients) == 0 {
+		return ""
+	}
+	var keys []string
+	for _, recipient := range w.Recipients {
+		keys = append(keys, fmt.Sprint(recipient))
+	}
+	slices.Sort(keys)
+	return fmt.Sprintf("%.4x", sha256.Sum256(fmt.Append(nil, slices.Compact(keys))))
+}
+
 func (w Writer) nameOf(f File) string {
-	if len(w.Recipients) > 0 {
+	if f.Keys = w.Keys(); f.Keys != "" {
 		return path.Join(w.Folder, f.baseName()+encryptedSuffix)
 	}
 	return path.Join(w.Folder, f.baseName())

@@ -151,3 +151,24 @@ func TestAKeyThatWasWrongIsReplaced(t *testing.T) {
 	n.untilNoWarning("HistoryKeyUnproved")
 	serve(t, export(t, bucket.From())).Expect(t, "key", "first")
 }
+
+func TestASecondKeyGetsASnapshotAndAWarning(t *testing.T) {
+	t.Parallel()
+	bucket := NewBucket(t)
+	n := lone(t, bucket)
+	untilProved(t, bucket.From())
+	n.Do("history", "verify", "--from", "remote", "--identity", bucket.Identity)
+	n.put("key", "for the first key")
+	n.untilIn(bucket.From())
+	n.Kill()
+	identity, second := NewKey(t)
+	bucket.Recipient += ", " + second
+	n.schedule(bucket, "")
+	n.Start()
+	n.untilWarns("HistoryKeyUnproved", second)
+	untilNewest(t, bucket.From(), "a snapshot for both keys", func(t summary.Timeline) bool { return t.Snapshots == 2 })
+	n.put("key", "for both")
+	n.untilIn(bucket.From())
+	serve(t, export(t, bucket.From(), "--identity", identity)).Expect(t, "key", "for both")
+	n.Do("history", "verify", "--from", "remote", "--identity", bucket.Identity)
+}

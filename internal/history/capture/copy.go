@@ -37,7 +37,7 @@ func copyChanges(ctx context.Context, from *history.Reader, t history.Timeline, 
 // merge replaces runs of small files, as far as the local timeline has their revisions.
 func merge(ctx context.Context, from *history.Reader, local, of history.Timeline, to history.Writer) (errs error) {
 	to.ReadBack = true
-	for _, run := range mergeable(of, time.Now()) {
+	for _, run := range mergeable(of, to.Keys(), time.Now()) {
 		s := stretchOf(run)
 		// A run that was interrupted has left the merged file.
 		merged := run[max(slices.IndexFunc(run, func(f history.File) bool { return stretchOf([]history.File{f}) == s }), 0)]

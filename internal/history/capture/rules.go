@@ -16,7 +16,8 @@ type stretch struct{ after, last int64 }
 const maxMerged = 8 << 20
 
 // mergeable returns runs of small files that follow each other: those of one minute that has ended, and later those of one hour.
-func mergeable(t history.Timeline, now time.Time) (runs [][]history.File) {
+// It leaves those for other keys alone, which would then be unable to restore what they could before.
+func mergeable(t history.Timeline, keys string, now time.Time) (runs [][]history.File) {
 	period := func(f history.File) time.Time {
 		if hour := f.To.Truncate(time.Hour); hour.Add(time.Hour).Before(now) {
 			return hour
@@ -26,7 +27,7 @@ func mergeable(t history.Timeline, now time.Time) (runs [][]history.File) {
 	var run []history.File
 	var size, reach int64
 	for _, f := range append(t.Of(history.Changes), history.File{}) {
-		isSettled := f.Name != "" && f.To.Truncate(time.Minute).Add(time.Minute).Before(now) && f.Size < maxMerged/2
+		isSettled := f.Name != "" && f.Keys == keys && f.To.Truncate(time.Minute).Add(time.Minute).Before(now) && f.Size < maxMerged/2
 		if len(run) > 0 && (!isSettled || f.First > reach+1 || size+f.Size > maxMerged || !period(f).Equal(period(run[0]))) {
 			if len(run) > 1 {
 				runs = append(runs, run)
@@ -159,6 +160,18 @@ func unsentSnapshots(local, remote history.Timeline) (missing []history.File) {
 		}
 	}
 	return missing
+}
+
+// needsOtherKeys reports whether a restore of a timeline's end reads a file that was written for other recipients.
+func needsOtherKeys(t history.Timeline, keys string) bool {
+	var newest history.File
+	for _, f := range t.Of(history.Snapshot) {
+		if f.Last > newest.Last || f.Keys == keys {
+			newest = f
+		}
+	}
+	isInTheWay := func(f history.File) bool { return f.Last > newest.Last && f.Keys != keys }
+	return newest.Name != "" && (newest.Keys != keys || slices.ContainsFunc(t.Of(history.Changes), isInTheWay))
 }
 
 // trialBase is the snapshot from which a trial replays every change since the last that has passed.

@@ -84,7 +84,7 @@ func TestWhichRemoteTimelineIsContinued(t *testing.T) {
 func TestWhatIsMerged(t *testing.T) {
 	files := timeline("a", -90, "changes -50 2 3; changes -20 4 5; changes 0.1 6 7; changes 0.9 8 9; changes 1.1 10 11; changes 1.2 13 14; changes 2.1 15 16; changes 2.2 17 18")
 	var got []stretch
-	for _, run := range mergeable(files, minute(2.5)) {
+	for _, run := range mergeable(files, "", minute(2.5)) {
 		got = append(got, stretchOf(run))
 	}
 	if fmt.Sprint(got) != "[{1 5} {5 9}]" {
@@ -148,4 +148,20 @@ func TestPruningCostsNoMomentOfTheWindow(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestFilesForOtherKeysAreNotMergedAndCallForASnapshot(t *testing.T) {
+	files := timeline("a", 0, "snapshot 0 10; changes 0.1 11 12; changes 0.2 13 14; changes 0.3 15 16; changes 0.4 17 18")
+	files.Files[3].Keys, files.Files[4].Keys = "new", "new"
+	if runs := mergeable(files, "new", minute(5)); len(runs) != 1 || names(runs[0]) != "changes 0.3 15 16; changes 0.4 17 18" {
+		t.Errorf("the runs are %v", runs)
+	}
+	for revision, want := range map[int64]bool{10: true, 12: true, 14: false, 18: false} {
+		with := files
+		with.Files = slices.Clone(files.Files)
+		with.Add(history.File{Name: "new", Kind: history.Snapshot, First: revision, Last: revision, Keys: "new"})
+		if needsOtherKeys(with, "new") != want {
+			t.Errorf("with a snapshot for the new key at revision %d: want %t", revision, want)
+		}
+	}
 }

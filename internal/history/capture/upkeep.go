@@ -10,9 +10,11 @@ import (
 	"io"
 	"math"
 	"slices"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/history/rebuild"
@@ -27,8 +29,8 @@ type upkeep struct {
 	rebuildSent [sha256.Size]byte
 	rebuildTo   string
 	began       time.Time
-	// isForTheseKeys means that a snapshot has been sent, or asked for, since the recipients may have changed.
-	isForTheseKeys bool
+	// askedForKeys is when a snapshot was last asked for because the recipients had changed.
+	askedForKeys time.Time
 }
 
 // standInAfter is how far the store may fall behind before any node writes to it: the leader's may have no mountgate that works.
@@ -69,8 +71,12 @@ func (u *upkeep) step(ctx context.Context) error {
 		}
 		return err
 	}
-	unproved := u.checkKey()
-	u.note(keyProof, unproved)
+	unproved := u.unprovedKeys()
+	if len(unproved) > 0 {
+		u.note(keyProof, fmt.Errorf("nobody has restored %s under the private key of %s yet", u.Remote, strings.Join(unproved, ", or of ")))
+	} else {
+		u.note(keyProof, nil)
+	}
 	leads, behind := u.leads(ctx), u.behindSince()
 	if time.Since(behind) < brief {
 		behind = time.Time{}
@@ -84,8 +90,8 @@ func (u *upkeep) step(ctx context.Context) error {
 	if !leads && !standsIn {
 		return nil
 	}
-	if unproved != nil && !u.isForTheseKeys && len(unsentSnapshots(u.ours, u.theirs)) == 0 {
-		u.isForTheseKeys = true
+	if needsOtherKeys(u.theirs, u.to.Keys()) && len(unsentSnapshots(u.ours, u.theirs)) == 0 && time.Since(u.askedForKeys) > snapshotsApart.Cap {
+		u.askedForKeys = time.Now()
 		u.Backups.Want()
 	}
 	u.to.ReadBack = true
@@ -103,21 +109,21 @@ func (u *upkeep) step(ctx context.Context) error {
 		return err
 	}
 	u.change(func(s *state) { show(&s.remote, u.theirs) })
-	expired := append(expiredRemotely(u.there.Catalog, u.theirs, u.Remote.KeepFor, time.Now()), leftovers(u.there.Catalog)...)
-	return errors.Join(merge(ctx, u.dir, u.ours, u.theirs, u.to), remove(ctx, u.to.Store, expired))
+	expired := expiredRemotely(u.there.Catalog, u.theirs, u.Remote.KeepFor, time.Now())
+	if len(unproved) > 0 && len(unproved) == len(u.Remote.Recipients) { // what earlier keys open may be all that can be restored
+		expired = slices.DeleteFunc(expired, func(f history.File) bool { return f.Keys != u.to.Keys() })
+	}
+	if slices.ContainsFunc(expired, func(f history.File) bool { return f.Kind == history.Snapshot }) {
+		klog.InfoS("History: deleting what is older than keepFor", "volume", u.Backups.Volume, "store", u.Remote.String(), "keepFor", u.Remote.KeepFor, "files", len(expired))
+	}
+	return errors.Join(merge(ctx, u.dir, u.ours, u.theirs, u.to), remove(ctx, u.to.Store, append(expired, leftovers(u.there.Catalog)...)))
 }
 
-// checkKey fails until somebody has restored the store under the private key of one of the recipients.
-func (u *upkeep) checkKey() error {
-	for _, recipient := range u.Remote.Recipients {
-		if slices.ContainsFunc(u.there.Others, func(e store.Entry) bool { return e.Name == history.KeyProof(recipient) }) {
-			return nil
-		}
-	}
-	if u.Remote.Unencrypted {
-		return nil
-	}
-	return fmt.Errorf("nobody has restored %s under its private key yet", u.Remote)
+// unprovedKeys returns the recipients under whose private keys nobody has restored the store.
+func (u *upkeep) unprovedKeys() []string {
+	return slices.DeleteFunc(slices.Clone(u.Remote.Recipients), func(recipient string) bool {
+		return slices.ContainsFunc(u.there.Others, func(e store.Entry) bool { return e.Name == history.KeyProof(recipient) })
+	})
 }
 
 func (u *upkeep) sendSnapshots(ctx context.Context) (errs error) {
@@ -132,7 +138,6 @@ func (u *upkeep) sendSnapshots(ctx context.Context) (errs error) {
 		})
 		if errs = errors.Join(errs, err); err == nil {
 			u.theirs.Add(f)
-			u.isForTheseKeys = true
 		}
 	}
 	return errs
