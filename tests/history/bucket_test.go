@@ -172,3 +172,19 @@ func TestASecondKeyGetsASnapshotAndAWarning(t *testing.T) {
 	serve(t, export(t, bucket.From(), "--identity", identity)).Expect(t, "key", "for both")
 	n.Do("history", "verify", "--from", "remote", "--identity", bucket.Identity)
 }
+
+func TestADamagedFileOfTheDirectoryHoldsNoLaterChangeBack(t *testing.T) {
+	t.Parallel()
+	bucket := NewBucket(t)
+	n := lone(t, bucket)
+	untilProved(t, bucket.From())
+	bucket.Set(Away)
+	n.put("key", "damaged")
+	flip(t, FilesBelow(n.backups, "changes-")[0], -8)
+	n.put("key", "behind it")
+	bucket.Set(Serving)
+	n.untilIn(bucket.From())
+	n.put("key", "later")
+	Equal(t, "the gaps", n.untilIn(bucket.From()).Gaps(), 1)
+	serve(t, export(t, bucket.From())).Expect(t, "key", "later")
+}

@@ -47,6 +47,8 @@ type Recorder struct {
 	mu sync.Mutex
 	state
 	troubles map[job]trouble
+	// unreadable has the files of changes that could not be sent, and since when.
+	unreadable map[string]time.Time
 }
 
 // state is what the loops tell each other.
@@ -66,7 +68,10 @@ type state struct {
 
 // New returns one that has yet to be run.
 func New(site Site) *Recorder {
-	r := &Recorder{Site: site, troubles: map[job]trouble{}, wakeLocal: make(chan struct{}, 1), wakeTail: make(chan struct{}, 1), wakeRemote: make(chan struct{}, 1)}
+	r := &Recorder{
+		Site: site, troubles: map[job]trouble{}, unreadable: map[string]time.Time{},
+		wakeLocal: make(chan struct{}, 1), wakeTail: make(chan struct{}, 1), wakeRemote: make(chan struct{}, 1),
+	}
 	r.local = summary.Store{URL: site.Backups.Schedule.Dir, BehindSince: time.Now()}
 	if site.Remote.URL != "" {
 		r.remote.URL = site.Remote.String()

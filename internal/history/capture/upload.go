@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -89,8 +90,31 @@ func (u *uploader) listOurs(ctx context.Context, t history.Timeline) (err error)
 	if u.dir, err = u.directory(ctx); err != nil {
 		return fmt.Errorf("%w: %w", errNotYet, err) // the directory's own warning says so
 	}
-	u.ours = u.dir.Timeline(t)
+	u.ours = u.usable(u.dir.Timeline(t))
 	return nil
+}
+
+// unreadableFor is how long a file of the directory is passed over.
+const unreadableFor = 10 * time.Minute
+
+// usable leaves out the files that could not be read, so that the later ones are still sent.
+func (u *uploader) usable(t history.Timeline) history.Timeline {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	maps.DeleteFunc(u.unreadable, func(_ string, since time.Time) bool { return time.Since(since) > unreadableFor })
+	t.Files = slices.DeleteFunc(slices.Clone(t.Files), func(f history.File) bool { return !u.unreadable[f.Name].IsZero() })
+	return t
+}
+
+// passOver takes a file that cannot be read for a gap, which only a later snapshot ends.
+func (u *uploader) passOver(f history.File) {
+	u.mu.Lock()
+	u.unreadable[f.Name] = time.Now()
+	isCurrent := u.ours.ID == u.timeline.ID
+	u.mu.Unlock()
+	if isCurrent && u.ours.Newest(history.Snapshot).Last < f.Last {
+		u.Backups.Want()
+	}
 }
 
 // behindSince is when the first change was received that follows all of the remote store's, or zero.
@@ -111,6 +135,9 @@ func (u *uploader) send(ctx context.Context, missing []stretch) error {
 	for _, s := range missing {
 		for s.after < s.last {
 			f, err := copyChanges(ctx, u.dir, u.ours, s, maxMerged, u.to)
+			if damaged := history.DamagedChanges(err); damaged.Name != "" {
+				u.passOver(damaged)
+			}
 			if err != nil {
 				return err
 			}
@@ -121,7 +148,9 @@ func (u *uploader) send(ctx context.Context, missing []stretch) error {
 			}
 			s.after = f.Last
 			u.change(func(s *state) {
-				if extend(&s.remote, f); !s.remote.BehindSince.IsZero() {
+				if s.timeline.ID != u.ours.ID {
+					return
+				} else if extend(&s.remote, f); !s.remote.BehindSince.IsZero() {
 					s.remote.BehindSince = f.To
 				}
 			})
