@@ -46,7 +46,7 @@ func (r *Reader) Choose(id string, at when.When) (Timeline, error) {
 	switch {
 	case len(having) == 0:
 		return Timeline{}, outside(named, at)
-	case slices.ContainsFunc(having[1:], func(t Timeline) bool { return !t.isConcurrent(having[0]) && !meet(t, having[0], at.Revision) }):
+	case slices.ContainsFunc(having[1:], func(t Timeline) bool { return !t.IsConcurrent(having[0]) && !meet(t, having[0], at.Revision) }):
 		return Timeline{}, choices("more than one timeline has "+describe(at), having)
 	}
 	return having[0], nil
@@ -81,7 +81,7 @@ func chooseNewest(all []Timeline) (Timeline, error) {
 	// Of one cluster's nodes, one may have had a later change than the one that wrote last.
 	best := written[0]
 	for _, t := range written {
-		if t.isConcurrent(best) && t.Head() > best.Head() {
+		if t.IsConcurrent(best) && t.Head() > best.Head() {
 			best = t
 		}
 	}

@@ -145,8 +145,8 @@ func (t Timeline) Summary() summary.Timeline {
 	return s
 }
 
-// isConcurrent reports whether both were written at one time, by nodes of one cluster. They are then one history.
-func (t Timeline) isConcurrent(other Timeline) bool {
+// IsConcurrent reports whether both were written at one time, by nodes of one cluster. They are then one history.
+func (t Timeline) IsConcurrent(other Timeline) bool {
 	return t.Cluster == other.Cluster && t.Began.Before(other.End()) && other.Began.Before(t.End())
 }
 
@@ -156,7 +156,7 @@ const leastBump = 100_000_000
 // IsAbove reports whether it has taken up after the other: as the same cluster, or as a restore, which raises the revision.
 // A cluster that began again has not, and nor has another one that shares the store.
 func (t Timeline) IsAbove(other Timeline) bool {
-	if t.isConcurrent(other) {
+	if t.IsConcurrent(other) {
 		return true
 	} else if len(t.Files) == 0 || !t.Began.After(other.Began) {
 		return false
@@ -167,7 +167,7 @@ func (t Timeline) IsAbove(other Timeline) bool {
 
 // succeeds also needs the other to have ended. One that goes on is the original of a copy.
 func (t Timeline) succeeds(other Timeline) bool {
-	return t.isConcurrent(other) || t.IsAbove(other) && other.End().Before(t.Began.Add(time.Minute))
+	return t.IsConcurrent(other) || t.IsAbove(other) && other.End().Before(t.Began.Add(time.Minute))
 }
 
 // Add enters a file that has just been stored.

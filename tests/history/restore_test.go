@@ -95,3 +95,19 @@ func TestBackupsOfTheReleaseAreListedAndRestore(t *testing.T) {
 func releaseBackup(n node, stateDir string) *exec.Cmd {
 	return exec.Command(Binary(), "backup", "etcd-main", "--config", n.Config, "--state-dir", stateDir)
 }
+
+func TestChangesFromBeforeARestoreStillReachTheBucket(t *testing.T) {
+	t.Parallel()
+	bucket := NewBucket(t)
+	n := lone(t, bucket)
+	first := untilProved(t, bucket.From()).Window().Last
+	bucket.Set(Away)
+	last := fmt.Sprint(n.put("key", "not sent yet"))
+	n.Do("restore", "etcd-main", "--yes", "--at", fmt.Sprint(first))
+	n.Has("key", "first")
+	bucket.Set(Serving)
+	Within(t, Patience, "the end of the old timeline", func() error {
+		return Expect(fmt.Sprint(must[[]summary.Timeline](t)(timelines(bucket.From()))[0].Window().Last), last)
+	})
+	serve(t, export(t, bucket.From(), "--at", last)).Expect(t, "key", "not sent yet")
+}

@@ -103,7 +103,7 @@ func (u *upkeep) step(ctx context.Context) error {
 	if err == nil && tail == nil {
 		u.change(func(s *state) { s.remote.BehindSince = time.Time{} })
 	}
-	if err = errors.Join(err, u.sendSnapshots(ctx), u.sendRebuild(ctx), u.sendProofs(ctx)); err != nil {
+	if err = errors.Join(err, u.sendSnapshots(ctx), u.sendRebuild(ctx), u.sendProofs(ctx), u.sendEarlier(ctx)); err != nil {
 		return err
 	} else if err := u.survey(ctx); err != nil {
 		return err
@@ -126,7 +126,23 @@ func (u *upkeep) unprovedKeys() []string {
 	})
 }
 
-func (u *upkeep) sendSnapshots(ctx context.Context) (errs error) {
+// sendEarlier completes the timelines that had not reached the store in full when a restore ended them.
+func (u *upkeep) sendEarlier(ctx context.Context) (errs error) {
+	for _, ours := range u.dir.Timelines {
+		for _, theirs := range u.there.Timelines {
+			isSame := theirs.Folder == theirs.ID && (theirs.ID == ours.ID || theirs.IsConcurrent(ours))
+			if !isSame || ours.Folder == "" || ours.ID == u.ours.ID || theirs.ID == u.theirs.ID || ours.Head() <= theirs.Head() {
+				continue
+			}
+			earlier := uploader{Recorder: u.Recorder, to: u.to, dir: u.dir, ours: u.usable(ours), theirs: theirs}
+			earlier.to.Folder = theirs.Folder
+			errs = errors.Join(errs, earlier.send(ctx, unsent(earlier.ours, theirs)), earlier.sendSnapshots(ctx))
+		}
+	}
+	return errs
+}
+
+func (u *uploader) sendSnapshots(ctx context.Context) (errs error) {
 	if u.ours.Anew && !u.theirs.Anew {
 		if err := u.to.Put(ctx, history.FileAt(history.Anew, floor(u.ours, u.theirs), u.ours.Began), nil); err != nil {
 			return err
