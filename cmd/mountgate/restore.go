@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -144,9 +145,15 @@ func (r *restoring) chooseSnapshot(args []string) error {
 		o.Snapshot, o.Alone, o.Source = unfinished, true, "The moment that an interrupted restore has chosen"
 		return nil
 	}
+	remote := r.newestRemote() // first, so that it is ahead only if this node lags
 	reader, _, err := r.open(args)
+	var local history.Catalog
 	if err == nil {
+		local = reader.Catalog
 		defer reader.Close()
+	}
+	if err := r.checkRemoteIsNoNewer(remote, local); err != nil {
+		return r.refuse(err)
 	}
 	if !r.namesHistory() && r.backupWillDo(reader, err) {
 		return nil
@@ -180,6 +187,46 @@ func (r *restoring) chooseSnapshot(args []string) error {
 		o.Dangers = append(o.Dangers, "this node is of cluster "+known+", of which that store has nothing. Check that it is the right one.")
 	}
 	return nil
+}
+
+// newestRemote is zero unless the choice is left to this command, and the volume's remote store answers.
+func (r *restoring) newestRemote() history.Timeline {
+	remote := r.volume.Remote()
+	if remote.URL == "" || r.from.URL != "" || r.timeline != "" || !r.at.IsZero() {
+		return history.Timeline{}
+	}
+	ctx, stop := context.WithTimeout(r.cmd.Context(), 10*time.Second)
+	defer stop()
+	var there history.Reader
+	var err error
+	if there.Store, err = remote.Open(); err == nil {
+		err = there.List(ctx)
+	}
+	if err != nil {
+		newNarrator().say(fmt.Sprintf("The remote store may have later changes than this node, but %v.", err))
+	}
+	newest, _ := there.Choose("", when.When{})
+	return newest
+}
+
+// checkRemoteIsNoNewer keeps a node that has lagged from restoring less than was kept.
+func (r *restoring) checkRemoteIsNoNewer(remote history.Timeline, local history.Catalog) error {
+	theirs, ours := remote.Summary().Window(), int64(0)
+	for _, t := range local.Timelines {
+		if t.Cluster == remote.Cluster {
+			ours = max(ours, t.Summary().Window().Last)
+		} else if t.IsAbove(remote) {
+			return nil
+		}
+	}
+	if theirs.Last <= max(ours, 1) {
+		return nil
+	}
+	err := fmt.Errorf("the remote store has later changes than this node: up to revision %d, from %s. To restore those, add: --from remote --identity KEY_FILE", theirs.Last, when.Both(theirs.To))
+	if ours > 0 {
+		err = fmt.Errorf("%w\nTo give them up, add: --at %d", err, ours)
+	}
+	return err
 }
 
 // backupWillDo is for a restore that names nothing. It goes by the newest good backup, which may lie elsewhere,

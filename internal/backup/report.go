@@ -43,7 +43,7 @@ func (s *Set) Describe(r *mounter.Report, needsSchedule bool) {
 	}
 	if earlier := l.newestOfEarlierCluster(dir, cluster); earlier.Path != "" {
 		r.Warn(Kept, fmt.Sprintf("the backups of an earlier history of etcd are never deleted; the newest is of %s, at revision %d: %s", earlier.clusterName(), earlier.Revision, earlier.Path),
-			"If that is the data you need, restore it: "+words.Command("restore", s.Volume, "--snapshot", earlier.Path)+". If not, move those files away, or delete them")
+			"If that is the data you need, find its last moment, for restore --at, with: "+words.Command("history", "list", s.Volume)+". If not, move those files away, or delete them")
 	}
 }
 

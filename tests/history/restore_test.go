@@ -2,6 +2,7 @@ package history
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"regexp"
 	"strings"
@@ -110,4 +111,19 @@ func TestChangesFromBeforeARestoreStillReachTheBucket(t *testing.T) {
 		return Expect(fmt.Sprint(must[[]summary.Timeline](t)(timelines(bucket.From()))[0].Window().Last), last)
 	})
 	serve(t, export(t, bucket.From(), "--at", last)).Expect(t, "key", "not sent yet")
+}
+
+func TestANodeThatLagsDoesNotRestoreLessThanTheBucketHas(t *testing.T) {
+	t.Parallel()
+	bucket := NewBucket(t)
+	n := lone(t, bucket)
+	before := untilProved(t, bucket.From()).Window().Last
+	n.put("key", "only in the bucket")
+	n.untilIn(bucket.From())
+	Contains(t, n.Do("restore", "etcd-main", "--dry-run"), fmt.Sprint("revision ", before+1))
+	n.LoseDisk()
+	Must(t, os.Remove(FilesBelow(n.backups, "changes-")[0]))
+	n.Fails("restore etcd-main --yes", "--from remote", fmt.Sprint("--at ", before))
+	n.Do("restore", "etcd-main", "--yes", "--from", "remote", "--identity", bucket.Identity)
+	n.Has("key", "only in the bucket")
 }
