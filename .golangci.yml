@@ -224,6 +224,7 @@ linters:
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/version
+            - github.com/mountgate/mountgate/internal/dialog
         front-ends:
           files: ["**/internal/host/*.go", "**/internal/pod/**", "**/internal/run/**", "**/internal/driver/**", "**/internal/kube/**", "!$test"]
           deny:

@@ -28,7 +28,7 @@ func Export(ctx context.Context, r *history.Reader, m history.Moment, path strin
 	if err != nil {
 		return summary.Export{}, notWritten(err)
 	}
-	defer os.Remove(f.Name())
+	defer func() { _ = os.Remove(f.Name()) }()
 	defer f.Close()
 	made, err := job{r, m, m.Timeline.Bases(m.Number), compact}.run(ctx, f)
 	if made.Path = path; err != nil {

@@ -56,7 +56,7 @@ var (
 // Parse takes a time with no zone for one in now's, and a time with no date for one of today.
 func Parse(text string, now time.Time) (When, error) {
 	if monthsOrMinutes.MatchString(text) {
-		return When{}, errors.New("M may mean months or minutes; write min for minutes, or give days, as in \"30d ago\"")
+		return When{}, errors.New("a capital M may mean months or minutes; write min for minutes, or give days, as in \"30d ago\"")
 	}
 	text = strings.Join(strings.Fields(strings.ToLower(text)), " ")
 	if revision, err := strconv.ParseUint(text, 10, 63); err == nil && revision > 0 {
