@@ -1,14 +1,9 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -54,7 +49,7 @@ func changesCommand() *cobra.Command {
 		groups := changelog.Groups{}
 		visit := groups.Add
 		if *each {
-			visit, r.Progress = changePrinter(r.json), nil
+			visit, r.Progress = changelog.Printer(r.json), nil
 		}
 		found := changeList{Timeline: t.ID}
 		if found.Gaps, err = q.Each(ctx, r.Reader, t, visit); err != nil {
@@ -67,7 +62,7 @@ func changesCommand() *cobra.Command {
 		case r.json:
 			return printJSON(found)
 		}
-		return printGroups(found.Changes)
+		return changelog.PrintGroups(found.Changes)
 	})
 }
 
@@ -78,32 +73,4 @@ func noteWhatIsLeftOut(r reading, t history.Timeline, q changelog.Query, gaps []
 	if window := t.Summary().Window(); len(r.Timelines) > 1 && q.Since.Revision < window.First && q.Since.Time.Before(window.From) {
 		r.Say(fmt.Sprintf("This is timeline %s, which begins at %s. For another, see history list, and add --timeline.", t.ID, when.UTC(window.From)))
 	}
-}
-
-// orEarlier follows the time of a change that was fetched late.
-var orEarlier = map[bool]string{true: " or earlier"}
-
-func changePrinter(asJSON bool) func(changelog.Change) error {
-	lines := json.NewEncoder(os.Stdout)
-	return func(c changelog.Change) error {
-		if asJSON {
-			return lines.Encode(c)
-		}
-		_, err := fmt.Printf("%d  %s%s  %-7s  %s\n", c.Revision, when.UTC(c.Time), orEarlier[c.Late], c.Action, c.Key)
-		return err
-	}
-}
-
-func printGroups(groups []*changelog.Group) error {
-	if len(groups) == 0 {
-		fmt.Println("There is no such change.")
-		return nil
-	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	row := func(cells ...string) { _, _ = fmt.Fprintln(table, strings.Join(cells, "\t")) }
-	row("FIRST", "LAST", "REVISIONS", "COUNT", "WHAT", "NAMESPACE", "KIND OR KEY")
-	for _, g := range groups {
-		row(when.UTC(g.From)+orEarlier[g.Late], when.UTC(g.To), fmt.Sprint(g.First, "-", g.Last), fmt.Sprint(g.Count), g.Action, cmp.Or(g.Namespace, "-"), g.Kind+g.Key)
-	}
-	return table.Flush()
 }

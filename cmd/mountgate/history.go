@@ -3,10 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"slices"
 	"strings"
 	"time"
@@ -17,7 +14,6 @@ import (
 	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/history/capture"
 	"github.com/mountgate/mountgate/internal/history/replay"
-	"github.com/mountgate/mountgate/internal/history/store"
 	"github.com/mountgate/mountgate/internal/moment/summary"
 	"github.com/mountgate/mountgate/internal/moment/when"
 	"github.com/mountgate/mountgate/internal/words"
@@ -151,7 +147,7 @@ private key when you set a remote store up: that ends the warning HistoryKeyUnpr
 		switch isRestored := slices.ContainsFunc(found.Timelines, func(v replay.Verified) bool { return v.Restored != 0 }); {
 		case damage > 0:
 		case isRestored:
-			found.Notes = noteKeyProof(ctx, r.Reader)
+			found.Notes = r.NoteKeyProof(ctx)
 		case unopened > 0 && len(r.KeysUsed()) == 0:
 			return history.ErrWrongKey
 		case unopened == 0:
@@ -186,23 +182,6 @@ func printVerification(found verification, asJSON bool) error {
 		fmt.Println("\n" + note)
 	}
 	return nil
-}
-
-// noteKeyProof tells the nodes that a key works. It writes the file twice, which shows whether the store lets one be overwritten.
-func noteKeyProof(ctx context.Context, r *history.Reader) (notes []string) {
-	for _, recipient := range r.KeysUsed() {
-		put := func() error {
-			return r.Store.Put(ctx, history.KeyProof(recipient), func(io.Writer) error { return nil })
-		}
-		if err := put(); err != nil && !errors.Is(err, fs.ErrExist) {
-			return []string{fmt.Sprintf("The key works, but the nodes will go on warning, because that could not be noted in the store: %v.", err)}
-		}
-		notes = append(notes, "The private key of "+recipient+" restores this store. Keep it off the nodes, where you will find it on the bad day.")
-		if _, isDir := r.Store.(store.Dir); !isDir && put() == nil {
-			notes = append(notes, "This server ignores If-None-Match, and lets a file be overwritten. mountgate never uses a name twice; against others, turn versioning on.")
-		}
-	}
-	return notes
 }
 
 // trialCommand is what the daemon runs as its child.

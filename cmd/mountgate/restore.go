@@ -152,7 +152,7 @@ func (r *restoring) chooseSnapshot(args []string) error {
 		local = reader.Catalog
 		defer reader.Close()
 	}
-	if err := r.checkRemoteIsNoNewer(remote, local); err != nil {
+	if err := local.CheckNotBehind(remote); err != nil {
 		return r.refuse(err)
 	}
 	if !r.namesHistory() && r.backupWillDo(reader, err) {
@@ -207,26 +207,6 @@ func (r *restoring) newestRemote() history.Timeline {
 	}
 	newest, _ := there.Choose("", when.When{})
 	return newest
-}
-
-// checkRemoteIsNoNewer keeps a node that has lagged from restoring less than was kept.
-func (r *restoring) checkRemoteIsNoNewer(remote history.Timeline, local history.Catalog) error {
-	theirs, ours := remote.Summary().Window(), int64(0)
-	for _, t := range local.Timelines {
-		if t.Cluster == remote.Cluster {
-			ours = max(ours, t.Summary().Window().Last)
-		} else if t.IsAbove(remote) {
-			return nil
-		}
-	}
-	if theirs.Last <= max(ours, 1) {
-		return nil
-	}
-	err := fmt.Errorf("the remote store has later changes than this node: up to revision %d, from %s. To restore those, add: --from remote --identity KEY_FILE", theirs.Last, when.Both(theirs.To))
-	if ours > 0 {
-		err = fmt.Errorf("%w\nTo give them up, add: --at %d", err, ours)
-	}
-	return err
 }
 
 // backupWillDo is for a restore that names nothing. It goes by the newest good backup, which may lie elsewhere,

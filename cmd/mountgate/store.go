@@ -7,17 +7,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"filippo.io/age"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/history"
@@ -156,42 +151,12 @@ func (f *storeFlags) open(args []string) (*history.Reader, home, error) {
 	if f.from.URL == "" {
 		r.Only = h.Folder
 	}
-	if r.Identities, err = readIdentities(f.identity); err != nil {
+	if r.Identities, err = history.ReadIdentities(f.identity); err != nil {
 		return nil, h, err
 	} else if r.Store, err = address.Open(); err != nil {
 		return nil, h, err
 	}
 	return r, h, r.List(f.cmd.Context())
-}
-
-// readIdentities never repeats what it has read.
-func readIdentities(path string) ([]age.Identity, error) {
-	file := os.Stdin
-	switch {
-	case path == "":
-		return nil, nil
-	case strings.Contains(strings.ToUpper(path), "AGE-SECRET-KEY"):
-		return nil, errors.New("--identity takes the name of a file, and not the key itself, which others can see on a command line")
-	case path != "-":
-		var err error
-		if file, err = os.Open(path); err != nil {
-			return nil, fmt.Errorf("read the private key: %w", err)
-		}
-		defer file.Close()
-	}
-	text, err := io.ReadAll(transform.NewReader(io.LimitReader(file, 1<<20), unicode.BOMOverride(unicode.UTF8.NewDecoder())))
-	if err != nil {
-		return nil, fmt.Errorf("read the private key: %w", err)
-	}
-	var lines []string
-	for line := range strings.Lines(string(text)) {
-		lines = append(lines, strings.ToUpper(strings.TrimSpace(line)))
-	}
-	identities, err := age.ParseIdentities(strings.NewReader(strings.Join(lines, "\n")))
-	if err != nil {
-		return nil, errors.New("--identity needs a file as age-keygen writes it: comments, and lines that begin with AGE-SECRET-KEY. If it has a passphrase, run: age -d FILE | mountgate ... --identity -")
-	}
-	return identities, nil
 }
 
 func atMostOneVolume(cmd *cobra.Command, args []string) error {

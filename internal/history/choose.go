@@ -206,3 +206,23 @@ func (r *Reader) ChooseAround(id string, at when.When) (Timeline, error) {
 	}
 	return r.Choose(id, at)
 }
+
+// CheckNotBehind keeps a node that has lagged from restoring less than the remote store has.
+func (c Catalog) CheckNotBehind(remote Timeline) error {
+	theirs, ours := remote.Summary().Window(), int64(0)
+	for _, t := range c.Timelines {
+		if t.Cluster == remote.Cluster {
+			ours = max(ours, t.Summary().Window().Last)
+		} else if t.IsAbove(remote) {
+			return nil
+		}
+	}
+	if theirs.Last <= max(ours, 1) {
+		return nil
+	}
+	err := fmt.Errorf("the remote store has later changes than this node: up to revision %d, from %s. To restore those, add: --from remote --identity KEY_FILE", theirs.Last, when.Both(theirs.To))
+	if ours > 0 {
+		err = fmt.Errorf("%w\nTo give them up, add: --at %d", err, ours)
+	}
+	return err
+}
