@@ -125,6 +125,10 @@ func TestSetFoundsNoClusterBesideClaimsThatAreScaledAway(t *testing.T) {
 	onSet(t, func(s *lab.StatefulSet) {
 		s.Sh("kubectl scale statefulset etcd --replicas=0 && kubectl delete pvc data-etcd-0 backups-etcd-0 && kubectl wait --for=delete pods -l app=etcd --timeout=3m")
 		s.Sh("kubectl scale statefulset etcd --replicas=1")
+		s.Until("the pod to be held", func() error {
+			_, err := s.Try("kubectl mountgate accept etcd --dry-run")
+			return Expect(strings.Contains(fmt.Sprint(err), "first delete those claims"), true)
+		})
 		_, cure, _ := strings.Cut(s.UntilAdvised("data-etcd-1, data-etcd-2 are scaled away"), "run: ")
 		_, err := s.Try("kubectl mountgate accept etcd --yes")
 		Contains(t, fmt.Sprint(err), "first delete those claims")
