@@ -148,13 +148,13 @@ func historyOf(t testbed.T, count int) {
 	k := newKept(t, 16<<30)
 	k.overwrite(workKeys)
 	k.Start()
-	stop := peak(k.Pid, "VmRSS")
+	stop, stopAnon := peak(k.Pid, "VmRSS"), peak(k.Pid, "RssAnon")
 	k.untilKept()
 	snapshot := cpuTime(t, k.Pid)
 	k.overwrite(count)
 	k.untilKept()
-	fmt.Printf("capture of %d changes to both stores: %.1f CPU-seconds, after %.1f for the snapshot and its upload; at most %d MiB resident\n",
-		count, (cpuTime(t, k.Pid) - snapshot).Seconds(), snapshot.Seconds(), stop()>>10)
+	fmt.Printf("capture of %d changes to both stores: %.1f CPU-seconds, after %.1f for the snapshot and its upload; at most %d MiB resident, and %d without mapped files\n",
+		count, (cpuTime(t, k.Pid) - snapshot).Seconds(), snapshot.Seconds(), stop()>>10, stopAnon()>>10)
 	for name, from := range k.stores() {
 		fmt.Printf("the %s: %.1f MB\n", name, float64(newest(t, from).Bytes)/1e6)
 	}
