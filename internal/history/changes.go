@@ -97,6 +97,9 @@ func (b *Batch) File() File {
 	return f
 }
 
+// Reserve makes room for so many compressed bytes at once.
+func (b *Batch) Reserve(size int64) { b.body.Grow(int(size)) }
+
 // Next returns an empty one that follows it.
 func (b *Batch) Next() *Batch { return &Batch{Previous: cmp.Or(b.last.Digest(), b.Previous)} }
 

@@ -79,7 +79,7 @@ func readHeader(r io.Reader, name string) (h header, _ error) {
 }
 
 var compressors = sync.Pool{New: func() any {
-	z, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(window), zstd.WithZeroFrames(true)) // the options are valid
+	z, _ := zstd.NewWriter(nil, zstd.WithEncoderConcurrency(1), zstd.WithWindowSize(window), zstd.WithZeroFrames(true), zstd.WithLowerEncoderMem(true)) // the options are valid
 	return z
 }}
 

@@ -22,6 +22,7 @@ func copyChanges(ctx context.Context, from *history.Reader, t history.Timeline, 
 		}
 	}
 	batch := &history.Batch{}
+	batch.Reserve(min(size, maxMerged))
 	err := from.Walk(ctx, t, history.Position{Revision: s.after}, max(last, s.after+1), func(w *history.Write) error {
 		if batch.File().Last == 0 {
 			batch.Previous = w.Previous

@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"os"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -81,6 +83,9 @@ func New(site Site) *Recorder {
 
 // Run returns when ctx ends, unless the directory hangs.
 func (r *Recorder) Run(ctx context.Context) {
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(30) // most of the heap is buffers, which cost the collector nothing to scan
+	}
 	go r.tendDirectory(ctx)
 	if r.Remote.URL != "" {
 		go (&tail{uploader: uploader{Recorder: r}}).run(ctx)

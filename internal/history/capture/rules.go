@@ -13,7 +13,7 @@ import (
 type stretch struct{ after, last int64 }
 
 // maxMerged is the most that files are merged to, or sent in one. That much is held in memory.
-const maxMerged = 8 << 20
+const maxMerged = 4 << 20
 
 // mergeable returns runs of small files that follow each other: those of one minute that has ended, and later those of one hour.
 // It leaves those for other keys alone, which would then be unable to restore what they could before.

@@ -29,7 +29,7 @@ import (
 
 const (
 	// A batch is stored this long after its first write, or once it has this many compressed bytes.
-	flushAfter, flushBytes = 500 * time.Millisecond, 4 << 20
+	flushAfter, flushBytes = 500 * time.Millisecond, 1 << 20
 	// A watch that has not been read for stalledAfter has writes waiting whose times are not known.
 	tickEvery, stalledAfter = time.Second, 4 * time.Second
 	// lookEvery is how often the member's database is asked for what no watch tells.

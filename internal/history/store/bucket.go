@@ -29,8 +29,8 @@ type bucket struct {
 // silentFor is how long a server may neither take nor send a byte.
 const silentFor = 15 * time.Second
 
-// partSize is all that an upload keeps in memory. It allows for files of 80 GiB.
-const partSize = 8 << 20
+// A file below inOneRequest is held in memory whole, and a larger one a part at a time. That allows for 68 GiB.
+const inOneRequest, partSize = 5 << 20, 7 << 20
 
 func newBucket(a Address) (Store, error) {
 	endpoint, err := parseEndpoint(cmp.Or(a.Endpoint, os.Getenv("AWS_ENDPOINT_URL_S3"), os.Getenv("AWS_ENDPOINT_URL")))
@@ -149,13 +149,13 @@ func (b *bucket) Put(ctx context.Context, name string, write func(io.Writer) err
 		<-written
 	}()
 	// With no size, even the smallest file would take three requests.
-	start, err := io.ReadAll(io.LimitReader(content, partSize/4))
+	start, err := io.ReadAll(io.LimitReader(content, inOneRequest))
 	if err != nil {
 		return err
 	}
 	body, size := io.Reader(bytes.NewReader(start)), int64(len(start))
 	options := minio.PutObjectOptions{SendContentMd5: true, PartSize: partSize, DisableContentSha256: true}
-	if size == partSize/4 {
+	if size == inOneRequest {
 		body, size = io.MultiReader(body, content), -1
 	} else {
 		options.SetMatchETagExcept("*")
