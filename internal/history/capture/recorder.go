@@ -45,6 +45,8 @@ type Recorder struct {
 	Site
 	// These wake the loops: that of the directory, that which sends the newest changes, and that of the rest of the remote store.
 	wakeLocal, wakeTail, wakeRemote chan struct{}
+	// changed tells Publish that there may be news.
+	changed chan struct{}
 
 	mu sync.Mutex
 	state
@@ -72,7 +74,7 @@ type state struct {
 func New(site Site) *Recorder {
 	r := &Recorder{
 		Site: site, troubles: map[job]trouble{}, unreadable: map[string]time.Time{},
-		wakeLocal: make(chan struct{}, 1), wakeTail: make(chan struct{}, 1), wakeRemote: make(chan struct{}, 1),
+		wakeLocal: make(chan struct{}, 1), wakeTail: make(chan struct{}, 1), wakeRemote: make(chan struct{}, 1), changed: make(chan struct{}, 1),
 	}
 	r.local = summary.Store{URL: site.Backups.Schedule.Dir, BehindSince: time.Now()}
 	if site.Remote.URL != "" {
@@ -104,6 +106,7 @@ func (r *Recorder) change(do func(*state)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	do(&r.state)
+	retry.Wake(r.changed)
 }
 
 // errNotYet is a wait that is no fault of the history's, such as for an etcd that is down. The rest of status tells of it.
@@ -142,6 +145,7 @@ type trouble struct {
 func (r *Recorder) note(j job, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	defer retry.Wake(r.changed)
 	before, had := r.troubles[j]
 	if err == nil || errors.Is(err, errNotYet) || errors.Is(err, context.Canceled) {
 		delete(r.troubles, j)

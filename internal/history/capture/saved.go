@@ -26,7 +26,7 @@ func statusFiles(stateDir string) statefile.Store[savedStatus, *savedStatus] {
 // While changes come it is saved every saveEvery, and else every refreshEvery.
 const saveEvery, refreshEvery = 10 * time.Second, time.Minute
 
-// Publish tells of the status every second, and keeps it where Load finds it, until ctx ends.
+// Publish tells of the status as it changes, and keeps it where Load finds it, until ctx ends.
 func (r *Recorder) Publish(ctx context.Context, tell func(summary.Status)) {
 	var saved summary.Status
 	retry.Every(ctx, time.Second, func() {
@@ -39,6 +39,9 @@ func (r *Recorder) Publish(ctx context.Context, tell func(summary.Status)) {
 		if isNews || hasMoved && age > saveEvery || age > refreshEvery {
 			saved = now
 			_ = statusFiles(r.Backups.StateDir).Save(&savedStatus{statefile.Header{ID: r.Backups.Volume}, now}) // a pass warns of a disk that takes no write
+		}
+		if now.Local.BehindSince.IsZero() && now.Remote.BehindSince.IsZero() { // else the lag grows, and may become a warning
+			retry.SleepOrWake(ctx, saveEvery, r.changed)
 		}
 	})
 }

@@ -31,9 +31,9 @@ const (
 	// A batch is stored this long after its first write, or once it has this many compressed bytes.
 	flushAfter, flushBytes = 500 * time.Millisecond, 1 << 20
 	// A watch that has not been read for stalledAfter has writes waiting whose times are not known.
-	tickEvery, stalledAfter = time.Second, 4 * time.Second
-	// lookEvery is how often the member's database is asked for what no watch tells.
-	lookEvery = 5 * time.Second
+	stalledAfter = 6 * time.Second
+	// lookEvery is how often the member's database is asked for what no watch tells. An idle watch wakes no more often.
+	lookEvery = 3 * time.Second
 )
 
 // snapshotsApart keeps a cluster whose history breaks again and again from pushing all older snapshots out.
@@ -100,7 +100,6 @@ type watcher struct {
 	// compacted and auth are as the member's database was last seen.
 	compacted int64
 	auth      string
-	looked    time.Time
 }
 
 func (r *Recorder) watch(ctx context.Context, snapshots *asker, afterGap bool) error {
@@ -171,7 +170,7 @@ func (w *watcher) receive(ctx context.Context, out chan<- received) {
 func (w *watcher) run(ctx context.Context) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
-	messages, tick := make(chan received, 16), time.NewTicker(tickEvery)
+	messages, tick := make(chan received, 16), time.NewTicker(lookEvery)
 	defer tick.Stop()
 	go w.receive(ctx, messages)
 	var due <-chan time.Time
@@ -289,10 +288,6 @@ func (w *watcher) checkRoom(size int64) error {
 
 // look finds a compaction, a change of users or roles, and a new snapshot.
 func (w *watcher) look(ctx context.Context) {
-	if time.Since(w.looked) < lookEvery {
-		return
-	}
-	w.looked = time.Now()
 	if newest := w.newestBase(w.timeline.Cluster); newest.base.Path != w.base.Path {
 		w.schedule, w.auth = newest, ""
 		retry.Wake(w.wakeLocal)
