@@ -58,14 +58,18 @@ func newest(t testbed.T, from []string) summary.Timeline {
 
 // untilKept waits for both stores to have all, and a proof.
 func (k kept) untilKept() {
-	revision := k.Standing(k.T).Header.Revision
-	for name, from := range k.stores() {
-		testbed.Within(k.T, testbed.Patience, "the "+name, func() error {
-			time.Sleep(200 * time.Millisecond)
-			t := newest(k.T, from)
-			return testbed.Expect(t.Window().Last >= revision && !t.Proved.IsZero(), true)
-		})
+	for _, from := range k.stores() {
+		k.untilIn(from)
 	}
+}
+
+func (k kept) untilIn(from []string) {
+	revision := k.Standing(k.T).Header.Revision
+	testbed.Within(k.T, testbed.Patience, from[1], func() error {
+		time.Sleep(200 * time.Millisecond)
+		t := newest(k.T, from)
+		return testbed.Expect(t.Window().Last >= revision && !t.Proved.IsZero(), true)
+	})
 }
 
 const workKeys, workValue = 50_000, 2048
@@ -226,25 +230,52 @@ func lost(t testbed.T) {
 	}
 }
 
-// latency takes turns with and without the daemon, and then watches that beside an etcd that takes no write.
+// latency takes turns with nothing beside etcd, with a watch that keeps nothing, and with the daemon.
 func latency(t testbed.T) {
 	k := newKept(t, 2<<30)
-	for _, rate := range []int{100, 1000} {
-		var p99, p50 [2]samples
-		for range *repeats {
-			for isOn := range 2 {
-				if isOn == 1 {
-					k.Start()
-					k.untilKept()
-				}
-				_, took := k.paced(rate, time.After(5*time.Second))
-				p99[isOn], p50[isOn] = append(p99[isOn], took.percentile(99)), append(p50[isOn], took.percentile(50))
+	capture := func(remote string) func() func() {
+		return func() func() {
+			k.Settings = []string{fmt.Sprintf("    backup: {dir: %s%s}", k.dir, remote)}
+			k.Reconfigure()
+			k.Start()
+			k.untilIn(k.stores()["directory"])
+			if remote != "" {
+				k.untilKept()
 			}
-			k.untilKept()
-			k.Kill()
+			return k.Kill
 		}
-		fmt.Printf("a put, at %d a second: p99 %s with no daemon, and %s with capture; p50 %s and %s\n", rate, p99[0], p99[1], p50[0], p50[1])
 	}
+	ways := []struct {
+		name  string
+		begin func() (end func())
+	}{
+		{"nothing", func() func() { return func() {} }},
+		{"a bare watch", func() func() {
+			return testbed.Start(t, exec.Command("sh", "-c", `exec etcdctl --endpoints "$0" watch --prefix "" -w protobuf >/dev/null`, k.URL)).Kill
+		}},
+		{"capture to a directory", capture("")},
+		{"capture to a bucket too", capture(", remote: " + k.bucket.Remote())},
+	}
+	for _, rate := range []int{100, 1000} {
+		p99, p50 := make([]samples, len(ways)), make([]samples, len(ways))
+		for range *repeats {
+			for i, way := range ways {
+				end := way.begin()
+				_, took := k.paced(rate, time.After(5*time.Second))
+				p99[i], p50[i] = append(p99[i], took.percentile(99)), append(p50[i], took.percentile(50))
+				end()
+			}
+		}
+		for i, way := range ways {
+			fmt.Printf("a put, at %d a second, beside %s: p99 %s, p50 %s\n", rate, way.name, p99[i], p50[i])
+		}
+	}
+}
+
+// quiet watches the daemon beside an etcd that takes no write.
+func quiet(t testbed.T) {
+	k := newKept(t, 2<<30)
+	k.overwrite(1000)
 	k.Start()
 	k.untilKept()
 	k.Do("history", "verify", "--from", "remote", "--identity", k.bucket.Identity)

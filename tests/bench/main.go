@@ -44,7 +44,7 @@ func main() {
 		}{
 			{"race", race}, {"flushes", flushes}, {"crowd", crowd}, {"late", late}, {"wal", wal}, {"fio", fio}, {"host", host}, {"restart", restart},
 			{"check", check}, {"gated", gated}, {"idle", idle}, {"recovery", recovery}, {"setup", setup}, {"memory", memory},
-			{"history", history}, {"lost", lost}, {"latency", latency},
+			{"history", history}, {"lost", lost}, {"latency", latency}, {"quiet", quiet},
 		} {
 			if regexp.MustCompile(*only).MatchString(m.name) {
 				fmt.Printf("\n== %s\n", m.name)
