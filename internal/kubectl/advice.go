@@ -160,9 +160,20 @@ func (r Report) cureOfAlarm() string {
 	return "Replace the member that a warning names: " + statefulset.Command("rejoin", r.Namespace, "POD")
 }
 
+// newClaims is the command that gives a pod those, on any node.
+func (r Report) newClaims(p Pod) string {
+	return "kubectl delete -n " + r.Namespace + " pvc/" + strings.Join(p.Claims, " pvc/") + " pod/" + p.Name
+}
+
+// hasTakenNodeOf reports whether a pod with new, empty claims runs on the one node that another's claims allow.
+func (p Pod) hasTakenNodeOf(other Pod) bool {
+	isEmpty := p.answers() && p.Hold.Reason == "MemberMissing" && len(p.Status.Backups) == 0
+	return other.isUnscheduled && p.Node == other.Node && isEmpty
+}
+
 // cureOf is for a pod whose member does not vote.
 func (r Report) cureOf(p Pod) string {
-	afresh := "kubectl delete -n " + r.Namespace + " pvc/" + strings.Join(p.Claims, " pvc/") + " pod/" + p.Name
+	afresh, inTheWay := r.newClaims(p), r.wanted(func(other Pod) bool { return other.hasTakenNodeOf(p) })
 	switch {
 	case isHeld(p):
 		return p.Name + " is held. " + p.Hold.Next
@@ -172,6 +183,8 @@ func (r Report) cureOf(p Pod) string {
 		return fmt.Sprintf("%s waits for its node. When that is done, run: kubectl uncordon %s", p.Name, p.Node)
 	case p.NodeTrouble != "":
 		return fmt.Sprintf("Bring up node %s. Only if it is gone for good, run: kubectl delete node %[1]s && %s", p.Node, afresh)
+	case len(inTheWay) > 0:
+		return fmt.Sprintf("%s cannot start, because %s has taken its node. That pod has no data. To move it, run: %s", p.Name, inTheWay[0].Name, r.newClaims(inTheWay[0]))
 	case !p.answers():
 		return fmt.Sprintf("%s does not answer. If that lasts, run: kubectl describe -n %s pod %[1]s", p.Name, r.Namespace)
 	}

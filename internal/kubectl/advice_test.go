@@ -60,6 +60,11 @@ func TestTheNextStep(t *testing.T) {
 			r.Cluster, r.Pods[0].Status.Backups = statefulset.Cluster{}, backups
 			r.Pods[1].Status.Warnings = []statefulset.Problem{{Reason: statefulset.EtcdExited}}
 		},
+		"etcd-0 has taken its node. That pod has no data. To move it, run: kubectl delete -n ns pvc/data-etcd-0": func(r *Report) {
+			r.lose(0)
+			r.silence(2, "")
+			r.Pods[2].isUnscheduled, r.Pods[0].Node = true, r.Pods[2].Node
+		},
 		"TWO CLUSTERS take writes: c, with 3 voters, and empty, on etcd-0": func(r *Report) {
 			r.Cluster.Spare = 0
 			r.Pods[0].Status.Cluster, r.Pods[1].Status.Cluster = statefulset.Cluster{ID: "empty", Voters: 1}, r.Cluster

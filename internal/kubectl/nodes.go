@@ -38,6 +38,7 @@ func (c *client) nodeFinder(ctx context.Context) nodeFinder {
 }
 
 func (f nodeFinder) addTrouble(p *Pod) {
+	p.isUnscheduled = p.Node == ""
 	for _, claim := range f.claims() {
 		if slices.Contains(p.Claims, claim.Name) && claim.Spec.VolumeName != "" {
 			p.Node = cmp.Or(p.Node, claim.Annotations["volume.kubernetes.io/selected-node"])

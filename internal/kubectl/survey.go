@@ -48,6 +48,9 @@ type Pod struct {
 	Status  statefulset.PodStatus `json:"status,omitzero"`
 	Silence string                `json:"silence,omitempty"`
 
+	// isUnscheduled means that Node is only that of its claims.
+	isUnscheduled bool
+
 	run container
 	// driver is that of its node, if it has been asked and has the volume.
 	driver container

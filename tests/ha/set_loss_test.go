@@ -123,8 +123,10 @@ func TestSetLosesOneMemberAndThenTwo(t *testing.T) {
 
 func TestSetFoundsNoClusterBesideClaimsThatAreScaledAway(t *testing.T) {
 	onSet(t, func(s *lab.StatefulSet) {
+		node := s.Kube().Get("pod/etcd-0", "{.spec.nodeName}")
 		s.Sh("kubectl scale statefulset etcd --replicas=0 && kubectl delete pvc data-etcd-0 backups-etcd-0 && kubectl wait --for=delete pods -l app=etcd --timeout=3m")
-		s.Sh("kubectl scale statefulset etcd --replicas=1")
+		// So it lands on the node of another member's claims, as it may by chance.
+		s.Sh("kubectl cordon " + node + " && kubectl scale statefulset etcd --replicas=1")
 		s.Until("the pod to be held", func() error {
 			_, err := s.Try("kubectl mountgate accept etcd --dry-run")
 			return Expect(strings.Contains(fmt.Sprint(err), "first delete those claims"), true)
@@ -132,7 +134,9 @@ func TestSetFoundsNoClusterBesideClaimsThatAreScaledAway(t *testing.T) {
 		_, cure, _ := strings.Cut(s.UntilAdvised("data-etcd-1, data-etcd-2 are scaled away"), "run: ")
 		_, err := s.Try("kubectl mountgate accept etcd --yes")
 		Contains(t, fmt.Sprint(err), "first delete those claims")
-		s.Sh(cure)
+		s.Sh("kubectl uncordon " + node + " && " + cure)
+		_, cure, _ = strings.Cut(s.UntilAdvised("etcd-0 has taken its node"), "run: ")
+		s.Sh(strings.Split(cure, "\n")[0])
 		s.UntilWhole(3)
 	})
 }
