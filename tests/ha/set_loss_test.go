@@ -164,7 +164,7 @@ func TestSetLosesANodeForGood(t *testing.T) {
 func TestSetStartsAfreshOnlyInANewNamespace(t *testing.T) {
 	onSet(t, func(s *lab.StatefulSet) {
 		first := s.UntilWhole(3).Cluster.ID
-		s.Sh("helm uninstall etcd --wait --cascade foreground")
+		s.Sh("helm uninstall etcd && kubectl wait --for=delete pods -l app=etcd --timeout=3m")
 		Equal(t, "the cluster after a new install", s.Install().UntilWhole(3).Cluster.ID, first)
 
 		s.Writer.Stop()
