@@ -94,6 +94,20 @@ func (o *historyOptions) choosePod(r Report, among func(Pod) bool) (Pod, error) 
 	return mostHistory(pods, r.Cluster.HasQuorum()), nil
 }
 
+// podToRead is the one in which a command reads the history.
+func (s *session) podToRead(ctx context.Context, name string, o *historyOptions) (Pod, error) {
+	r, err := s.surveyManaged(ctx, name)
+	if err != nil {
+		return Pod{}, err
+	}
+	return o.choosePod(r, Pod.answers)
+}
+
+// plainStdout keeps what a pod prints from steering the terminal.
+func plainStdout() io.Writer {
+	return lineWriter(func(line string) { fmt.Println(words.Plain(line)) })
+}
+
 // inPod runs a command of the history, and shows its progress.
 func (s *session) inPod(ctx context.Context, p Pod, o *historyOptions, out io.Writer, command ...string) (err error) {
 	args := slices.Concat([]string{"--socket=" + statefulset.DefaultSocket}, p.run.flags, o.flags())
@@ -134,15 +148,11 @@ func (s *session) passedOn(verb, short string, flags func(*pflag.FlagSet)) *cobr
 	cmd := &cobra.Command{Use: verb + " [STATEFULSET]", Short: short, Example: "  kubectl mountgate history " + verb + " etcd"}
 	o := addHistoryFlags(cmd, flags)
 	return s.runs(cmd, func(ctx context.Context, name string) error {
-		r, err := s.surveyManaged(ctx, name)
+		p, err := s.podToRead(ctx, name, o)
 		if err != nil {
 			return err
 		}
-		p, err := o.choosePod(r, Pod.answers)
-		if err != nil {
-			return err
-		}
-		return s.inPod(ctx, p, o, lineWriter(func(line string) { fmt.Println(words.Plain(line)) }), "history", verb, "--output="+s.output)
+		return s.inPod(ctx, p, o, plainStdout(), "history", verb, "--output="+s.output)
 	})
 }
 
@@ -170,11 +180,7 @@ func (s *session) exportCommand() *cobra.Command {
 		if _, err := os.Lstat(*out); err == nil {
 			return fmt.Errorf("%s exists already; give --out a new name", *out)
 		}
-		r, err := s.surveyManaged(ctx, name)
-		if err != nil {
-			return err
-		}
-		p, err := o.choosePod(r, Pod.answers)
+		p, err := s.podToRead(ctx, name, o)
 		if err != nil {
 			return err
 		}
@@ -237,7 +243,6 @@ StatefulSet is; for a namespace of a Kubernetes that this etcd serves, use --kub
 		} else if err := s.confirm(ctx, plan.Text...); err != nil {
 			return err
 		}
-		show := lineWriter(func(line string) { fmt.Println(words.Plain(line)) })
-		return s.inPod(ctx, p, o, show, append(command, "--agreed="+plan.Digest, "--output="+s.output)...)
+		return s.inPod(ctx, p, o, plainStdout(), append(command, "--agreed="+plan.Digest, "--output="+s.output)...)
 	})
 }
