@@ -33,7 +33,6 @@ func (r *Recorder) Publish(ctx context.Context, tell func(summary.Status)) {
 		now := r.Status()
 		tell(now)
 		age := now.Time.Sub(saved.Time)
-		saved.Time = now.Time.Add(-age)
 		isNews := !reflect.DeepEqual(outline(now), outline(saved))
 		hasMoved := !reflect.DeepEqual([]summary.Store{now.Local, now.Remote}, []summary.Store{saved.Local, saved.Remote})
 		if isNews || hasMoved && age > saveEvery || age > refreshEvery {
