@@ -3,6 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/dialog"
 	"github.com/mountgate/mountgate/internal/driver/volumes"
 	"github.com/mountgate/mountgate/internal/host/volume"
@@ -16,17 +17,17 @@ func acceptCommand() *cobra.Command {
 foreign or damaged. It says first what that means. It also acknowledges the warnings
 of a loss. With no terminal to ask on, it needs --yes.`,
 		Example: "  mountgate accept etcd-main --dry-run\n  mountgate accept etcd-main",
-		Args:    oneArgument("volume"),
+		Args:    cli.OneArgument("volume"),
 	}
-	which, confirm := addVolumeFlags(cmd), addConfirm(cmd, needsYes)
+	which, confirm := cli.AddVolumeFlags(cmd), cli.AddConfirm(cmd, cli.NeedsYes)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		h, v, err := which.findHost(args[0])
+		h, v, err := which.FindHost(args[0])
 		if h != nil {
 			err = h.Do(cmd.Context(), v, volume.Accept, dialog.Dialog{Confirm: confirm})
 		} else if err == nil {
-			err = which.withNode(func(node *volumes.Node) error { return node.Accept(cmd.Context(), args[0], confirm) })
+			err = which.WithNode(func(node *volumes.Node) error { return node.Accept(cmd.Context(), args[0], confirm) })
 		}
-		return finish(err, "Accepted.")
+		return cli.Finish(err, "Accepted.")
 	}
 	return cmd
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/driver/volumes"
 	"github.com/mountgate/mountgate/internal/host/install"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -27,16 +28,16 @@ not certain, it refuses and names the --subdir that settles it. If it is
 interrupted, run it again.`,
 		Example: "  mountgate adopt pv-etcd-0 --fs-uuid 6dba0b33-5e0f-4b3e-9c53-0d1c1f0f6a7e\n" +
 			"  mountgate adopt pv-etcd-0 --device /dev/disk/by-id/nvme-example --subdir etcd\n  mountgate adopt etcd-main",
-		Args: oneArgument("volume"),
+		Args: cli.OneArgument("volume"),
 	}
 	var a mounter.Adoption
-	which, talk := addVolumeFlags(cmd), addDialog(cmd)
+	which, talk := cli.AddVolumeFlags(cmd), cli.AddDialog(cmd)
 	cmd.Flags().StringVar(&a.Device, "device", "", "a CSI volume's disk (default: the path that the volume was last asked for at)")
 	cmd.Flags().TextVar(&a.FSUUID, "fs-uuid", uuid.Nil, "accept only the filesystem with this `UUID`")
 	cmd.Flags().Lookup("fs-uuid").DefValue = ""
 	cmd.Flags().StringVar(&a.Subdir, "subdir", "", "the directory of the disk that etcd is to see at its mount; . is the disk's root")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		h, v, err := which.findHost(args[0])
+		h, v, err := which.FindHost(args[0])
 		switch {
 		case err != nil:
 		case h != nil && a.Device != "" && a.Device != v.Device:
@@ -45,9 +46,9 @@ interrupted, run it again.`,
 			err = h.Do(cmd.Context(), v, install.Adopt(a), *talk)
 		default:
 			a.ID = args[0]
-			err = which.withNode(func(node *volumes.Node) error { return node.Adopt(cmd.Context(), a, talk.Confirm) })
+			err = which.WithNode(func(node *volumes.Node) error { return node.Adopt(cmd.Context(), a, talk.Confirm) })
 		}
-		return finish(err, "Adopted.")
+		return cli.Finish(err, "Adopted.")
 	}
 	return cmd
 }
@@ -60,22 +61,22 @@ func forgetCommand() *cobra.Command {
 blank disk at the volume's path will be formatted. It refuses while the old disk
 is mounted and works, and works while the driver runs.`,
 		Example: "  mountgate forget pv-etcd-0",
-		Args:    oneArgument("volume"),
+		Args:    cli.OneArgument("volume"),
 	}
-	which, confirm := addVolumeFlags(cmd), addConfirm(cmd, goesOn)
+	which, confirm := cli.AddVolumeFlags(cmd), cli.AddConfirm(cmd, cli.GoesOn)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ask := func(holds bool) func(uuid.UUID) error {
 			return func(old uuid.UUID) error { return confirm(forgetPlan(args[0], old, holds)) }
 		}
-		h, v, err := which.findHost(args[0])
+		h, v, err := which.FindHost(args[0])
 		if h != nil {
 			err = h.Forget(cmd.Context(), v, ask(h.HoldsWhenEmpty(cmd.Context(), v)))
 		} else if err == nil {
-			err = which.withNode(func(node *volumes.Node) error {
+			err = which.WithNode(func(node *volumes.Node) error {
 				return node.Forget(cmd.Context(), args[0], ask(node.HoldsWhenEmpty(cmd.Context(), args[0], node.Policy)))
 			})
 		}
-		return finish(err, "Forgotten.")
+		return cli.Finish(err, "Forgotten.")
 	}
 	return cmd
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mountgate/mountgate/internal/backup"
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/words"
 )
 
@@ -19,29 +20,29 @@ every Secret. In the config's backup directory, it also deletes the oldest of th
 node's own files, beyond the config's keep. A doubtful backup, such as one with no
 quorum, says so in its name, deletes none, and is restored only by name.`,
 		Example: "  mountgate backup etcd-main --to /backup",
-		Args:    oneArgument("volume"),
+		Args:    cli.OneArgument("volume"),
 	}
-	which := addVolumeFlags(cmd)
+	which := cli.AddVolumeFlags(cmd)
 	dir := cmd.Flags().String("to", "", "a `directory` on another disk (default: the config's)")
 	acceptDir := cmd.Flags().Bool("accept-dir", false, "use the directory although the disk that it was on is not mounted")
 	dryRun := cmd.Flags().Bool("dry-run", false, "say what would be done, and stop")
 	cmd.Flags().BoolP("yes", "y", false, "")
 	cmd.Flags().Lookup("yes").Hidden = true // it never asks, but a script may give this to every command
-	talk := newDialog(func(plan string) error {
+	talk := cli.NewDialog(func(plan string) error {
 		if !*dryRun {
 			return nil
 		}
 		fmt.Println(plan)
-		return errDryRun
+		return cli.ErrDryRun
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		h, v, err := which.mustFindHost(args[0])
+		h, v, err := which.MustFindHost(args[0])
 		if err != nil {
 			return err
 		}
 		to := v.Backups()
 		if cmd.Flags().Changed("to") || to.Dir == "" {
-			if *dir, err = absolute("--to", *dir); err != nil {
+			if *dir, err = cli.Absolute("--to", *dir); err != nil {
 				return err
 			} else if *dir != to.Dir {
 				to = backup.Policy{Dir: *dir}
@@ -49,10 +50,10 @@ quorum, says so in its name, deletes none, and is restored only by name.`,
 		}
 		result, err := h.Backup(cmd.Context(), v, backup.Request{Policy: to, AcceptDir: *acceptDir, Dialog: *talk})
 		if err != nil {
-			return finish(err, "")
+			return cli.Finish(err, "")
 		}
 		printBackup(result)
-		return finish(nil, "It holds every Secret. Keep a copy off this machine.")
+		return cli.Finish(nil, "It holds every Secret. Keep a copy off this machine.")
 	}
 	return cmd
 }

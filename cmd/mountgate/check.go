@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/fitness"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
@@ -24,9 +25,9 @@ func checkCommand() *cobra.Command {
 and judge the p99 against etcd's guidance of 10 ms. It leaves nothing behind.
 The exit code is 0 for a pass, 2 for too slow, and 1 for an error.`,
 		Example: "  mountgate check /var/lib/etcd\n  mountgate check /mnt/candidate -o json",
-		Args:    oneArgument("directory"),
+		Args:    cli.OneArgument("directory"),
 	}
-	format := addOutput(cmd)
+	format := cli.AddOutput(cmd)
 	limit := cmd.Flags().Duration("max-time", time.Minute, "stop early after this long")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *limit <= 0 {
@@ -36,10 +37,10 @@ The exit code is 0 for a pass, 2 for too slow, and 1 for an error.`,
 		if locked, _ := etcddir.LockedOn(at.Device); at.Exists && locked {
 			fmt.Fprintln(os.Stderr, "warning: etcd seems to be running on this disk; the check will slow it, and be slowed by it")
 		}
-		progress := newNarrator().progress
+		progress := cli.NewNarrator().Progress
 		result, err := fitness.Measure(cmd.Context(), args[0], *limit, func(done, total int64) { progress("writing", done, total) })
-		if err == nil && format.json() {
-			err = printJSON(result)
+		if err == nil && format.IsJSON() {
+			err = cli.PrintJSON(result)
 		} else if err == nil {
 			fmt.Println(result)
 		}

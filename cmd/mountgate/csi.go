@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/kube"
 	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/pkg/driver"
@@ -25,7 +26,7 @@ On SIGTERM it finishes the calls in flight, and unmounts nothing.`,
 		Args:    cobra.NoArgs,
 	}
 	var config driver.Config
-	flags, dir := cmd.Flags(), addStateDir(cmd)
+	flags, dir := cmd.Flags(), cli.AddStateDir(cmd)
 	endpoint := flags.String("endpoint", "", "the socket to serve, as unix:///PATH")
 	flags.StringVar(&config.NodeID, "node-id", "", "this node's name")
 	flags.StringVar(&config.NodeName, "node-name", "", "the Node object, to read a cloud's node id and zone from")
@@ -35,15 +36,15 @@ On SIGTERM it finishes the calls in flight, and unmounts nothing.`,
 	flags.StringVar((*string)(&config.Format), "default-format", "blank", "the format policy of volumes that name none: blank, unrecognized or never")
 	flags.StringVar(&config.OnLoss, "default-on-loss", "hold", "the onLoss of volumes that name none: hold, or warn for pods that heal themselves without mountgate run")
 	mode := flags.String("mode", string(driver.ModeAll), "the services to serve: all, node or controller")
-	kubeletDir := flags.String("kubelet-dir", defaultKubeletDir, "kubelet's directory, which the state directory must lie outside")
+	kubeletDir := flags.String("kubelet-dir", cli.DefaultKubeletDir, "kubelet's directory, which the state directory must lie outside")
 	reserve := flags.String("pool-reserve", "", "space that the file pool leaves free, such as 20Gi (default: a tenth of the filesystem, up to 2Gi)")
 	flags.DurationVar(&config.CheckInterval, "check-interval", 30*time.Second, "how often staged volumes are verified")
 	kubeconfig := flags.String("kubeconfig", "", "reach the cluster with this file (default: the pod's own credentials, if any)")
 	flags.StringVar(&config.Namespace, "namespace", "", "where to record which claims have held members; without it, the loss of every claim goes unseen")
-	metricsAddress := addMetricsAddress(cmd)
+	metricsAddress := cli.AddMetricsAddress(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		config.StateDir, config.Mode = dir.String(), driver.Mode(strings.ToLower(*mode))
-		if err := dir.checkOutside(*kubeletDir); err != nil {
+		if err := dir.CheckOutside(*kubeletDir); err != nil {
 			return err
 		}
 		if *reserve != "" {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/driver/pool"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -20,7 +21,7 @@ func disksCommand() *cobra.Command {
 		Example: "  mountgate disks\n  mountgate disks --disk '/dev/disk/by-id/nvme-*'",
 		Args:    cobra.NoArgs,
 	}
-	dir, format := addStateDir(cmd), addOutput(cmd)
+	dir, format := cli.AddStateDir(cmd), cli.AddOutput(cmd)
 	globs := cmd.Flags().StringArray("disk", nil, "a `glob` of disks; may be repeated (default: those that the driver was last started with)")
 	cmd.RunE = func(*cobra.Command, []string) error {
 		if len(*globs) == 0 {
@@ -40,8 +41,8 @@ func disksCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		if format.json() {
-			return printJSON(append([]pool.Disk{}, disks...))
+		if format.IsJSON() {
+			return cli.PrintJSON(append([]pool.Disk{}, disks...))
 		}
 		if len(disks) == 0 {
 			fmt.Printf("Nothing matches %q.\n", *globs)

@@ -12,6 +12,7 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/host"
 	"github.com/mountgate/mountgate/internal/host/config"
 	"github.com/mountgate/mountgate/internal/metrics"
@@ -19,8 +20,6 @@ import (
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
-
-const defaultConfig = "/etc/mountgate/host.yaml"
 
 func hostCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -32,15 +31,15 @@ its verdict. While it is stopped, an etcd that runs goes on, and none starts.`,
 		Example: "  mountgate host --config /etc/mountgate/host.yaml\n  mountgate host --once && kubeadm init",
 		Args:    cobra.NoArgs,
 	}
-	flags, dir := cmd.Flags(), addStateDir(cmd)
-	configFile := flags.String("config", defaultConfig, "the config file")
+	flags, dir := cmd.Flags(), cli.AddStateDir(cmd)
+	configFile := flags.String("config", cli.DefaultConfig, "the config file")
 	once := flags.Bool("once", false, "make one pass, and exit 0 only if every gate is open")
 	untilOpen := flags.Bool("until-open", false, "keep trying, and exit 0 as soon as every gate is open")
 	validate := flags.Bool("validate", false, "only check the config, and print it as it was understood")
 	interval := flags.Duration("check-interval", 10*time.Second, "how often open gates are verified")
 	var jobs host.BackgroundJobs
 	flags.DurationVar(&jobs.RejoinAfter, "rejoin-after", time.Minute, "how long a loss must last before onLoss: rejoin replaces the member")
-	metricsAddress := addMetricsAddress(cmd)
+	metricsAddress := cli.AddMetricsAddress(cmd)
 	shutdown := flags.Bool("shutdown", false, "if the machine is shutting down, stop etcd and unmount its disks")
 	removal := flags.Bool("check-removal", false, "exit 0 only if etcd would start without mountgate")
 	stopped := flags.Bool("stopped", false, "after the daemon was killed, keep etcd from starting until it is back")
@@ -55,7 +54,7 @@ its verdict. While it is stopped, an etcd that runs goes on, and none starts.`,
 			return checkRemoval(*configFile, dir)
 		}
 		volumes, err := config.Load(*configFile, dir.String())
-		if err := errors.Join(err, dir.checkOutside(defaultKubeletDir)); err != nil {
+		if err := errors.Join(err, dir.CheckOutside(cli.DefaultKubeletDir)); err != nil {
 			return err
 		}
 		if *interval <= 0 {
@@ -78,11 +77,11 @@ its verdict. While it is stopped, an etcd that runs goes on, and none starts.`,
 		}
 		switch {
 		case *once:
-			return finish(h.Once(cmd.Context()), done)
+			return cli.Finish(h.Once(cmd.Context()), done)
 		case *untilOpen:
 			ctx, opened := context.WithCancel(cmd.Context())
 			defer opened()
-			return finish(errors.Join(h.Run(ctx, *interval, nil, opened), cmd.Context().Err()), done)
+			return cli.Finish(errors.Join(h.Run(ctx, *interval, nil, opened), cmd.Context().Err()), done)
 		}
 		go notifySystemd(cmd.Context())
 		jobs.MetricsAddress, jobs.Interval, jobs.Passed = *metricsAddress, *interval, publishStatus(h, server)
@@ -96,7 +95,7 @@ func printConfig(volumes []config.Volume) error {
 	for i, v := range volumes {
 		volumes[i].DataDir = v.ResolvedDataDir()
 	}
-	return printJSON(volumes)
+	return cli.PrintJSON(volumes)
 }
 
 // publishStatus returns a function that shows the volumes' reports at /status, and in systemd's status line.
@@ -125,20 +124,20 @@ func notifySystemd(ctx context.Context) {
 func pauseCommand(pause bool) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "resume VOLUME", Short: "Give a paused host volume back to the gate",
-		Example: "  mountgate resume etcd-main", Args: oneArgument("volume"),
+		Example: "  mountgate resume etcd-main", Args: cli.OneArgument("volume"),
 	}
 	done := "Resumed."
 	if pause {
 		cmd.Use, cmd.Short, cmd.Example = "pause VOLUME", "Stop all repair and withdrawal for a host volume", "  mountgate pause etcd-main"
 		done = "Paused, also across reboots: nothing is mounted, repaired or withdrawn until you run mountgate resume."
 	}
-	which := addVolumeFlags(cmd)
+	which := cli.AddVolumeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		h, v, err := which.mustFindHost(args[0])
+		h, v, err := which.MustFindHost(args[0])
 		if err != nil {
 			return err
 		}
-		return finish(h.SetPaused(cmd.Context(), v, pause), done)
+		return cli.Finish(h.SetPaused(cmd.Context(), v, pause), done)
 	}
 	return cmd
 }

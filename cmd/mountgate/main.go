@@ -6,7 +6,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -15,6 +14,8 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/cli"
+	"github.com/mountgate/mountgate/internal/cli/historycmd"
 	"github.com/mountgate/mountgate/internal/host"
 	"github.com/mountgate/mountgate/internal/kubectl"
 	"github.com/mountgate/mountgate/internal/version"
@@ -59,24 +60,17 @@ func rootCommand() *cobra.Command {
 	logging.Lookup("v").Usage = "log verbosity; 2 logs every call"
 	root.PersistentFlags().AddGoFlag(logging.Lookup("v"))
 	root.AddCommand(csiCommand(), hostCommand(), statusCommand(), adoptCommand(), acceptCommand(), forgetCommand(), pauseCommand(true), pauseCommand(false))
-	for _, cmd := range []*cobra.Command{setupCommand(), rejoinCommand(), restoreCommand()} {
-		cmd.PreRun = logOnlyErrors
+	for _, cmd := range []*cobra.Command{setupCommand(), rejoinCommand()} {
+		cmd.PreRun = cli.LogOnlyErrors
 		root.AddCommand(cmd)
 	}
-	root.AddCommand(backupCommand(), historyCommand(), undeleteCommand(), trialCommand(), runCommand(), copyCommand(), callCommand())
+	root.AddCommand(backupCommand(), runCommand(), copyCommand(), callCommand())
 	root.AddCommand(releaseCommand(), disksCommand(), checkCommand(), certsCommand(), issueCommand(), readyCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Example: "  mountgate version", Args: cobra.NoArgs,
 		Run: func(*cobra.Command, []string) { fmt.Println("mountgate", version.String()) },
 	})
+	root.AddCommand(historycmd.Commands()...)
 	root.AddCommand(buildCommands...)
-	acceptDays(root)
+	cli.AcceptDays(root)
 	return root
-}
-
-// logOnlyErrors is for a command that says in its own words what it does, unless -v asks for more.
-func logOnlyErrors(*cobra.Command, []string) {
-	if !klog.V(1).Enabled() {
-		klog.LogToStderr(false) // errors still go there
-		klog.SetOutput(io.Discard)
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/host"
 	"github.com/mountgate/mountgate/internal/linux/hang"
@@ -19,7 +20,7 @@ import (
 
 // status --cluster and status --check.
 
-func showCluster(ctx context.Context, dir *stateDir, format *output, endpoints []string) error {
+func showCluster(ctx context.Context, dir *cli.StateDir, format *cli.Output, endpoints []string) error {
 	h, err := host.NewReadOnly(dir.String())
 	if err != nil {
 		return err
@@ -33,8 +34,8 @@ func showCluster(ctx context.Context, dir *stateDir, format *output, endpoints [
 	})
 	go here()
 	clusters, err := h.Clusters(ctx, endpoints, here)
-	if len(clusters) > 0 && format.json() {
-		return errors.Join(printJSON(clusters), err)
+	if len(clusters) > 0 && format.IsJSON() {
+		return errors.Join(cli.PrintJSON(clusters), err)
 	}
 	for _, c := range clusters {
 		fmt.Printf("cluster %s\n%s\n", cmp.Or(c.ClusterID, "unknown: no member answers"), c)
@@ -50,7 +51,7 @@ func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
 // The codes on which node-problem-detector and Nagios agree. The former takes 2 for unknown.
 const notOK, unknown exitCode = 1, 3
 
-func checkStatus(ctx context.Context, dir *stateDir) error {
+func checkStatus(ctx context.Context, dir *cli.StateDir) error {
 	doc, err := askWorker(ctx, dir, gatesOnly)
 	var h *host.Host
 	if err == nil {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/pod/certs"
 	"github.com/mountgate/mountgate/internal/pod/ready"
 )
@@ -24,7 +25,7 @@ already, succeed after any error or five seconds.`,
 		Example: "  mountgate certs --commonname system:etcd-peer:node-a --assetsdir /etc/ssl/etcd --kubeconfig /etc/kubernetes/etcd-certs.conf",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return finish(certs.Fetch(cmd.Context(), r), "A valid key pair is in place.")
+			return cli.Finish(certs.Fetch(cmd.Context(), r), "A valid key pair is in place.")
 		},
 	}
 	cmd.Flags().StringVar(&r.CommonName, "commonname", "", "the files' name; system:etcd-KIND:HOST also names the Secret KIND-HOST")
@@ -61,7 +62,7 @@ func readyCommand() *cobra.Command {
 		}
 		// kubelet does not expand downward-API variables in a probe, and there is no shell.
 		p.Cert, p.Key = os.ExpandEnv(p.Cert), os.ExpandEnv(p.Key)
-		return finish(p.Check(ctx), "ready")
+		return cli.Finish(p.Check(ctx), "ready")
 	}
 	return cmd
 }
@@ -74,10 +75,10 @@ func issueCommand() *cobra.Command {
 		Long: `Make the Secrets NAME-ca, NAME-server-tls, NAME-peer-tls and NAME-client-tls, unless
 they exist. A certificate lasts ten years, and is renewed if it is past five.`,
 		Example: "  mountgate issue-certs etcd --namespace default",
-		Args:    oneArgument("StatefulSet"),
+		Args:    cli.OneArgument("StatefulSet"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			s.Name = args[0]
-			return finish(certs.Issue(cmd.Context(), s), "The certificates are in place.")
+			return cli.Finish(certs.Issue(cmd.Context(), s), "The certificates are in place.")
 		},
 	}
 	cmd.Flags().StringVar(&s.Namespace, "namespace", "default", "the StatefulSet's namespace")

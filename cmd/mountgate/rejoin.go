@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/host/recovery"
 	"github.com/mountgate/mountgate/internal/procedure"
 )
@@ -19,10 +20,10 @@ It takes the same disk or a blank new one, and returns once the member votes and
 serves. It refuses unless the other members have a quorum without this one. It
 needs no API server and no etcdctl. If it is interrupted, run it again.`,
 		Example: "  mountgate rejoin etcd-main\n  mountgate rejoin etcd-main --endpoints https://10.0.0.2:2379",
-		Args:    oneArgument("volume"),
+		Args:    cli.OneArgument("volume"),
 	}
 	var o procedure.RejoinOptions
-	which, talk := addVolumeFlags(cmd), newDialog(addConfirm(cmd, needsYes))
+	which, talk := cli.AddVolumeFlags(cmd), cli.NewDialog(cli.AddConfirm(cmd, cli.NeedsYes))
 	cmd.Flags().StringSliceVar(&o.Endpoints, "endpoints", nil, "other members' client `URLs`, if this node's record is lost")
 	cmd.Flags().StringVar(&o.Replace, "replace", "", "take the place of the member with this `id`, which is gone for good")
 	cmd.Flags().BoolVar(&o.DiscardNewerData, "discard-newer-data", false, "go on although this member has a higher revision than the others")
@@ -32,11 +33,11 @@ needs no API server and no etcdctl. If it is interrupted, run it again.`,
 		if o.Timeout <= 0 {
 			return fmt.Errorf("invalid --timeout %s: it must be positive", o.Timeout)
 		}
-		h, v, err := which.mustFindHost(args[0])
+		h, v, err := which.MustFindHost(args[0])
 		if err != nil {
 			return err
 		}
-		return finish(h.Do(cmd.Context(), v, recovery.Rejoin(o), *talk), "")
+		return cli.Finish(h.Do(cmd.Context(), v, recovery.Rejoin(o), *talk), "")
 	}
 	return cmd
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/driver/volumes"
 	"github.com/mountgate/mountgate/internal/host/install"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -24,22 +25,22 @@ whose kubelet no longer will. The data stays.
 It refuses while etcd runs on the volume, or a container holds it.`,
 		Example: "  mountgate release etcd-main\n  mountgate release --all-csi",
 	}
-	which, talk := addVolumeFlags(cmd), addDialog(cmd)
+	which, talk := cli.AddVolumeFlags(cmd), cli.AddDialog(cmd)
 	all := cmd.Flags().Bool("all-csi", false, "release every CSI volume of this node")
 	cmd.RunE = func(cmd *cobra.Command, ids []string) error {
 		if *all == (len(ids) == 1) || len(ids) > 1 {
 			return errors.New("name one volume, or give --all-csi; see: mountgate release --help")
 		}
 		if !*all {
-			if h, v, err := which.findHost(ids[0]); err != nil {
+			if h, v, err := which.FindHost(ids[0]); err != nil {
 				return err
 			} else if h != nil {
-				return finish(h.Do(cmd.Context(), v, install.Release(), *talk), "Released. Remove the volume from the config.")
-			} else if !which.isCSI(ids[0]) {
+				return cli.Finish(h.Do(cmd.Context(), v, install.Release(), *talk), "Released. Remove the volume from the config.")
+			} else if !which.IsCSI(ids[0]) {
 				return fmt.Errorf("volume %s: %w", ids[0], mounter.ErrUnknownVolume)
 			}
 		}
-		err := which.withNode(func(node *volumes.Node) (errs error) {
+		err := which.WithNode(func(node *volumes.Node) (errs error) {
 			if *all {
 				ids, errs = node.Disks.Volumes()
 			}
@@ -51,7 +52,7 @@ It refuses while etcd runs on the volume, or a container holds it.`,
 			}
 			return errs
 		})
-		return finish(err, "Released.")
+		return cli.Finish(err, "Released.")
 	}
 	return cmd
 }

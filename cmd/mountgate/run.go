@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/mountgate/mountgate/internal/backup"
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/run"
@@ -77,8 +78,8 @@ func copyCommand() *cobra.Command {
 		Use:     "copy-to DIR",
 		Short:   "Copy this program into a directory, as an init container for mountgate run",
 		Example: "  mountgate copy-to /mountgate",
-		Args:    oneArgument("directory"),
-		RunE:    func(_ *cobra.Command, args []string) error { return finish(run.CopyTo(args[0]), "Copied.") },
+		Args:    cli.OneArgument("directory"),
+		RunE:    func(_ *cobra.Command, args []string) error { return cli.Finish(run.CopyTo(args[0]), "Copied.") },
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/driver/pool"
 	"github.com/mountgate/mountgate/internal/host"
 	"github.com/mountgate/mountgate/internal/host/config"
@@ -39,20 +40,20 @@ hold an encrypted disk's data in the clear. The plan says which.`,
 		Args:    cobra.MaximumNArgs(1), // the volume, as other commands name it when they say how to finish
 	}
 	var o install.Options
-	flags, dir, talk := cmd.Flags(), addStateDir(cmd), newDialog(addConfirm(cmd, needsYes))
+	flags, dir, talk := cmd.Flags(), cli.AddStateDir(cmd), cli.NewDialog(cli.AddConfirm(cmd, cli.NeedsYes))
 	flags.StringVar(&o.Device, "device", "", "the disk's `path`; its stable name is recorded, if it has one")
 	flags.StringVar(&o.Manifest, "manifest", "", "the `file` of etcd's static pod, if there is a doubt")
 	flags.StringVar(&o.Unit, "unit", "", "the `service` that runs etcd, if there is a doubt")
 	flags.StringVar(&o.BackupDir, "backup-dir", "", "save a backup in this `directory` every hour, and keep 24 (default: "+install.DefaultBackupDir+")")
 	flags.BoolVar(&o.NoBackups, "no-backups", false, "schedule no backups")
-	flags.StringVar(&o.Config, "config", defaultConfig, "the config `file` to write; one that exists is kept")
+	flags.StringVar(&o.Config, "config", cli.DefaultConfig, "the config `file` to write; one that exists is kept")
 	flags.DurationVar(&o.Timeout, "timeout", 5*time.Minute, "how long to wait for etcd to serve again")
 	cmd.MarkFlagsMutuallyExclusive("manifest", "unit")
 	cmd.MarkFlagsMutuallyExclusive("backup-dir", "no-backups")
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		for flag, path := range map[string]*string{"device": &o.Device, "manifest": &o.Manifest, "backup-dir": &o.BackupDir, "config": &o.Config} {
 			if flags.Changed(flag) && err == nil {
-				*path, err = absolute("--"+flag, *path)
+				*path, err = cli.Absolute("--"+flag, *path)
 			}
 		}
 		switch o.Name, o.StateDir = strings.Join(args, ""), dir.String(); {
@@ -65,14 +66,14 @@ hold an encrypted disk's data in the clear. The plan says which.`,
 		case o.Device == "" && o.Name == "":
 			return listCandidates(o)
 		}
-		o.Packaged = o.Config == defaultConfig && o.StateDir == defaultStateDir
-		if err = dir.checkOutside(defaultKubeletDir); err == nil {
+		o.Packaged = o.Config == cli.DefaultConfig && o.StateDir == cli.DefaultStateDir
+		if err = dir.CheckOutside(cli.DefaultKubeletDir); err == nil {
 			err = host.Setup(cmd.Context(), o, *talk)
 		}
 		if errors.Is(err, install.ErrSetUp) {
-			return finish(nil, "This node is set up already. Nothing was changed.")
+			return cli.Finish(nil, "This node is set up already. Nothing was changed.")
 		}
-		return finish(err, "")
+		return cli.Finish(err, "")
 	}
 	return cmd
 }
@@ -82,7 +83,7 @@ func listCandidates(o install.Options) error {
 		for _, v := range volumes {
 			fmt.Printf("This node has its disk: %s puts volume %s on %s.\n", o.Config, v.Name, v.Device)
 		}
-		return finish(nil, "To see whether its gate is open, and what to do if not, run: mountgate status")
+		return cli.Finish(nil, "To see whether its gate is open, and what to do if not, run: mountgate status")
 	}
 	gate, err := mounter.New(mounter.Options{StateDir: o.StateDir})
 	if err != nil {
@@ -121,5 +122,5 @@ func listCandidates(o install.Options) error {
 		}
 		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", d.Path, words.Size(d.Size), map[bool]string{true: "yes", false: "no"}[serves], d.Why)
 	}
-	return finish(table.Flush(), "\n"+next)
+	return cli.Finish(table.Flush(), "\n"+next)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/driver/pool"
 	"github.com/mountgate/mountgate/internal/driver/volumes"
 	"github.com/mountgate/mountgate/internal/host"
@@ -39,7 +40,7 @@ its etcd would take a write, 1 if not, and 3 if it cannot tell.`,
 			return nil
 		},
 	}
-	dir, format := addStateDir(cmd), addOutput(cmd)
+	dir, format := cli.AddStateDir(cmd), cli.AddOutput(cmd)
 	worker := cmd.Flags().String("worker", "", "")
 	cmd.Flags().Lookup("worker").Hidden = true
 	ofCluster := cmd.Flags().Bool("cluster", false, "show every member of this node's cluster")
@@ -50,7 +51,7 @@ its etcd would take a write, 1 if not, and 3 if it cannot tell.`,
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		switch {
 		case *worker != "":
-			return printJSON(gatherStatus(cmd.Context(), dir, scope(*worker)))
+			return cli.PrintJSON(gatherStatus(cmd.Context(), dir, scope(*worker)))
 		case len(*endpoints) > 0 && !*ofCluster:
 			return errors.New("--endpoints needs --cluster; run: mountgate status --cluster --endpoints URL")
 		case *ofCluster:
@@ -62,8 +63,8 @@ its etcd would take a write, 1 if not, and 3 if it cannot tell.`,
 		if err != nil {
 			return err
 		}
-		if format.json() {
-			return printJSON(doc)
+		if format.IsJSON() {
+			return cli.PrintJSON(doc)
 		}
 		printStatus(doc, dir)
 		return nil
@@ -80,7 +81,7 @@ const gatesOnly, withClusters scope = "gates", "clusters"
 
 // askWorker leaves the probing to a child that it does not wait for. A process
 // that has touched a hanging disk cannot exit, and would hold the operator's shell.
-func askWorker(ctx context.Context, dir *stateDir, of scope) (doc status.Document, err error) {
+func askWorker(ctx context.Context, dir *cli.StateDir, of scope) (doc status.Document, err error) {
 	if _, err := os.Stat(dir.String()); errors.Is(err, fs.ErrNotExist) {
 		return doc, fmt.Errorf("%s does not exist: mountgate has not run here, or was given another --state-dir. %s", dir, howToBegin)
 	}
@@ -101,7 +102,7 @@ func askWorker(ctx context.Context, dir *stateDir, of scope) (doc status.Documen
 	return doc, nil
 }
 
-func gatherStatus(ctx context.Context, dir *stateDir, of scope) (doc status.Document) {
+func gatherStatus(ctx context.Context, dir *cli.StateDir, of scope) (doc status.Document) {
 	node, err := volumes.New(mounter.Options{StateDir: dir.String(), ReadOnly: true})
 	if err == nil {
 		doc.Volumes, err = node.CheckAll(ctx, node.Report)
@@ -125,7 +126,7 @@ func gatherStatus(ctx context.Context, dir *stateDir, of scope) (doc status.Docu
 	return doc
 }
 
-func printStatus(doc status.Document, dir *stateDir) {
+func printStatus(doc status.Document, dir *cli.StateDir) {
 	for _, r := range doc.HostVolumes {
 		fmt.Println(status.Text("host volume", r))
 	}

@@ -1,4 +1,4 @@
-package main
+package historycmd
 
 import (
 	"bytes"
@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/history/store"
@@ -25,7 +26,7 @@ import (
 
 // storeFlags find the store that a command reads.
 type storeFlags struct {
-	volumeFlags
+	cli.VolumeFlags
 	own                         *pflag.FlagSet
 	from                        store.Address
 	identity, timeline, workDir string
@@ -33,8 +34,8 @@ type storeFlags struct {
 	socket string
 }
 
-func addStoreFlags(which volumeFlags) *storeFlags {
-	f := &storeFlags{volumeFlags: which, own: pflag.NewFlagSet("", pflag.ContinueOnError)}
+func addStoreFlags(which cli.VolumeFlags) *storeFlags {
+	f := &storeFlags{VolumeFlags: which, own: pflag.NewFlagSet("", pflag.ContinueOnError)}
 	f.own.StringVar(&f.from.URL, "from", "", "the `store`: a directory, s3://BUCKET/PREFIX, or remote for the config's (default: the volume's backup directory)")
 	f.own.StringVar(&f.identity, "identity", "", "the `file` of the private key, for a store that is encrypted; - for standard input")
 	f.own.StringVar(&f.from.Endpoint, "endpoint", "", "the `URL` of the bucket's server (default: the config's, or Amazon's)")
@@ -42,9 +43,9 @@ func addStoreFlags(which volumeFlags) *storeFlags {
 	f.own.StringVar(&f.from.CredentialsFile, "credentials-file", "", "a `file` like ~/.aws/credentials (default: the config's, or where Amazon's tools look)")
 	f.own.StringVar(&f.timeline, "timeline", "", "the `id` of a timeline, or its start, as history list shows it")
 	f.own.StringVar(&f.workDir, "work-dir", "", "the `directory` in which data is unpacked, in the clear (default: the backup directory, or else /var/tmp)")
-	which.cmd.Flags().AddFlagSet(f.own)
-	which.cmd.Flags().StringVar(&f.socket, "socket", "", "")
-	which.cmd.Flags().Lookup("socket").Hidden = true
+	which.Cmd.Flags().AddFlagSet(f.own)
+	which.Cmd.Flags().StringVar(&f.socket, "socket", "", "")
+	which.Cmd.Flags().Lookup("socket").Hidden = true
 	return f
 }
 
@@ -71,7 +72,7 @@ func (h home) settings(ctx context.Context) (etcd.Settings, error) {
 }
 
 func (f *storeFlags) findHome(args []string) (h home, err error) {
-	ctx := f.cmd.Context()
+	ctx := f.Cmd.Context()
 	if f.socket != "" {
 		var answer bytes.Buffer
 		if err := run.Call(ctx, f.socket, run.CallHome, "null", nil, &answer); err != nil {
@@ -80,11 +81,11 @@ func (f *storeFlags) findHome(args []string) (h home, err error) {
 		return h, json.Unmarshal(answer.Bytes(), &h.Home)
 	}
 	if len(args) == 0 {
-		known, err := config.Load(*f.config, f.dir.String())
-		if err != nil && f.cmd.Flags().Changed("config") {
+		known, err := config.Load(*f.Config, f.Dir.String())
+		if err != nil && f.Cmd.Flags().Changed("config") {
 			return h, err
 		} else if err != nil {
-			known = host.KnownVolumes(*f.config, f.dir.String())
+			known = host.KnownVolumes(*f.Config, f.Dir.String())
 		}
 		if known = slices.DeleteFunc(known, func(v host.Volume) bool { return v.Backups().Dir == "" }); len(known) == 1 {
 			args = []string{known[0].Name}
@@ -94,7 +95,7 @@ func (f *storeFlags) findHome(args []string) (h home, err error) {
 			return h, fmt.Errorf("this machine has %d volumes with backups; name one, or a store with --from", len(known))
 		}
 	}
-	if h.host, h.volume, err = f.mustFindHost(args[0]); err != nil {
+	if h.host, h.volume, err = f.MustFindHost(args[0]); err != nil {
 		return h, err
 	}
 	h.Dir, h.Remote = h.volume.Backups().Dir, h.volume.Remote()
@@ -130,7 +131,7 @@ func (f *storeFlags) address(h home) (a store.Address, err error) {
 // open lists the store.
 func (f *storeFlags) open(args []string) (*history.Reader, home, error) {
 	var empty error
-	f.cmd.Flags().Visit(func(flag *pflag.Flag) {
+	f.Cmd.Flags().Visit(func(flag *pflag.Flag) {
 		if flag.Value.String() == "" { // which is what a variable that is not set gives
 			empty = fmt.Errorf("--%s is empty; give it a value, or leave it out", flag.Name)
 		}
@@ -143,8 +144,8 @@ func (f *storeFlags) open(args []string) (*history.Reader, home, error) {
 	if err != nil {
 		return nil, h, err
 	}
-	talk := newNarrator()
-	r := &history.Reader{WorkDir: cmp.Or(f.workDir, "/var/tmp"), Progress: talk.progress, Say: talk.say}
+	talk := cli.NewNarrator()
+	r := &history.Reader{WorkDir: cmp.Or(f.workDir, "/var/tmp"), Progress: talk.Progress, Say: talk.Say}
 	if f.workDir == "" && h.Dir != "" && paths.IsThere(h.Dir) {
 		r.WorkDir = h.Dir
 	}
@@ -156,7 +157,7 @@ func (f *storeFlags) open(args []string) (*history.Reader, home, error) {
 	} else if r.Store, err = address.Open(); err != nil {
 		return nil, h, err
 	}
-	return r, h, r.List(f.cmd.Context())
+	return r, h, r.List(f.Cmd.Context())
 }
 
 func atMostOneVolume(cmd *cobra.Command, args []string) error {

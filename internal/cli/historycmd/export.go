@@ -1,4 +1,4 @@
-package main
+package historycmd
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/history/rebuild"
 	"github.com/mountgate/mountgate/internal/history/replay"
@@ -33,7 +34,7 @@ func outPath(r reading, out string) (string, error) {
 	} else if paths.IsThere(out) {
 		return "", fmt.Errorf("%s exists already; give --out a new name", out)
 	}
-	return absolute("--out", out)
+	return cli.Absolute("--out", out)
 }
 
 func exportCommand() *cobra.Command {
@@ -64,7 +65,7 @@ func exportCommand() *cobra.Command {
 		if err != nil {
 			return fmt.Errorf("no snapshot was written: %w", err)
 		} else if r.json {
-			return printJSON(made)
+			return cli.PrintJSON(made)
 		}
 		fmt.Printf("Wrote %s (%s, %s): %s.\nIt holds every Secret.\n", path, words.Size(made.Bytes), words.Count(made.Keys, "key"), made.Moment)
 		return nil
@@ -117,7 +118,7 @@ that cannot be made again; under reference, the rest of its settings; and kubead
 		if err != nil {
 			return err
 		} else if r.json {
-			return printJSON(found)
+			return cli.PrintJSON(found)
 		}
 		fmt.Printf("Unpacked the files of %s into %s:\n", when.Both(chosen.To), dir)
 		for _, name := range found.Files {

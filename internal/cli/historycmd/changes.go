@@ -1,4 +1,4 @@
-package main
+package historycmd
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/history/changelog"
 	"github.com/mountgate/mountgate/internal/history/kubekey"
@@ -60,7 +61,7 @@ func changesCommand() *cobra.Command {
 		case *each:
 			return nil
 		case r.json:
-			return printJSON(found)
+			return cli.PrintJSON(found)
 		}
 		return changelog.PrintGroups(found.Changes)
 	})

@@ -1,9 +1,11 @@
-package main
+// Package cli is what mountgate's commands share: their flags, the question before a change, and how they end.
+package cli
 
 import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -12,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	"golang.org/x/term"
+	"k8s.io/klog/v2"
 	mountutils "k8s.io/mount-utils"
 
 	"github.com/mountgate/mountgate/internal/dialog"
@@ -19,62 +22,63 @@ import (
 	"github.com/mountgate/mountgate/internal/words"
 )
 
-const defaultKubeletDir, defaultStateDir = "/var/lib/kubelet", "/var/lib/mountgate"
+// The usual places.
+const DefaultKubeletDir, DefaultStateDir, DefaultConfig = "/var/lib/kubelet", "/var/lib/mountgate", "/etc/mountgate/host.yaml"
 
-// stateDir is the --state-dir flag.
-type stateDir string
+// StateDir is the --state-dir flag.
+type StateDir string
 
-func addStateDir(cmd *cobra.Command) *stateDir {
-	dir := stateDir(defaultStateDir)
+func AddStateDir(cmd *cobra.Command) *StateDir {
+	dir := StateDir(DefaultStateDir)
 	cmd.Flags().Var(&dir, "state-dir", "directory of this node's records and file pool")
 	return &dir
 }
 
-func (d *stateDir) String() string { return string(*d) }
-func (*stateDir) Type() string     { return "dir" }
+func (d *StateDir) String() string { return string(*d) }
+func (*StateDir) Type() string     { return "dir" }
 
-func (d *stateDir) Set(text string) error {
+func (d *StateDir) Set(text string) error {
 	if text == "" {
 		return errors.New("it is empty")
 	}
 	abs, err := filepath.Abs(text)
-	*d = stateDir(abs)
+	*d = StateDir(abs)
 	return err
 }
 
-// checkOutside keeps the state out of the directory that kubeadm reset empties.
-func (d *stateDir) checkOutside(kubeletDir string) error {
+// CheckOutside keeps the state out of the directory that kubeadm reset empties.
+func (d *StateDir) CheckOutside(kubeletDir string) error {
 	if mountutils.PathWithinBase(kmount.Resolve(d.String()), kmount.Resolve(kubeletDir)) {
 		return fmt.Errorf("the state directory %s lies under the kubelet directory %s, which kubeadm reset empties; choose another --state-dir", d, kubeletDir)
 	}
 	return nil
 }
 
-func addMetricsAddress(cmd *cobra.Command) *string {
+func AddMetricsAddress(cmd *cobra.Command) *string {
 	return cmd.Flags().String("metrics-address", "", "host:port to serve /metrics and /healthz on, and for the host gate /status (default: none)")
 }
 
-// output is the -o flag.
-type output string
+// Output is the -o flag.
+type Output string
 
-func addOutput(cmd *cobra.Command) *output {
-	o := output("text")
+func AddOutput(cmd *cobra.Command) *Output {
+	o := Output("text")
 	cmd.Flags().VarP(&o, "output", "o", "text or json")
 	return &o
 }
 
-func (o *output) String() string { return string(*o) }
-func (*output) Type() string     { return "format" }
-func (o *output) json() bool     { return *o == "json" }
+func (o *Output) String() string { return string(*o) }
+func (*Output) Type() string     { return "format" }
+func (o *Output) IsJSON() bool   { return *o == "json" }
 
-func (o *output) Set(text string) error {
-	if *o = output(strings.ToLower(text)); *o != "text" && *o != "json" {
+func (o *Output) Set(text string) error {
+	if *o = Output(strings.ToLower(text)); *o != "text" && *o != "json" {
 		return errors.New("use text or json")
 	}
 	return nil
 }
 
-func printJSON[T any](value T) error {
+func PrintJSON[T any](value T) error {
 	encoder := json.NewEncoder(os.Stdout)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
@@ -82,10 +86,10 @@ func printJSON[T any](value T) error {
 }
 
 // Whether a command goes on where there is no terminal to ask on.
-const goesOn, needsYes = false, true
+const GoesOn, NeedsYes = false, true
 
-// addConfirm returns a function that says what is about to happen and, on a terminal, asks first.
-func addConfirm(cmd *cobra.Command, strict bool) func(plan string) error {
+// AddConfirm returns a function that says what is about to happen and, on a terminal, asks first.
+func AddConfirm(cmd *cobra.Command, strict bool) func(plan string) error {
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask, even on a terminal")
 	dryRun := cmd.Flags().Bool("dry-run", false, "say what would be done, and stop")
 	return func(plan string) error {
@@ -96,7 +100,7 @@ func addConfirm(cmd *cobra.Command, strict bool) func(plan string) error {
 		_, _ = fmt.Fprintln(out, plan)
 		switch canAsk := term.IsTerminal(int(os.Stdin.Fd())); {
 		case *dryRun:
-			return errDryRun
+			return ErrDryRun
 		case *yes, !canAsk && !strict:
 			return nil
 		case !canAsk:
@@ -106,26 +110,26 @@ func addConfirm(cmd *cobra.Command, strict bool) func(plan string) error {
 	}
 }
 
-func newDialog(confirm func(plan string) error) *dialog.Dialog {
-	n := newNarrator()
+func NewDialog(confirm func(plan string) error) *dialog.Dialog {
+	n := NewNarrator()
 	return &dialog.Dialog{
-		Confirm: confirm, Progress: n.progress, Say: n.say,
+		Confirm: confirm, Progress: n.Progress, Say: n.Say,
 		Conclude: func(lines ...string) { fmt.Println(strings.Join(lines, "\n")) },
 	}
 }
 
-// addDialog is addConfirm for a command that may move data.
-func addDialog(cmd *cobra.Command) *dialog.Dialog {
-	talk := newDialog(addConfirm(cmd, goesOn))
+// AddDialog is addConfirm for a command that may move data.
+func AddDialog(cmd *cobra.Command) *dialog.Dialog {
+	talk := NewDialog(AddConfirm(cmd, GoesOn))
 	cmd.Flags().DurationVar(&talk.Wait, "wait", 40*time.Second, "how long to wait for an etcd that is being stopped")
 	return talk
 }
 
-var errDryRun = errors.New("dry run")
+var ErrDryRun = errors.New("dry run")
 
-// finish prints the last line of a command that was confirmed.
-func finish(err error, done string) error {
-	if errors.Is(err, errDryRun) {
+// Finish prints the last line of a command that was confirmed.
+func Finish(err error, done string) error {
+	if errors.Is(err, ErrDryRun) {
 		done, err = "Nothing was changed.", nil
 	}
 	if err == nil && done != "" {
@@ -134,7 +138,7 @@ func finish(err error, done string) error {
 	return err
 }
 
-func oneArgument(what string) cobra.PositionalArgs {
+func OneArgument(what string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) != 1 {
 			return fmt.Errorf("name one %s; see: %s --help", what, cmd.CommandPath())
@@ -154,8 +158,8 @@ func (f durationFlag) Set(text string) error {
 	return f.Value.Set(d.String())
 }
 
-// acceptDays has every flag that takes a duration read it as the config does.
-func acceptDays(root *cobra.Command) {
+// AcceptDays has every flag that takes a duration read it as the config does.
+func AcceptDays(root *cobra.Command) {
 	for _, cmd := range root.Commands() {
 		cmd.Flags().VisitAll(func(f *pflag.Flag) {
 			if f.Value.Type() == "duration" {
@@ -165,10 +169,18 @@ func acceptDays(root *cobra.Command) {
 	}
 }
 
-// absolute refuses an empty path, which is what a variable that is not set gives.
-func absolute(flag, path string) (string, error) {
+// Absolute refuses an empty path, which is what a variable that is not set gives.
+func Absolute(flag, path string) (string, error) {
 	if path == "" {
 		return "", fmt.Errorf("%s needs a path", flag)
 	}
 	return filepath.Abs(path)
+}
+
+// LogOnlyErrors is for a command that says in its own words what it does, unless -v asks for more.
+func LogOnlyErrors(*cobra.Command, []string) {
+	if !klog.V(1).Enabled() {
+		klog.LogToStderr(false) // errors still go there
+		klog.SetOutput(io.Discard)
+	}
 }

@@ -1,4 +1,5 @@
-package main
+// Package historycmd has the commands that read a store of history: history, undelete and restore.
+package historycmd
 
 import (
 	"context"
@@ -11,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mountgate/mountgate/internal/backup"
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/history/capture"
 	"github.com/mountgate/mountgate/internal/history/replay"
@@ -20,6 +22,11 @@ import (
 )
 
 // The commands that tell what a store has.
+
+// Commands returns them all.
+func Commands() []*cobra.Command {
+	return []*cobra.Command{historyCommand(), undeleteCommand(), restoreCommand(), trialCommand()}
+}
 
 func historyCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -42,7 +49,7 @@ type reading struct {
 
 // reads gives a command its flags, and its work.
 func reads(cmd *cobra.Command, work func(context.Context, reading) error) *cobra.Command {
-	flags, out := addStoreFlags(addVolumeFlags(cmd)), addOutput(cmd)
+	flags, out := addStoreFlags(cli.AddVolumeFlags(cmd)), cli.AddOutput(cmd)
 	if cmd.Args == nil {
 		cmd.Args = atMostOneVolume
 	}
@@ -57,7 +64,7 @@ func reads(cmd *cobra.Command, work func(context.Context, reading) error) *cobra
 				return err
 			}
 		}
-		return work(cmd.Context(), reading{r, h, flags.timeline, out.json()})
+		return work(cmd.Context(), reading{r, h, flags.timeline, out.IsJSON()})
 	}
 	return cmd
 }
@@ -84,7 +91,7 @@ func listCommand() *cobra.Command {
 			found.Timelines = append(found.Timelines, t.Summary())
 		}
 		if r.json {
-			return printJSON(found)
+			return cli.PrintJSON(found)
 		}
 		fmt.Printf("%s has %s.\n", found.Store, words.Count(len(found.Timelines), "timeline"))
 		for _, t := range found.Timelines {
@@ -166,7 +173,7 @@ private key when you set a remote store up: that ends the warning HistoryKeyUnpr
 
 func printVerification(found verification, asJSON bool) error {
 	if asJSON {
-		return printJSON(found)
+		return cli.PrintJSON(found)
 	}
 	fmt.Printf("%s has been read through.\n", found.Store)
 	for _, v := range found.Timelines {

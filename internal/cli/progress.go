@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"fmt"
@@ -9,19 +9,19 @@ import (
 	"golang.org/x/term"
 )
 
-// narrator tells how a long command is getting on.
-type narrator struct {
+// Narrator tells how a long command is getting on.
+type Narrator struct {
 	out        io.Writer
 	onTerminal bool
 	last       string // the newest line of progress
 }
 
-func newNarrator() *narrator {
-	return &narrator{out: os.Stderr, onTerminal: term.IsTerminal(int(os.Stderr.Fd()))}
+func NewNarrator() *Narrator {
+	return &Narrator{out: os.Stderr, onTerminal: term.IsTerminal(int(os.Stderr.Fd()))}
 }
 
-// progress keeps one line up to date on a terminal, and prints a line for each tenth elsewhere.
-func (n *narrator) progress(step string, done, total int64) {
+// Progress keeps one line up to date on a terminal, and prints a line for each tenth elsewhere.
+func (n *Narrator) Progress(step string, done, total int64) {
 	percent := min(done*100/max(total, 1), 100)
 	line := fmt.Sprintf("%s: %d%%\n", step, percent/10*10)
 	if n.onTerminal {
@@ -35,8 +35,8 @@ func (n *narrator) progress(step string, done, total int64) {
 	}
 }
 
-// say first ends a line of progress that is still open.
-func (n *narrator) say(line string) {
+// Say first ends a line of progress that is still open.
+func (n *Narrator) Say(line string) {
 	if n.last != "" && !strings.HasSuffix(n.last, "\n") {
 		n.last, line = "", "\n"+line
 	}

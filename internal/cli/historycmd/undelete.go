@@ -1,4 +1,4 @@
-package main
+package historycmd
 
 import (
 	"context"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/history/undelete"
 	"github.com/mountgate/mountgate/internal/words"
@@ -27,7 +28,7 @@ It writes only keys that are absent, and stops nothing. For Kubernetes it writes
 owners before what they own, and leaves out what controllers make anew.
 If it is interrupted, run it again.`,
 		Example: "  mountgate undelete etcd-main --namespace shop\n  mountgate undelete etcd-main --prefix /registry/secrets/shop/tls --since \"1h ago\"",
-		Args:    oneArgument("volume"),
+		Args:    cli.OneArgument("volume"),
 	}
 	var request undelete.Request
 	cmd.Flags().StringVar(&request.Prefix, "prefix", "", "put back the keys that begin with this")
@@ -38,7 +39,7 @@ If it is interrupted, run it again.`,
 	cmd.MarkFlagsOneRequired("prefix", "namespace")
 	cmd.MarkFlagsMutuallyExclusive("prefix", "namespace")
 	cmd.MarkFlagsMutuallyExclusive("at", "since")
-	confirm := addConfirm(cmd, needsYes)
+	confirm := cli.AddConfirm(cmd, cli.NeedsYes)
 	// kubectl mountgate shows the plan itself, and then names the one that was agreed to, or "none".
 	agreed := cmd.Flags().String("agreed", "", "")
 	cmd.Flags().Lookup("agreed").Hidden = true
@@ -62,21 +63,21 @@ If it is interrupted, run it again.`,
 		case *agreed == "":
 			err = confirm(strings.Join(plan.Text, "\n"))
 		case *agreed == "none":
-			err = errDryRun
+			err = cli.ErrDryRun
 		case *agreed != plan.Digest:
 			err = errors.New("other keys are missing now than the plan has shown, so nothing was changed; run this again")
 		}
-		if r.json && errors.Is(err, errDryRun) {
-			return printJSON(undeleted{Plan: plan})
+		if r.json && errors.Is(err, cli.ErrDryRun) {
+			return cli.PrintJSON(undeleted{Plan: plan})
 		} else if err != nil {
-			return finish(err, "")
+			return cli.Finish(err, "")
 		}
 		result, err := plan.Apply(ctx, live, r.Progress)
 		if err != nil {
 			return err
 		}
 		if r.json {
-			err = printJSON(undeleted{plan, &result})
+			err = cli.PrintJSON(undeleted{plan, &result})
 		} else {
 			printUndeleted(result)
 		}

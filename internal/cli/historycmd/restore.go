@@ -1,4 +1,4 @@
-package main
+package historycmd
 
 import (
 	"context"
@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mountgate/mountgate/internal/backup"
+	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/history/replay"
 	"github.com/mountgate/mountgate/internal/host"
@@ -58,10 +59,11 @@ It takes the same disk or a blank new one. From the history, and with --alone, t
 node serves at once, and the others then rejoin it. With only --snapshot, it prints
 the command that restores the others from the same file. If it is interrupted, run it again.`,
 		Example: "  mountgate restore etcd-main\n  mountgate restore etcd-main --at \"10m ago\" --peers-lost\n  mountgate restore etcd-main --snapshot /backup/etcd.db --peers-lost",
-		Args:    oneArgument("volume"),
+		Args:    cli.OneArgument("volume"),
+		PreRun:  cli.LogOnlyErrors,
 	}
-	r := &restoring{storeFlags: addStoreFlags(addVolumeFlags(cmd))}
-	o, confirm, out, flags := &r.options, addConfirm(cmd, needsYes), addOutput(cmd), cmd.Flags()
+	r := &restoring{storeFlags: addStoreFlags(cli.AddVolumeFlags(cmd))}
+	o, confirm, out, flags := &r.options, cli.AddConfirm(cmd, cli.NeedsYes), cli.AddOutput(cmd), cmd.Flags()
 	addAt(cmd, &r.at, lastChange)
 	flags.StringVar(&o.Snapshot, "snapshot", "", "restore this `file`, and not the history")
 	flags.BoolVar(&o.Alone, "alone", false, "make this node a cluster of one, which the others rejoin; a restore from the history always does")
@@ -73,7 +75,7 @@ the command that restores the others from the same file. If it is interrupted, r
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if err := r.checkFlags(); err != nil {
 			return err
-		} else if r.host, r.volume, err = r.mustFindHost(args[0]); err != nil {
+		} else if r.host, r.volume, err = r.MustFindHost(args[0]); err != nil {
 			return err
 		}
 		if !signal.Ignored(syscall.SIGHUP) { // a terminal that is closed must leave no copy of every Secret
@@ -85,29 +87,29 @@ the command that restores the others from the same file. If it is interrupted, r
 		if err := r.chooseSnapshot(args); err != nil {
 			return err
 		}
-		talk := newDialog(func(plan string) error {
+		talk := cli.NewDialog(func(plan string) error {
 			r.result.Plan = strings.Split(plan, "\n")
 			return confirm(plan)
 		})
-		if out.json() {
+		if out.IsJSON() {
 			talk.Conclude = func(lines ...string) {
 				r.result.Next = slices.DeleteFunc(lines, func(line string) bool { return line == "" })
 			}
 		}
-		if err = r.host.Do(cmd.Context(), r.volume, recovery.Restore(*o), *talk); !out.json() || err != nil && !errors.Is(err, errDryRun) {
-			return finish(err, "")
+		if err = r.host.Do(cmd.Context(), r.volume, recovery.Restore(*o), *talk); !out.IsJSON() || err != nil && !errors.Is(err, cli.ErrDryRun) {
+			return cli.Finish(err, "")
 		} else if err == nil {
 			r.result.ClusterID = r.record().Known().ClusterID
 		}
-		return printJSON(r.result)
+		return cli.PrintJSON(r.result)
 	}
 	return cmd
 }
 
-func (r *restoring) namesHistory() bool { return r.anyGiven() || r.cmd.Flags().Changed("at") }
+func (r *restoring) namesHistory() bool { return r.anyGiven() || r.Cmd.Flags().Changed("at") }
 
 func (r *restoring) checkFlags() (err error) {
-	switch o, given := &r.options, r.cmd.Flags().Changed; {
+	switch o, given := &r.options, r.Cmd.Flags().Changed; {
 	case given("bump-revision") && o.Bump == 0:
 		return errors.New("invalid --bump-revision 0: without a bump, Kubernetes goes on listing objects that are gone")
 	case given("snapshot") && r.namesHistory():
@@ -115,14 +117,14 @@ func (r *restoring) checkFlags() (err error) {
 	case given("initial-cluster") && (o.Alone || r.namesHistory()):
 		return errors.New("this makes a cluster of one, which the others rejoin; leave --initial-cluster out")
 	case given("snapshot"):
-		o.Snapshot, err = absolute("--snapshot", o.Snapshot)
+		o.Snapshot, err = cli.Absolute("--snapshot", o.Snapshot)
 	}
 	return err
 }
 
 // record is zero if it cannot be read, which the procedure then refuses.
 func (r *restoring) record() record.Record {
-	known, _ := r.host.Record(context.WithoutCancel(r.cmd.Context()), r.volume)
+	known, _ := r.host.Record(context.WithoutCancel(r.Cmd.Context()), r.volume)
 	return known
 }
 
@@ -161,7 +163,7 @@ func (r *restoring) chooseSnapshot(args []string) error {
 		return r.refuse(err)
 	}
 
-	moment, err := reader.Find(r.cmd.Context(), r.timeline, r.at)
+	moment, err := reader.Find(r.Cmd.Context(), r.timeline, r.at)
 	if err != nil {
 		return r.refuse(err)
 	}
@@ -171,7 +173,7 @@ func (r *restoring) chooseSnapshot(args []string) error {
 			_ = os.Remove(old)
 		}
 	}
-	made, err := replay.Export(r.cmd.Context(), reader, moment, filepath.Join(reader.WorkDir, name), true)
+	made, err := replay.Export(r.Cmd.Context(), reader, moment, filepath.Join(reader.WorkDir, name), true)
 	if err != nil {
 		return r.refuse(err)
 	}
@@ -195,7 +197,7 @@ func (r *restoring) newestRemote() history.Timeline {
 	if remote.URL == "" || r.from.URL != "" || r.timeline != "" || !r.at.IsZero() {
 		return history.Timeline{}
 	}
-	ctx, stop := context.WithTimeout(r.cmd.Context(), 10*time.Second)
+	ctx, stop := context.WithTimeout(r.Cmd.Context(), 10*time.Second)
 	defer stop()
 	var there history.Reader
 	var err error
@@ -203,7 +205,7 @@ func (r *restoring) newestRemote() history.Timeline {
 		err = there.List(ctx)
 	}
 	if err != nil {
-		newNarrator().say(fmt.Sprintf("The remote store may have later changes than this node, but %v.", err))
+		cli.NewNarrator().Say(fmt.Sprintf("The remote store may have later changes than this node, but %v.", err))
 	}
 	newest, _ := there.Choose("", when.When{})
 	return newest
@@ -212,7 +214,7 @@ func (r *restoring) newestRemote() history.Timeline {
 // backupWillDo is for a restore that names nothing. It goes by the newest good backup, which may lie elsewhere,
 // and is never one of a cluster that began again. If changes follow that one, it chooses their timeline.
 func (r *restoring) backupWillDo(reader *history.Reader, unreadable error) bool {
-	newest := r.host.Backups(r.cmd.Context(), r.volume).NewestGood(r.cmd.Context())
+	newest := r.host.Backups(r.Cmd.Context(), r.volume).NewestGood(r.Cmd.Context())
 	if unreadable != nil || len(reader.Timelines) == 0 {
 		return true
 	} else if newest == "" {

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"strings"
@@ -11,12 +11,12 @@ func TestWordsNeverShareALineWithProgress(t *testing.T) {
 		false: "copying: 40%\nWaiting.\ncopying: 100%\nDone.\n",
 	} {
 		var out strings.Builder
-		n := narrator{out: &out, onTerminal: onTerminal}
-		n.progress("copying", 42, 100)
-		n.say("Waiting.")
-		n.progress("copying", 42, 100)
-		n.progress("copying", 100, 100)
-		n.say("Done.")
+		n := Narrator{out: &out, onTerminal: onTerminal}
+		n.Progress("copying", 42, 100)
+		n.Say("Waiting.")
+		n.Progress("copying", 42, 100)
+		n.Progress("copying", 100, 100)
+		n.Say("Done.")
 		if out.String() != want {
 			t.Errorf("on a terminal: %v; got %q, want %q", onTerminal, out.String(), want)
 		}

@@ -1,4 +1,4 @@
-package main
+package cli
 
 import (
 	"errors"
@@ -18,31 +18,31 @@ import (
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
-// volumeFlags find the volume that a command names, among host and CSI volumes.
-type volumeFlags struct {
-	cmd    *cobra.Command
-	dir    *stateDir
-	config *string
+// VolumeFlags find the volume that a command names, among host and CSI volumes.
+type VolumeFlags struct {
+	Cmd    *cobra.Command
+	Dir    *StateDir
+	Config *string
 	kind   *string
 }
 
-func addVolumeFlags(cmd *cobra.Command) volumeFlags {
-	return volumeFlags{
-		cmd: cmd, dir: addStateDir(cmd),
-		config: cmd.Flags().String("config", defaultConfig, "the host gate's config; without it, the volumes that it last served"),
+func AddVolumeFlags(cmd *cobra.Command) VolumeFlags {
+	return VolumeFlags{
+		Cmd: cmd, Dir: AddStateDir(cmd),
+		Config: cmd.Flags().String("config", DefaultConfig, "the host gate's config; without it, the volumes that it last served"),
 		kind:   cmd.Flags().String("kind", "", "host or csi, if a volume of each has the name"),
 	}
 }
 
-// findHost returns a nil Host if the name is not a host volume's.
-func (f volumeFlags) findHost(name string) (*host.Host, host.Volume, error) {
+// FindHost returns a nil Host if the name is not a host volume's.
+func (f VolumeFlags) FindHost(name string) (*host.Host, host.Volume, error) {
 	if *f.kind == "csi" {
 		return nil, host.Volume{}, nil
 	} else if *f.kind != "" && *f.kind != "host" {
 		return nil, host.Volume{}, fmt.Errorf("invalid --kind %q: use host or csi", *f.kind)
 	}
-	volumes, err := config.Load(*f.config, f.dir.String())
-	if err != nil && f.cmd.Flags().Changed("config") {
+	volumes, err := config.Load(*f.Config, f.Dir.String())
+	if err != nil && f.Cmd.Flags().Changed("config") {
 		return nil, host.Volume{}, err
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		fmt.Fprintln(os.Stderr, "Going by the volumes last served, because", err)
@@ -50,8 +50,8 @@ func (f volumeFlags) findHost(name string) (*host.Host, host.Volume, error) {
 	if !slices.ContainsFunc(volumes, func(v host.Volume) bool { return v.Name == name }) {
 		volumes = nil
 	}
-	h, err := host.New(f.dir.String(), volumes, nil)
-	if errors.Is(err, host.ErrInPod) && *f.kind == "" && (f.isCSI(name) || f.cmd.Flags().Changed("device")) {
+	h, err := host.New(f.Dir.String(), volumes, nil)
+	if errors.Is(err, host.ErrInPod) && *f.kind == "" && (f.IsCSI(name) || f.Cmd.Flags().Changed("device")) {
 		return nil, host.Volume{}, nil
 	} else if err != nil {
 		return nil, host.Volume{}, err
@@ -62,16 +62,16 @@ func (f volumeFlags) findHost(name string) (*host.Host, host.Volume, error) {
 		return nil, v, fmt.Errorf("there is no host volume %q; mountgate status lists them", name)
 	case !found:
 		return nil, v, nil
-	case *f.kind == "" && f.isCSI(name):
+	case *f.kind == "" && f.IsCSI(name):
 		return nil, v, fmt.Errorf("both a host volume and a CSI volume are called %s; choose with --kind", name)
 	}
 	return h, v, nil
 }
 
-// mustFindHost is findHost for a command that no CSI volume has.
-func (f volumeFlags) mustFindHost(name string) (*host.Host, host.Volume, error) {
-	h, v, err := f.findHost(name)
-	if err == nil && h == nil && f.isCSI(name) {
+// MustFindHost is findHost for a command that no CSI volume has.
+func (f VolumeFlags) MustFindHost(name string) (*host.Host, host.Volume, error) {
+	h, v, err := f.FindHost(name)
+	if err == nil && h == nil && f.IsCSI(name) {
 		err = fmt.Errorf("%s is a CSI volume, and this is for a host volume; for a StatefulSet, see: kubectl mountgate --help", name)
 	} else if err == nil && h == nil {
 		err = fmt.Errorf("there is no host volume %q; mountgate status lists them", name)
@@ -79,8 +79,8 @@ func (f volumeFlags) mustFindHost(name string) (*host.Host, host.Volume, error) 
 	return h, v, err
 }
 
-func (f volumeFlags) isCSI(id string) bool {
-	gate, err := mounter.New(mounter.Options{StateDir: f.dir.String()})
+func (f VolumeFlags) IsCSI(id string) bool {
+	gate, err := mounter.New(mounter.Options{StateDir: f.Dir.String()})
 	if err != nil {
 		return false
 	}
@@ -88,9 +88,9 @@ func (f volumeFlags) isCSI(id string) bool {
 	return slices.Contains(ids, id)
 }
 
-// withNode runs work on the CSI volumes' gate, and waits its turn if the driver is busy with the volume.
-func (f volumeFlags) withNode(work func(*volumes.Node) error) error {
-	node, err := volumes.New(mounter.Options{StateDir: f.dir.String()})
+// WithNode runs work on the CSI volumes' gate, and waits its turn if the driver is busy with the volume.
+func (f VolumeFlags) WithNode(work func(*volumes.Node) error) error {
+	node, err := volumes.New(mounter.Options{StateDir: f.Dir.String()})
 	if err != nil {
 		return err
 	}
@@ -102,5 +102,5 @@ func (f volumeFlags) withNode(work func(*volumes.Node) error) error {
 		notice.Do(func() { fmt.Fprintln(os.Stderr, "Waiting for another operation on the volume to end...") })
 		return true
 	}
-	return retry.While(f.cmd.Context(), 50*time.Millisecond, 3*time.Minute, isBusy, func() error { return work(node) })
+	return retry.While(f.Cmd.Context(), 50*time.Millisecond, 3*time.Minute, isBusy, func() error { return work(node) })
 }
