@@ -25,18 +25,20 @@ linters:
     depguard:
       rules:
         ground:
-          files: ["**/internal/linux/**", "**/internal/etcddir/**", "**/internal/state/**", "**/internal/words/**", "**/internal/yamlsize/**", "**/internal/retry/**", "**/internal/room/**", "**/internal/dialog/**", "**/internal/version/**", "**/internal/statefulset/**", "**/internal/moment/**", "!$test"]
+          files: ["**/internal/linux/**", "**/internal/etcddir/**", "**/internal/state/**", "**/internal/words/**", "**/internal/yamlsize/**", "**/internal/retry/**", "**/internal/room/**", "**/internal/dialog/**", "**/internal/outcome/**", "**/internal/audit/**", "**/internal/version/**", "**/internal/statefulset/**", "**/internal/moment/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:
             - github.com/mountgate/mountgate/internal/linux
             - github.com/mountgate/mountgate/internal/etcddir
             - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/audit
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/outcome
             - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
         disks-and-etcd:
@@ -46,11 +48,13 @@ linters:
           allow:
             - github.com/mountgate/mountgate/internal/linux
             - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/audit
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/outcome
             - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/internal/etcd
@@ -61,11 +65,13 @@ linters:
           allow:
             - github.com/mountgate/mountgate/internal/linux
             - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/audit
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/outcome
             - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
@@ -77,11 +83,13 @@ linters:
           allow:
             - github.com/mountgate/mountgate/internal/linux
             - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/audit
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/outcome
             - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
@@ -94,11 +102,13 @@ linters:
           allow:
             - github.com/mountgate/mountgate/internal/linux
             - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/audit
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/outcome
             - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
@@ -113,11 +123,13 @@ linters:
           allow:
             - github.com/mountgate/mountgate/internal/linux
             - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/audit
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/outcome
             - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
@@ -136,11 +148,13 @@ linters:
           allow:
             - github.com/mountgate/mountgate/internal/linux
             - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/audit
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/outcome
             - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
@@ -164,11 +178,13 @@ linters:
           allow:
             - github.com/mountgate/mountgate/internal/linux
             - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/audit
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/outcome
             - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
@@ -191,11 +207,13 @@ linters:
           allow:
             - github.com/mountgate/mountgate/internal/linux
             - github.com/mountgate/mountgate/internal/state
+            - github.com/mountgate/mountgate/internal/audit
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/outcome
             - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/pkg/mounter
@@ -225,6 +243,7 @@ linters:
             - github.com/mountgate/mountgate/internal/retry
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/internal/dialog
+            - github.com/mountgate/mountgate/internal/outcome
         front-ends:
           files: ["**/internal/host/*.go", "**/internal/pod/**", "**/internal/run/**", "**/internal/driver/**", "**/internal/kube/**", "!$test"]
           deny:

@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/mountgate/mountgate/internal/cli"
-	"github.com/mountgate/mountgate/internal/dialog"
 	"github.com/mountgate/mountgate/internal/driver/volumes"
 	"github.com/mountgate/mountgate/internal/host/volume"
 )
@@ -19,15 +18,18 @@ of a loss. With no terminal to ask on, it needs --yes.`,
 		Example: "  mountgate accept etcd-main --dry-run\n  mountgate accept etcd-main",
 		Args:    cli.OneArgument("volume"),
 	}
-	which, confirm := cli.AddVolumeFlags(cmd), cli.AddConfirm(cmd, cli.NeedsYes)
+	which := cli.AddVolumeFlags(cmd)
+	change := cli.AddChange(cmd, which.Dir, cli.Always)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		h, v, err := which.FindHost(args[0])
-		if h != nil {
-			err = h.Do(cmd.Context(), v, volume.Accept, dialog.Dialog{Confirm: confirm})
-		} else if err == nil {
-			err = which.WithNode(func(node *volumes.Node) error { return node.Accept(cmd.Context(), args[0], confirm) })
-		}
-		return cli.Finish(err, "Accepted.")
+		return change.Run(args[0], "Accepted.", func() error {
+			h, v, err := which.FindHost(args[0])
+			if err != nil {
+				return err
+			} else if h != nil {
+				return h.Do(cmd.Context(), v, volume.Accept, change.Dialog)
+			}
+			return which.WithNode(func(node *volumes.Node) error { return node.Accept(cmd.Context(), args[0], change.Confirm) })
+		})
 	}
 	return cmd
 }

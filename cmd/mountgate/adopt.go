@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/google/uuid"
@@ -10,6 +9,7 @@ import (
 	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/driver/volumes"
 	"github.com/mountgate/mountgate/internal/host/install"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -31,24 +31,26 @@ interrupted, run it again.`,
 		Args: cli.OneArgument("volume"),
 	}
 	var a mounter.Adoption
-	which, talk := cli.AddVolumeFlags(cmd), cli.AddDialog(cmd)
+	which := cli.AddVolumeFlags(cmd)
+	change := cli.AddChange(cmd, which.Dir, cli.OnATerminal).AddWait()
 	cmd.Flags().StringVar(&a.Device, "device", "", "a CSI volume's disk (default: the path that the volume was last asked for at)")
 	cmd.Flags().TextVar(&a.FSUUID, "fs-uuid", uuid.Nil, "accept only the filesystem with this `UUID`")
 	cmd.Flags().Lookup("fs-uuid").DefValue = ""
 	cmd.Flags().StringVar(&a.Subdir, "subdir", "", "the directory of the disk that etcd is to see at its mount; . is the disk's root")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		h, v, err := which.FindHost(args[0])
-		switch {
-		case err != nil:
-		case h != nil && a.Device != "" && a.Device != v.Device:
-			err = errors.New("a host volume's device is the one in its config; change it there")
-		case h != nil:
-			err = h.Do(cmd.Context(), v, install.Adopt(a), *talk)
-		default:
+		return change.Run(args[0], "Adopted.", func() error {
+			h, v, err := which.FindHost(args[0])
+			switch {
+			case err != nil:
+				return err
+			case h != nil && a.Device != "" && a.Device != v.Device:
+				return outcome.WrongCall.Errorf("a host volume's device is the one in its config; change it there")
+			case h != nil:
+				return h.Do(cmd.Context(), v, install.Adopt(a), change.Dialog)
+			}
 			a.ID = args[0]
-			err = which.WithNode(func(node *volumes.Node) error { return node.Adopt(cmd.Context(), a, talk.Confirm) })
-		}
-		return cli.Finish(err, "Adopted.")
+			return which.WithNode(func(node *volumes.Node) error { return node.Adopt(cmd.Context(), a, change.Confirm) })
+		})
 	}
 	return cmd
 }
@@ -63,20 +65,23 @@ is mounted and works, and works while the driver runs.`,
 		Example: "  mountgate forget pv-etcd-0",
 		Args:    cli.OneArgument("volume"),
 	}
-	which, confirm := cli.AddVolumeFlags(cmd), cli.AddConfirm(cmd, cli.GoesOn)
+	which := cli.AddVolumeFlags(cmd)
+	change := cli.AddChange(cmd, which.Dir, cli.OnATerminal)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ask := func(holds bool) func(uuid.UUID) error {
-			return func(old uuid.UUID) error { return confirm(forgetPlan(args[0], old, holds)) }
+			return func(old uuid.UUID) error { return change.Confirm(forgetPlan(args[0], old, holds)) }
 		}
-		h, v, err := which.FindHost(args[0])
-		if h != nil {
-			err = h.Forget(cmd.Context(), v, ask(h.HoldsWhenEmpty(cmd.Context(), v)))
-		} else if err == nil {
-			err = which.WithNode(func(node *volumes.Node) error {
+		return change.Run(args[0], "Forgotten.", func() error {
+			h, v, err := which.FindHost(args[0])
+			if err != nil {
+				return err
+			} else if h != nil {
+				return h.Forget(cmd.Context(), v, ask(h.HoldsWhenEmpty(cmd.Context(), v)))
+			}
+			return which.WithNode(func(node *volumes.Node) error {
 				return node.Forget(cmd.Context(), args[0], ask(node.HoldsWhenEmpty(cmd.Context(), args[0], node.Policy)))
 			})
-		}
-		return cli.Finish(err, "Forgotten.")
+		})
 	}
 	return cmd
 }

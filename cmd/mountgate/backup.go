@@ -25,49 +25,41 @@ quorum, says so in its name, deletes none, and is restored only by name.`,
 	which := cli.AddVolumeFlags(cmd)
 	dir := cmd.Flags().String("to", "", "a `directory` on another disk (default: the config's)")
 	acceptDir := cmd.Flags().Bool("accept-dir", false, "use the directory although the disk that it was on is not mounted")
-	dryRun := cmd.Flags().Bool("dry-run", false, "say what would be done, and stop")
-	cmd.Flags().BoolP("yes", "y", false, "")
-	cmd.Flags().Lookup("yes").Hidden = true // it never asks, but a script may give this to every command
-	talk := cli.NewDialog(func(plan string) error {
-		if !*dryRun {
-			return nil
-		}
-		fmt.Println(plan)
-		return cli.ErrDryRun
-	})
+	change := cli.AddChange(cmd, which.Dir, cli.NeverAndUnlogged)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		h, v, err := which.MustFindHost(args[0])
-		if err != nil {
-			return err
-		}
-		to := v.Backups()
-		if cmd.Flags().Changed("to") || to.Dir == "" {
-			if *dir, err = cli.Absolute("--to", *dir); err != nil {
-				return err
-			} else if *dir != to.Dir {
-				to = backup.Policy{Dir: *dir}
+		return cli.RunForResult(change, args[0], func() (result backup.Result, _ error) {
+			h, v, err := which.MustFindHost(args[0])
+			if err != nil {
+				return result, err
 			}
-		}
-		result, err := h.Backup(cmd.Context(), v, backup.Request{Policy: to, AcceptDir: *acceptDir, Dialog: *talk})
-		if err != nil {
-			return cli.Finish(err, "")
-		}
-		printBackup(result)
-		return cli.Finish(nil, "It holds every Secret. Keep a copy off this machine.")
+			to := v.Backups()
+			if cmd.Flags().Changed("to") || to.Dir == "" {
+				if *dir, err = cli.Absolute("--to", *dir); err != nil {
+					return result, err
+				} else if *dir != to.Dir {
+					to = backup.Policy{Dir: *dir}
+				}
+			}
+			if result, err = h.Backup(cmd.Context(), v, backup.Request{Policy: to, AcceptDir: *acceptDir, Dialog: change.Dialog}); err == nil {
+				change.Conclude(describeBackup(result)...)
+			}
+			return result, err
+		})
 	}
 	return cmd
 }
 
-func printBackup(result backup.Result) {
+func describeBackup(result backup.Result) []string {
 	made := result.Made
-	fmt.Printf("Saved and verified %s (%s, revision %d).\n", made.Path, words.Size(made.Size), made.Revision)
+	lines := []string{fmt.Sprintf("Saved and verified %s (%s, revision %d).", made.Path, words.Size(made.Size), made.Revision)}
 	for _, old := range result.Pruned {
-		fmt.Printf("Deleted %s.\n", old.Path)
+		lines = append(lines, "Deleted "+old.Path+".")
 	}
 	if made.Doubt != "" {
-		fmt.Printf("It is doubtful, because %s. So restore takes it only by name, and none was deleted.\n", made.Doubt)
+		lines = append(lines, fmt.Sprintf("It is doubtful, because %s. So restore takes it only by name, and none was deleted.", made.Doubt))
 	}
 	if result.Earlier.Path != "" {
-		fmt.Printf("The backups of an earlier history of etcd are kept until you delete them. The newest is %s.\n", result.Earlier.Path)
+		lines = append(lines, "The backups of an earlier history of etcd are kept until you delete them. The newest is "+result.Earlier.Path+".")
 	}
+	return append(lines, "It holds every Secret. Keep a copy off this machine.")
 }

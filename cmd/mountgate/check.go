@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -14,8 +13,8 @@ import (
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 )
 
-// errTooSlow has an exit code of its own, so that a script can tell a verdict from an error.
-var errTooSlow = errors.New("the disk is too slow for etcd")
+// tooSlow is an exit code of its own, so that a script can tell a verdict from an error.
+const tooSlow cli.Exit = 2
 
 func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -30,8 +29,8 @@ The exit code is 0 for a pass, 2 for too slow, and 1 for an error.`,
 	format := cli.AddOutput(cmd)
 	limit := cmd.Flags().Duration("max-time", time.Minute, "stop early after this long")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if *limit <= 0 {
-			return fmt.Errorf("invalid --max-time %s: it must be positive", limit)
+		if err := cli.Positive("--max-time", *limit); err != nil {
+			return err
 		}
 		at, _ := kmount.Look(kmount.Resolve(args[0])) // Measure reports the error
 		if locked, _ := etcddir.LockedOn(at.Device); at.Exists && locked {
@@ -45,7 +44,8 @@ The exit code is 0 for a pass, 2 for too slow, and 1 for an error.`,
 			fmt.Println(result)
 		}
 		if err == nil && !result.Pass {
-			return errTooSlow
+			fmt.Fprintln(os.Stderr, "mountgate: the disk is too slow for etcd")
+			return tooSlow
 		}
 		return err
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"strings"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/kube"
 	"github.com/mountgate/mountgate/internal/metrics"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/pkg/driver"
 )
 
@@ -50,7 +50,7 @@ On SIGTERM it finishes the calls in flight, and unmounts nothing.`,
 		if *reserve != "" {
 			size, err := resource.ParseQuantity(*reserve)
 			if err != nil || size.Sign() < 0 {
-				return fmt.Errorf("invalid --pool-reserve %q: give a size such as 20Gi", *reserve)
+				return outcome.WrongCall.Errorf("invalid --pool-reserve %q: give a size such as 20Gi", *reserve)
 			}
 			config.PoolReserve = new(size.Value())
 		}

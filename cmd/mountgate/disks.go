@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/driver/pool"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -23,21 +25,19 @@ func disksCommand() *cobra.Command {
 	}
 	dir, format := cli.AddStateDir(cmd), cli.AddOutput(cmd)
 	globs := cmd.Flags().StringArray("disk", nil, "a `glob` of disks; may be repeated (default: those that the driver was last started with)")
-	cmd.RunE = func(*cobra.Command, []string) error {
+	worker := cmd.Flags().Bool("worker", false, "")
+	cmd.Flags().Lookup("worker").Hidden = true
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if *worker {
+			disks, err := readDisks(dir.String(), *globs)
+			return cli.PrintJSON(diskSurvey{disks, outcome.ProblemOf(err).Message})
+		}
 		if len(*globs) == 0 {
 			if *globs = pool.LastGlobs(dir.String()); len(*globs) == 0 {
-				return errors.New("the driver was not started with --disk; give --disk to see what it would find")
+				return outcome.WrongCall.Errorf("the driver was not started with --disk; give --disk to see what it would find")
 			}
 		}
-		gate, err := mounter.New(mounter.Options{StateDir: dir.String()})
-		if err != nil {
-			return err
-		}
-		p, err := pool.NewDisks(dir.String(), gate, *globs)
-		if err != nil {
-			return err
-		}
-		disks, err := p.Survey()
+		disks, err := surveyDisks(cmd.Context(), dir.String(), *globs)
 		if err != nil {
 			return err
 		}
@@ -56,4 +56,38 @@ func disksCommand() *cobra.Command {
 		return table.Flush()
 	}
 	return cmd
+}
+
+// diskSurvey is the worker's answer.
+type diskSurvey struct {
+	Disks []pool.Disk
+	Error string
+}
+
+// surveyDisks ends even if one of them hangs.
+func surveyDisks(ctx context.Context, stateDir string, globs []string) ([]pool.Disk, error) {
+	if err := pool.CheckGlobs(globs); err != nil {
+		return nil, outcome.WrongCall.Mark(err)
+	}
+	args := []string{"disks", "--worker", "--state-dir=" + stateDir}
+	for _, glob := range globs {
+		args = append(args, "--disk="+glob)
+	}
+	survey, err := cli.AskWorker[diskSurvey](ctx, args...)
+	if survey.Error != "" {
+		err = errors.New(survey.Error)
+	}
+	return survey.Disks, err
+}
+
+func readDisks(stateDir string, globs []string) ([]pool.Disk, error) {
+	gate, err := mounter.New(mounter.Options{StateDir: stateDir})
+	if err != nil {
+		return nil, err
+	}
+	p, err := pool.NewDisks(stateDir, gate, globs)
+	if err != nil {
+		return nil, err
+	}
+	return p.Survey()
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/mountgate/mountgate/internal/host"
 	"github.com/mountgate/mountgate/internal/host/config"
 	"github.com/mountgate/mountgate/internal/metrics"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -39,7 +40,7 @@ its verdict. While it is stopped, an etcd that runs goes on, and none starts.`,
 	interval := flags.Duration("check-interval", 10*time.Second, "how often open gates are verified")
 	var jobs host.BackgroundJobs
 	flags.DurationVar(&jobs.RejoinAfter, "rejoin-after", time.Minute, "how long a loss must last before onLoss: rejoin replaces the member")
-	metricsAddress := cli.AddMetricsAddress(cmd)
+	metricsAddress, format := cli.AddMetricsAddress(cmd), cli.AddOutput(cmd)
 	shutdown := flags.Bool("shutdown", false, "if the machine is shutting down, stop etcd and unmount its disks")
 	removal := flags.Bool("check-removal", false, "exit 0 only if etcd would start without mountgate")
 	stopped := flags.Bool("stopped", false, "after the daemon was killed, keep etcd from starting until it is back")
@@ -57,8 +58,8 @@ its verdict. While it is stopped, an etcd that runs goes on, and none starts.`,
 		if err := errors.Join(err, dir.CheckOutside(cli.DefaultKubeletDir)); err != nil {
 			return err
 		}
-		if *interval <= 0 {
-			return fmt.Errorf("invalid --check-interval %s: it must be positive", interval)
+		if err := cli.Positive("--check-interval", *interval); err != nil {
+			return err
 		}
 		if *validate {
 			return printConfig(volumes)
@@ -71,23 +72,31 @@ its verdict. While it is stopped, an etcd that runs goes on, and none starts.`,
 		if err != nil {
 			return err
 		}
-		done := "Every gate is open."
-		if released := h.Released(); len(released) > 0 {
-			done = fmt.Sprintf("%q: released, and NOT gated until mountgate adopt. Every other gate is open.", released)
-		}
 		switch {
 		case *once:
-			return cli.Finish(h.Once(cmd.Context()), done)
+			return gatesAreOpen(h, format, h.Once(cmd.Context()))
 		case *untilOpen:
 			ctx, opened := context.WithCancel(cmd.Context())
 			defer opened()
-			return cli.Finish(errors.Join(h.Run(ctx, *interval, nil, opened), cmd.Context().Err()), done)
+			return gatesAreOpen(h, format, errors.Join(h.Run(ctx, *interval, nil, opened), cmd.Context().Err()))
 		}
 		go notifySystemd(cmd.Context())
 		jobs.MetricsAddress, jobs.Interval, jobs.Passed = *metricsAddress, *interval, publishStatus(h, server)
 		return h.Run(cmd.Context(), *interval, &jobs, nil)
 	}
 	return cmd
+}
+
+// gatesAreOpen ends --once and --until-open.
+func gatesAreOpen(h *host.Host, format *cli.Output, err error) error {
+	done := "Every gate is open."
+	if released := h.Released(); len(released) > 0 {
+		done = fmt.Sprintf("%q: released, and NOT gated until mountgate adopt. Every other gate is open.", released)
+	}
+	if err == nil && format.IsJSON() {
+		return cli.PrintJSON(outcome.Report[outcome.NoResult]{Command: "host", Outcome: outcome.Done, Summary: []string{done}})
+	}
+	return cli.Finish(err, done)
 }
 
 // printConfig shows where each dataDir leads.
@@ -132,12 +141,17 @@ func pauseCommand(pause bool) *cobra.Command {
 		done = "Paused, also across reboots: nothing is mounted, repaired or withdrawn until you run mountgate resume."
 	}
 	which := cli.AddVolumeFlags(cmd)
+	change := cli.AddChange(cmd, which.Dir, cli.Never)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		h, v, err := which.MustFindHost(args[0])
-		if err != nil {
-			return err
-		}
-		return cli.Finish(h.SetPaused(cmd.Context(), v, pause), done)
+		return change.Run(args[0], done, func() error {
+			h, v, err := which.MustFindHost(args[0])
+			if err != nil {
+				return err
+			} else if err := change.Confirm("Volume " + v.Name + " will be " + cmd.Name() + "d."); err != nil {
+				return err
+			}
+			return h.SetPaused(cmd.Context(), v, pause)
+		})
 	}
 	return cmd
 }

@@ -3,9 +3,7 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
-	"fmt"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -28,17 +26,9 @@ func main() {
 	host.DropInheritedMarks()
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
-	err := rootCommand().ExecuteContext(ctx)
+	code := cli.Execute(ctx, rootCommand())
 	klog.Flush()
-	if code, is := errors.AsType[exitCode](err); is {
-		os.Exit(int(code))
-	} else if err != nil {
-		fmt.Fprintln(os.Stderr, "mountgate:", err)
-		if errors.Is(err, errTooSlow) {
-			os.Exit(2)
-		}
-		os.Exit(1)
-	}
+	os.Exit(code)
 }
 
 // buildCommands exist only in the program that make dist runs.
@@ -52,9 +42,6 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see: %s --help", err, cmd.CommandPath())
-	})
 	logging := flag.NewFlagSet("klog", flag.ContinueOnError)
 	klog.InitFlags(logging)
 	logging.Lookup("v").Usage = "log verbosity; 2 logs every call"
@@ -65,12 +52,23 @@ func rootCommand() *cobra.Command {
 		root.AddCommand(cmd)
 	}
 	root.AddCommand(backupCommand(), runCommand(), copyCommand(), callCommand())
-	root.AddCommand(releaseCommand(), disksCommand(), checkCommand(), certsCommand(), issueCommand(), readyCommand(), &cobra.Command{
-		Use: "version", Short: "Print the version", Example: "  mountgate version", Args: cobra.NoArgs,
-		Run: func(*cobra.Command, []string) { fmt.Println("mountgate", version.String()) },
-	})
+	root.AddCommand(releaseCommand(), disksCommand(), checkCommand(), certsCommand(), issueCommand(), readyCommand(), versionCommand())
 	root.AddCommand(historycmd.Commands()...)
 	root.AddCommand(buildCommands...)
 	cli.AcceptDays(root)
 	return root
+}
+
+func versionCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "version", Short: "Print the version", Example: "  mountgate version", Args: cobra.NoArgs}
+	format := cli.AddOutput(cmd)
+	cmd.RunE = func(*cobra.Command, []string) error {
+		if format.IsJSON() {
+			return cli.PrintJSON(struct {
+				Version string `json:"version"`
+			}{version.String()})
+		}
+		return cli.Finish(nil, "mountgate "+version.String())
+	}
+	return cmd
 }

@@ -43,13 +43,8 @@ func showCluster(ctx context.Context, dir *cli.StateDir, format *cli.Output, end
 	return err
 }
 
-// exitCode ends the program with nothing more said.
-type exitCode int
-
-func (c exitCode) Error() string { return fmt.Sprint("exit code ", int(c)) }
-
 // The codes on which node-problem-detector and Nagios agree. The former takes 2 for unknown.
-const notOK, unknown exitCode = 1, 3
+const notOK, unknown cli.Exit = 1, 3
 
 func checkStatus(ctx context.Context, dir *cli.StateDir) error {
 	doc, err := askWorker(ctx, dir, gatesOnly)

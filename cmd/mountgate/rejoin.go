@@ -1,7 +1,7 @@
 package main
 
 import (
-	"fmt"
+	"cmp"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -23,21 +23,23 @@ needs no API server and no etcdctl. If it is interrupted, run it again.`,
 		Args:    cli.OneArgument("volume"),
 	}
 	var o procedure.RejoinOptions
-	which, talk := cli.AddVolumeFlags(cmd), cli.NewDialog(cli.AddConfirm(cmd, cli.NeedsYes))
+	which := cli.AddVolumeFlags(cmd)
+	change := cli.AddChange(cmd, which.Dir, cli.Always)
 	cmd.Flags().StringSliceVar(&o.Endpoints, "endpoints", nil, "other members' client `URLs`, if this node's record is lost")
 	cmd.Flags().StringVar(&o.Replace, "replace", "", "take the place of the member with this `id`, which is gone for good")
 	cmd.Flags().BoolVar(&o.DiscardNewerData, "discard-newer-data", false, "go on although this member has a higher revision than the others")
 	cmd.Flags().StringVar(&o.ClusterID, "cluster-id", "", "join the cluster with this `id`, although this node has belonged to another")
 	cmd.Flags().DurationVar(&o.Timeout, "timeout", 15*time.Minute, "how long to wait for another rejoin, for the new member to be added, and for it to serve")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if o.Timeout <= 0 {
-			return fmt.Errorf("invalid --timeout %s: it must be positive", o.Timeout)
-		}
-		h, v, err := which.MustFindHost(args[0])
-		if err != nil {
-			return err
-		}
-		return cli.Finish(h.Do(cmd.Context(), v, recovery.Rejoin(o), *talk), "")
+		return cli.RunForResult(change, args[0], func() (none cli.Member, _ error) {
+			h, v, err := which.MustFindHost(args[0])
+			if err := cmp.Or(cli.Positive("--timeout", o.Timeout), err); err != nil {
+				return none, err
+			} else if err := h.Do(cmd.Context(), v, recovery.Rejoin(o), change.Dialog); err != nil {
+				return none, err
+			}
+			return cli.MemberOf(cmd.Context(), h, v), nil
+		})
 	}
 	return cmd
 }

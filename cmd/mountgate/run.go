@@ -1,8 +1,6 @@
 package main
 
 import (
-	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -16,6 +14,7 @@ import (
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/history"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/run"
 	"github.com/mountgate/mountgate/internal/statefulset"
@@ -55,11 +54,11 @@ are taken, and it answers kubectl mountgate. The chart for etcd sets this up.`,
 		c.Promoter = append(append(c.Promoter, "--"), args...)
 		switch err := c.Client.Check(); {
 		case err != nil:
-			return err
+			return outcome.WrongCall.Mark(err)
 		case len(args) == 0:
-			return errors.New("give etcd's command after --; see: mountgate run --help")
+			return outcome.WrongCall.Errorf("give etcd's command after --; see: mountgate run --help")
 		case c.OnLoss != record.Hold && c.OnLoss != record.AutoRejoin:
-			return fmt.Errorf("invalid --on-loss %.64q: use hold or rejoin", *onLoss)
+			return outcome.WrongCall.Errorf("invalid --on-loss %.64q: use hold or rejoin", *onLoss)
 		case *promote:
 			return c.Promote(cmd.Context())
 		}
@@ -104,7 +103,7 @@ func addSetFlags(cmd *cobra.Command, o *run.SetOptions) func() error {
 	return func() (err error) {
 		flags.VisitAll(func(f *pflag.Flag) {
 			if f.Changed && *set == "" {
-				err = fmt.Errorf("--%s needs --statefulset", f.Name)
+				err = outcome.WrongCall.Errorf("--%s needs --statefulset", f.Name)
 			}
 		})
 		o.Namespace, o.Name, _ = strings.Cut(*set, "/")
@@ -112,17 +111,17 @@ func addSetFlags(cmd *cobra.Command, o *run.SetOptions) func() error {
 		case *set == "":
 			return err
 		case len(validation.IsDNS1123Label(o.Namespace))+len(validation.IsDNS1123Label(o.Name)) > 0:
-			return fmt.Errorf("invalid --statefulset %.200q: give NAMESPACE/NAME", *set)
+			return outcome.WrongCall.Errorf("invalid --statefulset %.200q: give NAMESPACE/NAME", *set)
 		case !filepath.IsAbs(o.Backups.Dir):
-			return errors.New("--statefulset needs a --backup-dir, as an absolute path")
+			return outcome.WrongCall.Errorf("--statefulset needs a --backup-dir, as an absolute path")
 		case o.Backups.Every != 0 && o.Backups.Every < time.Second:
-			return fmt.Errorf("invalid --backup-every %s: give a second or more, or 0", o.Backups.Every)
+			return outcome.WrongCall.Errorf("invalid --backup-every %s: give a second or more, or 0", o.Backups.Every)
 		case o.Backups.Keep < 1 || o.Backups.Keep > backup.MaxKeep:
-			return fmt.Errorf("invalid --backup-keep %d: give 1 to %d", o.Backups.Keep, backup.MaxKeep)
+			return outcome.WrongCall.Errorf("invalid --backup-keep %d: give 1 to %d", o.Backups.Keep, backup.MaxKeep)
 		case o.Remote.URL != "" && o.Backups.Every == 0:
-			return errors.New("--remote-url needs scheduled backups; give --backup-every a time")
+			return outcome.WrongCall.Errorf("--remote-url needs scheduled backups; give --backup-every a time")
 		case o.Remote.URL != "" && o.Remote.Check() != nil:
-			return fmt.Errorf("the remote store cannot be used: %w", o.Remote.Check())
+			return outcome.WrongCall.Errorf("the remote store cannot be used: %w", o.Remote.Check())
 		}
 		o.Backups.Dir = filepath.Clean(o.Backups.Dir)
 		return nil

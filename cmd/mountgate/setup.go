@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -18,8 +20,8 @@ import (
 	"github.com/mountgate/mountgate/internal/host/install"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/words"
-	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
 func setupCommand() *cobra.Command {
@@ -40,7 +42,8 @@ hold an encrypted disk's data in the clear. The plan says which.`,
 		Args:    cobra.MaximumNArgs(1), // the volume, as other commands name it when they say how to finish
 	}
 	var o install.Options
-	flags, dir, talk := cmd.Flags(), cli.AddStateDir(cmd), cli.NewDialog(cli.AddConfirm(cmd, cli.NeedsYes))
+	flags, dir := cmd.Flags(), cli.AddStateDir(cmd)
+	change := cli.AddChange(cmd, dir, cli.Always)
 	flags.StringVar(&o.Device, "device", "", "the disk's `path`; its stable name is recorded, if it has one")
 	flags.StringVar(&o.Manifest, "manifest", "", "the `file` of etcd's static pod, if there is a doubt")
 	flags.StringVar(&o.Unit, "unit", "", "the `service` that runs etcd, if there is a doubt")
@@ -60,46 +63,66 @@ hold an encrypted disk's data in the clear. The plan says which.`,
 		case err != nil:
 			return err
 		case o.Timeout <= 0:
-			return fmt.Errorf("invalid --timeout %s: it must be positive", o.Timeout)
+			return cli.Positive("--timeout", o.Timeout)
 		case os.Geteuid() != 0:
-			return errors.New("this needs root; run it with sudo")
+			return outcome.Refused.Errorf("this needs root; run it with sudo")
 		case o.Device == "" && o.Name == "":
-			return listCandidates(o)
+			return listCandidates(cmd.Context(), o, cli.AddOutput(cmd))
 		}
 		o.Packaged = o.Config == cli.DefaultConfig && o.StateDir == cli.DefaultStateDir
-		if err = dir.CheckOutside(cli.DefaultKubeletDir); err == nil {
-			err = host.Setup(cmd.Context(), o, *talk)
+		if err := dir.CheckOutside(cli.DefaultKubeletDir); err != nil {
+			return err
 		}
-		if errors.Is(err, install.ErrSetUp) {
-			return cli.Finish(nil, "This node is set up already. Nothing was changed.")
-		}
-		return cli.Finish(err, "")
+		return change.Run(cmp.Or(o.Name, install.SetupName), "", func() error {
+			err := host.Setup(cmd.Context(), o, change.Dialog)
+			if errors.Is(err, install.ErrSetUp) {
+				change.Conclude("This node is set up already. Nothing was changed.")
+				return nil
+			}
+			return err
+		})
 	}
 	return cmd
 }
 
-func listCandidates(o install.Options) error {
-	if volumes, err := config.Load(o.Config, o.StateDir); err == nil {
+// candidate is a disk, and whether a setup could take it.
+type candidate struct {
+	Path     string `json:"path"`
+	Size     int64  `json:"size"`
+	CanServe bool   `json:"canServe"`
+	Why      string `json:"why"`
+}
+
+func listCandidates(ctx context.Context, o install.Options, format *cli.Output) error {
+	volumes, _ := config.Load(o.Config, o.StateDir) // there is none as a rule
+	if len(volumes) > 0 && !format.IsJSON() {
 		for _, v := range volumes {
 			fmt.Printf("This node has its disk: %s puts volume %s on %s.\n", o.Config, v.Name, v.Device)
 		}
 		return cli.Finish(nil, "To see whether its gate is open, and what to do if not, run: mountgate status")
 	}
-	gate, err := mounter.New(mounter.Options{StateDir: o.StateDir})
+	all, err := findCandidates(ctx, o)
 	if err != nil {
 		return err
+	} else if format.IsJSON() {
+		return cli.PrintJSON(all)
 	}
-	all, err := pool.NewDisks(o.StateDir, gate, blockdev.All())
-	if err != nil {
-		return err
-	}
-	disks, err := all.Survey()
-	if err != nil {
-		return err
-	}
-	found, notFound := install.Discover(o.Manifest, o.Unit)
 	table, next := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0), "No disk can serve. Attach a blank one, and run this again."
 	_, _ = fmt.Fprintln(table, "DISK\tSIZE\tCAN SERVE\tWHY")
+	for _, c := range all {
+		serves := "no"
+		if c.CanServe {
+			serves, next = "yes", "Choose one, and run: mountgate setup --device DISK"
+		}
+		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", c.Path, words.Size(c.Size), serves, c.Why)
+	}
+	return cli.Finish(table.Flush(), "\n"+next)
+}
+
+func findCandidates(ctx context.Context, o install.Options) ([]candidate, error) {
+	disks, err := surveyDisks(ctx, o.StateDir, blockdev.All())
+	found, notFound := install.Discover(o.Manifest, o.Unit)
+	all := []candidate{}
 	for _, d := range slices.DeleteFunc(disks, func(d pool.Disk) bool { return d.State == pool.DiskAbsent }) {
 		serves, place := d.State == pool.DiskFree, found.Place()
 		switch mounts, _ := kmount.MountsOf(blockdev.NumberAt(d.Path)); {
@@ -117,10 +140,8 @@ func listCandidates(o install.Options) error {
 		}
 		if serves && d.Size < install.SmallestDisk {
 			serves, d.Why = false, "it is too small for etcd's log"
-		} else if serves {
-			next = "Choose one, and run: mountgate setup --device DISK"
 		}
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", d.Path, words.Size(d.Size), map[bool]string{true: "yes", false: "no"}[serves], d.Why)
+		all = append(all, candidate{d.Path, d.Size, serves, d.Why})
 	}
-	return cli.Finish(table.Flush(), "\n"+next)
+	return all, err
 }

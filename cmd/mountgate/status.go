@@ -1,21 +1,22 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/audit"
 	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/driver/pool"
 	"github.com/mountgate/mountgate/internal/driver/volumes"
 	"github.com/mountgate/mountgate/internal/host"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -46,16 +47,19 @@ its etcd would take a write, 1 if not, and 3 if it cannot tell.`,
 	ofCluster := cmd.Flags().Bool("cluster", false, "show every member of this node's cluster")
 	endpoints := cmd.Flags().StringSlice("endpoints", nil, "with --cluster, also ask at these client `URLs`, for members that advertise none that this node reaches")
 	check := cmd.Flags().Bool("check", false, "say in one line and in the exit code whether all is well")
-	cmd.MarkFlagsMutuallyExclusive("check", "cluster")
+	events := cmd.Flags().Bool("events", false, "show only this node's log of holds and commands, in full")
+	cmd.MarkFlagsMutuallyExclusive("check", "cluster", "events")
 	cmd.MarkFlagsMutuallyExclusive("check", "output")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		switch {
 		case *worker != "":
 			return cli.PrintJSON(gatherStatus(cmd.Context(), dir, scope(*worker)))
 		case len(*endpoints) > 0 && !*ofCluster:
-			return errors.New("--endpoints needs --cluster; run: mountgate status --cluster --endpoints URL")
+			return outcome.WrongCall.Errorf("--endpoints needs --cluster; run: mountgate status --cluster --endpoints URL")
 		case *ofCluster:
 			return showCluster(cmd.Context(), dir, format, *endpoints)
+		case *events:
+			return showEvents(dir, format)
 		case *check:
 			return checkStatus(cmd.Context(), dir)
 		}
@@ -72,6 +76,17 @@ its etcd would take a write, 1 if not, and 3 if it cannot tell.`,
 	return cmd
 }
 
+func showEvents(dir *cli.StateDir, format *cli.Output) error {
+	events, err := audit.In(dir.String()).Events()
+	if err != nil {
+		return err
+	} else if format.IsJSON() {
+		return cli.PrintJSON(append([]audit.Event{}, events...))
+	}
+	fmt.Print(cmp.Or(status.Events(events, true), "No hold and no command is logged in "+dir.String()+".\n"))
+	return nil
+}
+
 const howToBegin = "To protect this node's etcd, run: mountgate setup"
 
 // scope is how far the worker looks.
@@ -79,8 +94,6 @@ type scope string
 
 const gatesOnly, withClusters scope = "gates", "clusters"
 
-// askWorker leaves the probing to a child that it does not wait for. A process
-// that has touched a hanging disk cannot exit, and would hold the operator's shell.
 func askWorker(ctx context.Context, dir *cli.StateDir, of scope) (doc status.Document, err error) {
 	if _, err := os.Stat(dir.String()); errors.Is(err, fs.ErrNotExist) {
 		return doc, fmt.Errorf("%s does not exist: mountgate has not run here, or was given another --state-dir. %s", dir, howToBegin)
@@ -88,18 +101,7 @@ func askWorker(ctx context.Context, dir *cli.StateDir, of scope) (doc status.Doc
 	if _, err := mounter.New(mounter.Options{StateDir: dir.String()}); err != nil {
 		return doc, err
 	}
-	child := exec.CommandContext(ctx, "/proc/self/exe", "status", "--worker", string(of), "--state-dir", dir.String())
-	out, err := child.StdoutPipe()
-	if err != nil {
-		return doc, err
-	}
-	if err = child.Start(); err == nil {
-		err = json.NewDecoder(out).Decode(&doc)
-	}
-	if err != nil {
-		return doc, fmt.Errorf("check the volumes: %w", err)
-	}
-	return doc, nil
+	return cli.AskWorker[status.Document](ctx, "status", "--worker", string(of), "--state-dir", dir.String())
 }
 
 func gatherStatus(ctx context.Context, dir *cli.StateDir, of scope) (doc status.Document) {
@@ -120,6 +122,7 @@ func gatherStatus(ctx context.Context, dir *cli.StateDir, of scope) (doc status.
 			h.AddClusterWarnings(ctx, doc.HostVolumes)
 		}
 	}
+	doc.Events, _ = audit.In(dir.String()).Events() // --events says why there are none
 	if err = errors.Join(err, hostErr); err != nil {
 		doc.Errors = strings.Split(err.Error(), "\n")
 	}
@@ -127,6 +130,9 @@ func gatherStatus(ctx context.Context, dir *cli.StateDir, of scope) (doc status.
 }
 
 func printStatus(doc status.Document, dir *cli.StateDir) {
+	if len(doc.Events) > 0 { // first, so that the last lines say what to do now
+		fmt.Println(status.Events(doc.Events, false))
+	}
 	for _, r := range doc.HostVolumes {
 		fmt.Println(status.Text("host volume", r))
 	}

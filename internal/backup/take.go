@@ -43,10 +43,10 @@ var ErrNotNeeded = errors.New("no new backup is needed yet")
 
 // Result is what a backup has done.
 type Result struct {
-	Made   Backup
-	Pruned []Backup
+	Made   Backup   `json:"made"`
+	Pruned []Backup `json:"pruned,omitempty"`
 	// Earlier is the newest backup of a history that the new one does not continue, if there is one.
-	Earlier Backup
+	Earlier Backup `json:"earlier,omitzero"`
 }
 
 // attempt is one attempt.

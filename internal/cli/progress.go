@@ -16,6 +16,7 @@ type Narrator struct {
 	last       string // the newest line of progress
 }
 
+// NewNarrator writes to standard error.
 func NewNarrator() *Narrator {
 	return &Narrator{out: os.Stderr, onTerminal: term.IsTerminal(int(os.Stderr.Fd()))}
 }

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,6 +15,7 @@ import (
 	"github.com/mountgate/mountgate/internal/driver/volumes"
 	"github.com/mountgate/mountgate/internal/host"
 	"github.com/mountgate/mountgate/internal/host/config"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -26,6 +28,7 @@ type VolumeFlags struct {
 	kind   *string
 }
 
+// AddVolumeFlags adds --state-dir, --config and --kind.
 func AddVolumeFlags(cmd *cobra.Command) VolumeFlags {
 	return VolumeFlags{
 		Cmd: cmd, Dir: AddStateDir(cmd),
@@ -39,7 +42,7 @@ func (f VolumeFlags) FindHost(name string) (*host.Host, host.Volume, error) {
 	if *f.kind == "csi" {
 		return nil, host.Volume{}, nil
 	} else if *f.kind != "" && *f.kind != "host" {
-		return nil, host.Volume{}, fmt.Errorf("invalid --kind %q: use host or csi", *f.kind)
+		return nil, host.Volume{}, outcome.WrongCall.Errorf("invalid --kind %q: use host or csi", *f.kind)
 	}
 	volumes, err := config.Load(*f.Config, f.Dir.String())
 	if err != nil && f.Cmd.Flags().Changed("config") {
@@ -59,11 +62,11 @@ func (f VolumeFlags) FindHost(name string) (*host.Host, host.Volume, error) {
 	v, found := h.Find(name)
 	switch {
 	case !found && *f.kind == "host":
-		return nil, v, fmt.Errorf("there is no host volume %q; mountgate status lists them", name)
+		return nil, v, outcome.WrongCall.Errorf("there is no host volume %q; to list them, run: mountgate status", name)
 	case !found:
 		return nil, v, nil
 	case *f.kind == "" && f.IsCSI(name):
-		return nil, v, fmt.Errorf("both a host volume and a CSI volume are called %s; choose with --kind", name)
+		return nil, v, outcome.WrongCall.Errorf("both a host volume and a CSI volume are called %s; choose with --kind", name)
 	}
 	return h, v, nil
 }
@@ -72,13 +75,14 @@ func (f VolumeFlags) FindHost(name string) (*host.Host, host.Volume, error) {
 func (f VolumeFlags) MustFindHost(name string) (*host.Host, host.Volume, error) {
 	h, v, err := f.FindHost(name)
 	if err == nil && h == nil && f.IsCSI(name) {
-		err = fmt.Errorf("%s is a CSI volume, and this is for a host volume; for a StatefulSet, see: kubectl mountgate --help", name)
+		err = outcome.WrongCall.Errorf("%s is a CSI volume, and this is for a host volume; for a StatefulSet, see: kubectl mountgate --help", name)
 	} else if err == nil && h == nil {
-		err = fmt.Errorf("there is no host volume %q; mountgate status lists them", name)
+		err = outcome.WrongCall.Errorf("there is no host volume %q; to list them, run: mountgate status", name)
 	}
 	return h, v, err
 }
 
+// IsCSI reports whether this node has a record of such a volume.
 func (f VolumeFlags) IsCSI(id string) bool {
 	gate, err := mounter.New(mounter.Options{StateDir: f.Dir.String()})
 	if err != nil {
@@ -103,4 +107,16 @@ func (f VolumeFlags) WithNode(work func(*volumes.Node) error) error {
 		return true
 	}
 	return retry.While(f.Cmd.Context(), 50*time.Millisecond, 3*time.Minute, isBusy, func() error { return work(node) })
+}
+
+// Member is the result of a command that has given a volume a new one.
+type Member struct {
+	ClusterID string `json:"clusterID,omitempty"`
+	MemberID  string `json:"memberID,omitempty"`
+}
+
+// MemberOf goes by the volume's record.
+func MemberOf(ctx context.Context, h *host.Host, v host.Volume) Member {
+	r, _ := h.Record(context.WithoutCancel(ctx), v) // the command has succeeded all the same
+	return Member{r.Known().ClusterID, r.Known().MemberID}
 }

@@ -3,12 +3,16 @@ package dialog
 import (
 	"bufio"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
 	"strings"
+
+	"github.com/mountgate/mountgate/internal/outcome"
 )
+
+// ErrNoTerminal refuses a command that must ask, and cannot.
+var ErrNoTerminal = outcome.Refused.Errorf("there is no terminal to ask on, so nothing was changed; to go on, add --yes")
 
 // AskToGoOn returns nil if the operator types yes before ctx ends, as it does at a Ctrl-C.
 func AskToGoOn(ctx context.Context, out io.Writer) error {
@@ -26,5 +30,5 @@ func AskToGoOn(ctx context.Context, out io.Writer) error {
 	case <-ctx.Done():
 		_, _ = fmt.Fprintln(out)
 	}
-	return errors.New("nothing was changed")
+	return outcome.Refused.Errorf("nothing was changed")
 }

@@ -2,10 +2,10 @@ package gate
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -63,5 +63,5 @@ func (f Finding) Accept(r *record.Record) {
 	r.Recovery.Rejoin, r.Recovery.Restore, r.Recovery.AutoRejoined = record.Rejoin{}, record.Restore{}, time.Time{}
 }
 
-// ErrChanged refuses to carry out a plan that the operator has agreed to.
-var ErrChanged = errors.New("the volume is no longer as the plan found it, so nothing was changed; to see the new plan, run this again")
+// ErrChanged refuses to carry out a plan that the operator has agreed to. The command then shows the new one.
+var ErrChanged = outcome.Refused.Errorf("the volume is no longer as the plan found it, so nothing was changed; find out what keeps changing it")

@@ -16,6 +16,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/mountgate/mountgate/internal/audit"
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/dialog"
 	"github.com/mountgate/mountgate/internal/gate"
@@ -39,6 +40,7 @@ type Host struct {
 	volumes   []Volume
 	node      *gate.Node
 	metrics   *metrics.Metrics
+	log       *audit.Log
 	manifests state.Store[manifestRecord, *manifestRecord]
 	// found has the unit that setup has found, which has no drop-in yet.
 	found []string
@@ -64,7 +66,7 @@ func open(stateDir string, volumes []Volume, m *metrics.Metrics, readOnly bool) 
 	if isOutOfSight(stateDir) {
 		return nil, ErrInPod
 	}
-	h := &Host{stateDir: stateDir, dir: dir, volumes: volumes, metrics: cmp.Or(m, metrics.New(nil)), standings: map[string]volume.Standing{}}
+	h := &Host{stateDir: stateDir, dir: dir, volumes: volumes, log: audit.In(stateDir), metrics: cmp.Or(m, metrics.New(nil)), standings: map[string]volume.Standing{}}
 	h.manifests.Dir = filepath.Join(dir, "manifests")
 	var err error
 	if h.node, err = gate.NewNode(mounter.Options{StateDir: dir, ReadOnly: readOnly, OnRefusal: h.metrics.Refused, OnProbe: h.metrics.Probed}); err != nil {
@@ -93,7 +95,7 @@ func (h *Host) Find(name string) (Volume, bool) {
 
 func (h *Host) member(v Volume) *volume.Volume {
 	onLoss, _ := record.ParseHostOnLoss(v.Params) // checked with the config
-	m := &volume.Volume{Node: h.node, Config: state.HostConfig(v), Request: v.Request(h.stateDir), OnLoss: onLoss, Launcher: launcher{h, v}, Refused: h.metrics.Refused}
+	m := &volume.Volume{Node: h.node, Config: state.HostConfig(v), Request: v.Request(h.stateDir), OnLoss: onLoss, Launcher: launcher{h, v}, Refused: h.metrics.Refused, Log: h.log}
 	set, _ := h.backups.LoadOrStore(v.Name, &backup.Set{
 		Volume: v.Name, Identity: m.Request.Identity, Schedule: v.Backups(), MemberName: m.MemberName,
 		StateDir: h.node.Records.StateDir, ReadOnly: h.node.Records.ReadOnly,

@@ -3,7 +3,6 @@ package kubectl
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -14,8 +13,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/statefulset"
 	"github.com/mountgate/mountgate/internal/version"
+	"github.com/mountgate/mountgate/internal/words"
 )
 
 // Name is the program's, by which kubectl finds it.
@@ -27,14 +28,22 @@ func Main() int {
 	defer stop()
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	s := &session{}
-	switch err := s.root().ExecuteContext(ctx); {
-	case errors.Is(err, errDryRun):
-		s.say("That was a dry run: no member was changed.")
-	case err != nil:
-		fmt.Fprintln(os.Stderr, "kubectl mountgate:", err)
-		return 1
+	cmd, err := outcome.Execute(ctx, s.root())
+	kind := outcome.Of(err, outcome.Failed)
+	if cmd.Flags().Lookup("yes") != nil && !s.agreed { // a check has said no, unless kubectl itself has failed
+		kind = outcome.Of(err, outcome.Refused)
 	}
-	return 0
+	if kind == outcome.DryRun {
+		err = nil
+		s.say("That was a dry run. Nothing was changed.")
+	}
+	if kind != outcome.Done && s.json() && !s.printed {
+		_ = conclude(s, outcome.Report[outcome.NoResult]{Command: cmd.Name(), Outcome: kind, Plan: s.plan, Error: outcome.ProblemOf(err)}, "") // the next line says it too
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, words.SetOff("kubectl mountgate: "+err.Error()))
+	}
+	return kind.ExitCode()
 }
 
 func (s *session) root() *cobra.Command {
@@ -43,9 +52,6 @@ func (s *session) root() *cobra.Command {
 		Annotations:       map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl mountgate"},
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
-		return fmt.Errorf("%w; see: %s --help", err, cmd.CommandPath())
-	})
 	flags := root.PersistentFlags()
 	flags.StringVarP(&s.namespace, "namespace", "n", "", "the namespace (default: the context's)")
 	flags.StringVar(&s.context, "context", "", "the kubeconfig's context to use")
@@ -61,16 +67,16 @@ func (s *session) runs(cmd *cobra.Command, work func(ctx context.Context, name s
 		needsOne := !strings.Contains(cmd.Use, "[")
 		switch {
 		case len(args) > 1 || needsOne && (len(args) == 0 || args[0] == ""):
-			return fmt.Errorf("give one name; see: %s --help", cmd.CommandPath())
+			return outcome.WrongCall.Errorf("give one name; see: %s --help", cmd.CommandPath())
 		case !s.json() && !strings.EqualFold(s.output, "text"):
-			return fmt.Errorf("invalid --output %.40q: use text or json", s.output)
+			return outcome.WrongCall.Errorf("invalid --output %.40q: use text or json", s.output)
 		case cmd.Flags().Changed("timeout") && s.timeout <= 0:
-			return fmt.Errorf("invalid --timeout %s: it must be positive", s.timeout)
+			return outcome.WrongCall.Errorf("invalid --timeout %s: it must be positive", s.timeout)
 		}
 		var empty error
 		cmd.Flags().Visit(func(f *pflag.Flag) {
 			if f.Value.String() == "" { // which is what a variable that is not set gives
-				empty = fmt.Errorf("--%s is empty; give it a value, or leave it out", f.Name)
+				empty = outcome.WrongCall.Errorf("--%s is empty; give it a value, or leave it out", f.Name)
 			}
 		})
 		if err := cmp.Or(empty, s.findNamespace(cmd.Context())); err != nil {

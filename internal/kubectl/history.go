@@ -18,6 +18,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/moment/summary"
 	"github.com/mountgate/mountgate/internal/moment/when"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/statefulset"
 	"github.com/mountgate/mountgate/internal/words"
 )
@@ -152,6 +153,7 @@ func (s *session) passedOn(verb, short string, flags func(*pflag.FlagSet)) *cobr
 		if err != nil {
 			return err
 		}
+		s.printed = true // the pod prints the JSON, also of an error
 		return s.inPod(ctx, p, o, plainStdout(), "history", verb, "--output="+s.output)
 	})
 }
@@ -228,21 +230,35 @@ StatefulSet is; for a namespace of a Kubernetes that this etcd serves, use --kub
 		if inner != "" {
 			command = append(command, "--namespace="+inner)
 		}
-		var planned bytes.Buffer
-		var plan struct {
-			Text []string `json:"plan"`
-			// Digest makes the pod refuse if it then finds other keys.
-			Digest string `json:"digest"`
+		for { // a plan that has changed meanwhile is shown anew
+			if err := s.undelete(ctx, p, o, command); err == nil || !strings.Contains(err.Error(), statefulset.OtherKeysMissing) {
+				return err
+			}
 		}
-		if err := s.inPod(ctx, p, o, &planned, append(command, "--agreed=none", "--output=json")...); err != nil {
-			return err
-		} else if err := json.Unmarshal(planned.Bytes(), &plan); err != nil {
-			return err
-		} else if s.dryRun && s.json() {
-			return conclude(s, json.RawMessage(planned.Bytes()), "")
-		} else if err := s.confirm(ctx, plan.Text...); err != nil {
-			return err
-		}
-		return s.inPod(ctx, p, o, plainStdout(), append(command, "--agreed="+plan.Digest, "--output="+s.output)...)
 	})
+}
+
+func (s *session) undelete(ctx context.Context, p Pod, o *historyOptions, command []string) error {
+	var out bytes.Buffer
+	var planned outcome.Report[struct {
+		Text []string `json:"plan"`
+		// Digest makes the pod refuse if it then finds other keys.
+		Digest string `json:"digest"`
+	}]
+	if err := s.inPod(ctx, p, o, &out, append(command, "--agreed=none", "--output=json")...); err != nil {
+		return err
+	} else if err := json.Unmarshal(out.Bytes(), &planned); err != nil {
+		return err
+	} else if s.dryRun && s.json() {
+		return conclude(s, json.RawMessage(out.Bytes()), "")
+	} else if err := s.confirm(ctx, planned.Result.Text...); err != nil {
+		return err
+	}
+	out.Reset()
+	err := s.inPod(ctx, p, o, &out, append(command, "--agreed="+planned.Result.Digest, "--output="+s.output)...)
+	if out.Len() > 0 && (err == nil || outcome.Of(err, outcome.Failed) != outcome.Refused) {
+		s.printed = true
+		_, _ = out.WriteTo(plainStdout())
+	}
+	return err
 }

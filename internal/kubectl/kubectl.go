@@ -19,7 +19,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/mountgate/mountgate/internal/words"
+	"github.com/mountgate/mountgate/internal/outcome"
 )
 
 // client runs kubectl.
@@ -51,11 +51,16 @@ func (c *client) run(ctx context.Context, in io.Reader, out io.Writer, args ...s
 	case err == nil:
 		return nil
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		return errors.New("no answer in time")
+		return outcome.Failed.Errorf("no answer in time")
 	case text == "":
-		return cmp.Or(ctx.Err(), err)
+		return outcome.Failed.Mark(cmp.Or(ctx.Err(), err))
 	}
-	return errors.New(words.Plain(strings.ReplaceAll(text, "\n", " ")))
+	return failureOf(cmd, plainLines(text))
+}
+
+// failureOf passes on what a mountgate in a pod has said, and how it has ended.
+func failureOf(cmd *exec.Cmd, complaint string) error {
+	return outcome.OfExitCode(cmd.ProcessState.ExitCode()).Errorf("%s", strings.ReplaceAll(complaint, ":\n  ", ": "))
 }
 
 func (c *client) text(ctx context.Context, args ...string) (string, error) {

@@ -32,7 +32,7 @@ func (s *session) rejoin(ctx context.Context, pod string, request statefulset.Re
 	} else if err := s.confirm(ctx, plan.Text...); err != nil {
 		return err
 	}
-	request.DryRun = false
+	request.DryRun, request.By = false, s.operator(ctx)
 	if _, err := call[statefulset.Plan](ctx, &s.client, found[0], statefulset.CallRejoin, request); err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/mountgate/mountgate/internal/moment/when"
 	"github.com/mountgate/mountgate/internal/statefulset"
 	"github.com/mountgate/mountgate/internal/words"
 )
@@ -40,6 +41,9 @@ func (r Report) String() string {
 		if h.Remote.URL != "" {
 			fmt.Fprintf(&b, "Remote history: %s\n", words.Plain(h.Remote.Describe(h.Time)))
 		}
+	}
+	if asked := r.Restore; asked.By != "" && !asked.Cancelled {
+		fmt.Fprintf(&b, "\nLast restore: of revision %d, by %s, at %s\n", asked.Revision, words.Plain(asked.By), when.UTC(asked.At))
 	}
 	var said []statefulset.Problem
 	for _, p := range r.Pods {

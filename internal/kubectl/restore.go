@@ -10,7 +10,9 @@ import (
 	"io"
 	"os"
 	"slices"
+	"time"
 
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/statefulset"
 	"github.com/mountgate/mountgate/internal/words"
 )
@@ -56,7 +58,7 @@ func (s *session) restore(ctx context.Context, name string, o restoreOptions) er
 		if r.Restore, err = s.planRestore(ctx, r, o); err != nil {
 			return err
 		}
-		r.Restore.Given = given
+		r.Restore.Given, r.Restore.By, r.Restore.At = given, s.operator(ctx), time.Now().UTC().Truncate(time.Second)
 		if err := s.annotate(ctx, r.Name, r.Restore); err != nil {
 			return err
 		}
@@ -64,10 +66,11 @@ func (s *session) restore(ctx context.Context, name string, o restoreOptions) er
 		return fmt.Errorf("an earlier restore, of another snapshot, has not been seen through, so nothing was changed. First finish it with %s, or give it up with --cancel", r.command("restore"))
 	default:
 		if s.say(fmt.Sprintf("Restore %s, of %s, has been asked for already, and will be seen through.", r.Restore.ID, r.Restore.Snapshot)); s.dryRun {
-			return errDryRun
+			return outcome.ErrDryRun
 		}
 	}
 	asked := r.Restore
+	s.agreed = true
 	r, err = s.await(ctx, r.Name, func(r Report) ([]Pod, error) { return r.yetToBeRestored(asked, o.peersLost) })
 	if err != nil {
 		return err

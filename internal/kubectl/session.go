@@ -13,6 +13,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/mountgate/mountgate/internal/dialog"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/statefulset"
 )
@@ -23,9 +24,11 @@ type session struct {
 	output      string
 	yes, dryRun bool
 	timeout     time.Duration
-}
 
-var errDryRun = errors.New("dry run")
+	// plan is the last that was shown. printed means that standard output has its JSON.
+	plan            []string
+	agreed, printed bool
+}
 
 func (s *session) json() bool { return strings.EqualFold(s.output, "json") }
 
@@ -44,6 +47,7 @@ func conclude[T any](s *session, result T, text string) error {
 		s.say(text)
 		return nil
 	}
+	s.printed = true
 	encoder := json.NewEncoder(os.Stdout)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
@@ -51,15 +55,26 @@ func conclude[T any](s *session, result T, text string) error {
 }
 
 func (s *session) confirm(ctx context.Context, plan ...string) error {
+	s.plan = plan
 	switch s.say(strings.Join(plan, "\n")); {
 	case s.dryRun:
-		return errDryRun
+		return outcome.ErrDryRun
 	case s.yes:
-		return nil
 	case !term.IsTerminal(int(os.Stdin.Fd())):
-		return errors.New("there is no terminal to ask on, so nothing was changed; to go on, add --yes")
+		return dialog.ErrNoTerminal
+	default:
+		if err := dialog.AskToGoOn(ctx, os.Stderr); err != nil {
+			return err
+		}
 	}
-	return dialog.AskToGoOn(ctx, os.Stderr)
+	s.agreed = true
+	return nil
+}
+
+// operator names whoever runs this, as the API server knows them.
+func (s *session) operator(ctx context.Context) string {
+	name, _ := s.text(ctx, "auth", "whoami", "--output=jsonpath={.status.userInfo.username}") // it is only for the log
+	return cmp.Or(name, "an operator")
 }
 
 // surveyManaged is for a command that mountgate run carries out.
@@ -91,7 +106,7 @@ func (s *session) await(ctx context.Context, name string, pending func(Report) (
 		return len(pods) == 0 || err != nil
 	})
 	if !done {
-		return r, errors.Join(errors.New("it has not finished yet, and the pods go on with it; see: "+statefulset.Command("status", s.namespace, name)), err)
+		return r, errors.Join(outcome.Unfinished.Errorf("it has not finished yet, and the pods go on with it; see: %s", statefulset.Command("status", s.namespace, name)), err)
 	}
 	return r, err
 }

@@ -3,7 +3,6 @@ package kubectl
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -47,5 +46,5 @@ func (c *client) stream(ctx context.Context, in io.Reader, out io.Writer, args .
 	if err := cmd.Run(); err == nil || len(complaint) == 0 {
 		return cmp.Or(ctx.Err(), err)
 	}
-	return errors.New(strings.Join(complaint, "\n"))
+	return failureOf(cmd, strings.Join(complaint, "\n"))
 }

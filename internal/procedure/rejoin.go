@@ -12,6 +12,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/treecopy"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/words"
@@ -47,7 +48,7 @@ func Rejoin(options RejoinOptions) Procedure {
 	var q queue
 	return func(ctx context.Context, m Member) (*Plan, error) {
 		if id, err := strconv.ParseUint(options.Replace, 16, 64); options.Replace != "" && (err != nil || id == 0) {
-			return nil, fmt.Errorf("invalid --replace %.80q: give the member's id, in hexadecimal", options.Replace)
+			return nil, outcome.WrongCall.Errorf("invalid --replace %.80q: give the member's id, in hexadecimal", options.Replace)
 		}
 		if q.deadline.IsZero() {
 			q.deadline = time.Now().Add(options.Timeout)

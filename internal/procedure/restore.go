@@ -13,6 +13,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcd/snapshot"
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/words"
 )
@@ -69,9 +70,9 @@ func Restore(options RestoreOptions) Procedure {
 	made := &snapshot.Restore{ID: "r" + strings.ToLower(rand.Text()[:9])}
 	return func(ctx context.Context, m Member) (*Plan, error) {
 		if options.ID != "" && !validRestoreID.MatchString(options.ID) {
-			return nil, fmt.Errorf("invalid --restore-id %.80q: use up to 63 letters, digits, dots and dashes", options.ID)
+			return nil, outcome.WrongCall.Errorf("invalid --restore-id %.80q: use up to 63 letters, digits, dots and dashes", options.ID)
 		} else if options.Bump > math.MaxInt64/4 {
-			return nil, fmt.Errorf("invalid --bump-revision %d: it leaves etcd no room to count", options.Bump)
+			return nil, outcome.WrongCall.Errorf("invalid --bump-revision %d: it leaves etcd no room to count", options.Bump)
 		}
 		plan, err := (&restore{Member: &m, options: options, made: made}).plan(ctx)
 		return plan, Refuse(m.Name, CannotRestore, err)

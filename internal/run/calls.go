@@ -1,6 +1,7 @@
 package run
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/mountgate/mountgate/internal/backup"
@@ -9,6 +10,7 @@ import (
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/statefulset"
 	"github.com/mountgate/mountgate/internal/status"
+	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -65,7 +67,7 @@ func (k *keeper) rejoinNow(ctx context.Context, r statefulset.Rejoin) (described
 	planner := procedure.Rejoin(procedure.RejoinOptions{ClusterID: r.ClusterID, DiscardNewerData: r.DiscardNewerData, Timeout: addWithin})
 	err := procedure.WhileBusy(ctx, say, func() error {
 		if !r.DryRun {
-			return k.rejoin(ctx, planner, channel.Event{Reason: "Rejoining", Message: "The member is being replaced, as an operator has asked."})
+			return k.rejoin(ctx, planner, channel.Event{Reason: "Rejoining", Message: "The member is being replaced, as " + words.Plain(cmp.Or(r.By, "an operator")) + " has asked."})
 		}
 		plan, err := planner(ctx, k.member(ctx, k.finding.Record, k.refusal() != nil, ""))
 		if err == nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/metrics"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/statefulset"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -115,9 +116,10 @@ func reply[Out any](w http.ResponseWriter, out Out, err error) {
 
 func fail(w http.ResponseWriter, err error) {
 	if refusal, is := errors.AsType[*mounter.Refusal](err); is {
-		err = errors.New(refusal.Found + ". " + refusal.Next)
+		http.Error(w, refusal.Found+". "+refusal.Next, http.StatusConflict)
+	} else {
+		http.Error(w, err.Error(), http.StatusInternalServerError)
 	}
-	http.Error(w, err.Error(), http.StatusConflict)
 }
 
 // order has the keeper's own goroutine do the work. Once that has begun, it goes on even if the caller leaves.
@@ -155,7 +157,11 @@ func Call(ctx context.Context, socket, verb, argument string, in io.Reader, out 
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
 		text, _ := io.ReadAll(response.Body)
-		return errors.New(strings.TrimSpace(string(text)))
+		kind := outcome.Failed
+		if response.StatusCode == http.StatusConflict {
+			kind = outcome.Refused
+		}
+		return kind.Errorf("%s", strings.TrimSpace(string(text)))
 	}
 	_, err = io.Copy(out, response.Body)
 	return err

@@ -107,6 +107,8 @@ type Rejoin struct {
 	DryRun           bool   `json:"dryRun,omitempty"`
 	ClusterID        string `json:"clusterID,omitempty"`
 	DiscardNewerData bool   `json:"discardNewerData,omitempty"`
+	// By is who asks for it.
+	By string `json:"by,omitempty"`
 }
 
 // Accept is for a volume that is not the CSI driver's.
@@ -120,3 +122,6 @@ type Plan struct {
 	// Restore is what to put on the StatefulSet, after a preview.
 	Restore Restore `json:"restore,omitzero"`
 }
+
+// OtherKeysMissing is how a pod refuses an undelete whose plan has changed.
+const OtherKeysMissing = "other keys are missing now than the plan has shown"

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 
@@ -79,6 +80,9 @@ type Restore struct {
 	Source string `json:"source,omitempty"`
 	// Given is what the operator named, if anything: a backup, "latest", a file's SHA-256, or the flags of a moment.
 	Given string `json:"given,omitempty"`
+	// By is who has asked for it, and At when.
+	By string    `json:"by,omitempty"`
+	At time.Time `json:"at,omitzero"`
 	// Survivor means that the snapshot is meant to have all that the pod's own member has.
 	Survivor bool `json:"survivor,omitempty"`
 	// Done means that nobody need wait for it any more. It stays on the set, for a claim that comes back later.

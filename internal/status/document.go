@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mountgate/mountgate/internal/audit"
 	"github.com/mountgate/mountgate/internal/moment/summary"
 	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/internal/words"
@@ -25,7 +26,9 @@ type Document struct {
 	Backups []Backup `json:"backups,omitempty"`
 	// Histories has that of each host volume with a schedule.
 	Histories []History `json:"histories,omitempty"`
-	Errors    []string  `json:"errors,omitempty"`
+	// Events are the node's log, the oldest first. They name users, so only a port that asks for a certificate serves them.
+	Events []audit.Event `json:"events,omitempty"`
+	Errors []string      `json:"errors,omitempty"`
 	// Note says what has been left out.
 	Note string `json:"note,omitempty"`
 }

@@ -44,16 +44,14 @@ func Text(kind string, r mounter.Report) string {
 	for _, c := range r.Checks {
 		line(map[bool]string{true: "ok", false: "FAILED"}[c.OK], "%s: %s", c.Name, c.Detail)
 	}
-	if r.Refusal != nil {
-		line("REFUSED", "%s: %s", r.Refusal.Reason, r.Refusal.Found)
-		if r.Refusal.Expected != "" {
-			line("  expected", "%s", r.Refusal.Expected)
-		}
-		line("  next", "%s", r.Refusal.Next)
-	}
-	for _, w := range r.Warnings {
+	for i, w := range r.Warnings {
 		line("warning", "%s: %s", w.Reason, w.Found)
-		line("  next", "%s", w.Next)
+		if sameCure := i+1 < len(r.Warnings) && r.Warnings[i+1].Next == w.Next; !sameCure {
+			line("  next", "%s", strings.ReplaceAll(words.SetOff(w.Next), "\n", "\n"+strings.Repeat(" ", 14)))
+		}
+	}
+	if r.Refusal != nil {
+		b.WriteString("\n" + Explain(r.Refusal) + "\n")
 	}
 	return b.String()
 }

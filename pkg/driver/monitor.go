@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/audit"
 	"github.com/mountgate/mountgate/internal/driver/volumes"
 	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/retry"
@@ -53,7 +54,7 @@ func (d *Driver) guard(ctx context.Context) (stop func()) {
 func (d *Driver) monitor(ctx context.Context, changed *changes) {
 	last, all, timer := map[string]mounter.Report{}, true, time.NewTicker(d.config.CheckInterval)
 	defer timer.Stop()
-	announce := d.startAnnouncing(ctx)
+	announce, log := d.startAnnouncing(ctx), audit.In(d.config.StateDir)
 	for ctx.Err() == nil {
 		ids, now := changed.take(), map[string]mounter.Report{}
 		reports, err := d.members.CheckAll(ctx, func(ctx context.Context, id string) (report mounter.Report, err error) {
@@ -70,12 +71,23 @@ func (d *Driver) monitor(ctx context.Context, changed *changes) {
 		d.disks.Complete(reports)
 		d.metrics.SetVolumes(reports)
 		announce(reports)
+		noteHolds(log, reports)
 		select {
 		case <-ctx.Done():
 		case <-changed.wake:
 			all = false
 		case <-timer.C:
 			all = true
+		}
+	}
+}
+
+func noteHolds(log *audit.Log, reports []mounter.Report) {
+	for _, r := range reports {
+		if r.State == mounter.StateShut && r.Refusal != nil {
+			log.NoteGate(r.ID, string(r.Refusal.Reason), r.Refusal.Found)
+		} else if r.State == mounter.StateOpen {
+			log.NoteGate(r.ID, "", "")
 		}
 	}
 }

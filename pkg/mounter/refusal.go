@@ -45,6 +45,8 @@ type Refusal struct {
 	Expected string `json:"expected,omitempty"`
 	Found    string `json:"found"`
 	Next     string `json:"next"` // what the operator should do
+	// Cluster is the end of Found, if that says how the other members stand.
+	Cluster string `json:"cluster,omitempty"`
 }
 
 func (r *Refusal) Error() string {

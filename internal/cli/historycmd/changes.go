@@ -2,7 +2,6 @@ package historycmd
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -13,6 +12,7 @@ import (
 	"github.com/mountgate/mountgate/internal/history/kubekey"
 	"github.com/mountgate/mountgate/internal/moment/summary"
 	"github.com/mountgate/mountgate/internal/moment/when"
+	"github.com/mountgate/mountgate/internal/outcome"
 )
 
 func addRegistry(cmd *cobra.Command, registry *kubekey.Registry) {
@@ -41,7 +41,7 @@ func changesCommand() *cobra.Command {
 	addRegistry(cmd, &q.Registry)
 	return reads(cmd, func(ctx context.Context, r reading) error {
 		if q.Until.Revision != 0 && q.Until.Revision < q.Since.Revision || !q.Until.Time.IsZero() && q.Until.Time.Before(q.Since.Time) {
-			return errors.New("--until is before --since; swap them")
+			return outcome.WrongCall.Errorf("--until is before --since; swap them")
 		}
 		t, err := r.ChooseAround(r.timeline, q.Until)
 		if err != nil {

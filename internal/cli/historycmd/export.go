@@ -16,6 +16,7 @@ import (
 	"github.com/mountgate/mountgate/internal/history/replay"
 	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/moment/when"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/words"
 )
 
@@ -32,7 +33,7 @@ func outPath(r reading, out string) (string, error) {
 	if r.home.host == nil && r.home.Dir != "" {
 		return filepath.Join(r.home.Dir, filepath.Base(out)), nil
 	} else if paths.IsThere(out) {
-		return "", fmt.Errorf("%s exists already; give --out a new name", out)
+		return "", outcome.WrongCall.Errorf("%s exists already; give --out a new name", out)
 	}
 	return cli.Absolute("--out", out)
 }
@@ -49,7 +50,7 @@ func exportCommand() *cobra.Command {
 	compact := cmd.Flags().Bool("compact", false, "leave out all earlier revisions, and not only those that etcd had compacted by then")
 	return reads(cmd, func(ctx context.Context, r reading) error {
 		if strings.HasSuffix(*out, "/") {
-			return errors.New("--out names the new file, and not its directory; add a name, such as etcd.db")
+			return outcome.WrongCall.Errorf("--out names the new file, and not its directory; add a name, such as etcd.db")
 		}
 		path, err := outPath(r, *out)
 		if err != nil {

@@ -49,24 +49,26 @@ type reading struct {
 
 // reads gives a command its flags, and its work.
 func reads(cmd *cobra.Command, work func(context.Context, reading) error) *cobra.Command {
-	flags, out := addStoreFlags(cli.AddVolumeFlags(cmd)), cli.AddOutput(cmd)
-	if cmd.Args == nil {
-		cmd.Args = atMostOneVolume
+	flags := addStoreFlags(cli.AddVolumeFlags(cmd))
+	cli.AddOutput(cmd)
+	cmd.Args = atMostOneVolume
+	cmd.RunE = func(_ *cobra.Command, args []string) error { return flags.read(args, work) }
+	return cmd
+}
+
+// read opens the store for work.
+func (f *storeFlags) read(args []string, work func(context.Context, reading) error) error {
+	r, h, err := f.open(args)
+	if err != nil {
+		return err
 	}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		r, h, err := flags.open(args)
-		if err != nil {
+	defer r.Close()
+	if f.timeline != "" {
+		if err := r.CheckTimeline(f.timeline); err != nil {
 			return err
 		}
-		defer r.Close()
-		if flags.timeline != "" {
-			if err := r.CheckTimeline(flags.timeline); err != nil {
-				return err
-			}
-		}
-		return work(cmd.Context(), reading{r, h, flags.timeline, out.IsJSON()})
 	}
-	return cmd
+	return work(f.Cmd.Context(), reading{r, h, f.timeline, cli.AddOutput(f.Cmd).IsJSON()})
 }
 
 func (r reading) timelines() []history.Timeline {

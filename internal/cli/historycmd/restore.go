@@ -24,6 +24,7 @@ import (
 	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/moment/summary"
 	"github.com/mountgate/mountgate/internal/moment/when"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/procedure"
 	"github.com/mountgate/mountgate/internal/record"
 )
@@ -39,14 +40,11 @@ type restoring struct {
 	result restored
 }
 
-// restored is the JSON of restore.
+// restored is the result of restore.
 type restored struct {
-	Plan []string `json:"plan"`
 	// From is zero unless this run has read the history.
 	From summary.Moment `json:"from,omitzero"`
-	// The rest is zero after a dry run.
-	ClusterID string   `json:"clusterID,omitempty"`
-	Next      []string `json:"next,omitempty"`
+	cli.Member
 }
 
 func restoreCommand() *cobra.Command {
@@ -63,7 +61,7 @@ the command that restores the others from the same file. If it is interrupted, r
 		PreRun:  cli.LogOnlyErrors,
 	}
 	r := &restoring{storeFlags: addStoreFlags(cli.AddVolumeFlags(cmd))}
-	o, confirm, out, flags := &r.options, cli.AddConfirm(cmd, cli.NeedsYes), cli.AddOutput(cmd), cmd.Flags()
+	o, change, flags := &r.options, cli.AddChange(cmd, r.Dir, cli.Always), cmd.Flags()
 	addAt(cmd, &r.at, lastChange)
 	flags.StringVar(&o.Snapshot, "snapshot", "", "restore this `file`, and not the history")
 	flags.BoolVar(&o.Alone, "alone", false, "make this node a cluster of one, which the others rejoin; a restore from the history always does")
@@ -83,25 +81,18 @@ the command that restores the others from the same file. If it is interrupted, r
 			defer stop()
 			cmd.SetContext(ctx)
 		}
-		defer r.discardExport()
-		if err := r.chooseSnapshot(args); err != nil {
-			return err
-		}
-		talk := cli.NewDialog(func(plan string) error {
-			r.result.Plan = strings.Split(plan, "\n")
-			return confirm(plan)
-		})
-		if out.IsJSON() {
-			talk.Conclude = func(lines ...string) {
-				r.result.Next = slices.DeleteFunc(lines, func(line string) bool { return line == "" })
+		asked := *o
+		return cli.RunForResult(change, args[0], func() (restored, error) {
+			r.options = asked
+			defer r.discardExport()
+			if err := r.chooseSnapshot(args); err != nil {
+				return restored{}, err
+			} else if err := r.host.Do(cmd.Context(), r.volume, recovery.Restore(r.options), change.Dialog); err != nil {
+				return r.result, err
 			}
-		}
-		if err = r.host.Do(cmd.Context(), r.volume, recovery.Restore(*o), *talk); !out.IsJSON() || err != nil && !errors.Is(err, cli.ErrDryRun) {
-			return cli.Finish(err, "")
-		} else if err == nil {
-			r.result.ClusterID = r.record().Known().ClusterID
-		}
-		return cli.PrintJSON(r.result)
+			r.result.Member = cli.MemberOf(cmd.Context(), r.host, r.volume)
+			return r.result, nil
+		})
 	}
 	return cmd
 }
@@ -111,11 +102,11 @@ func (r *restoring) namesHistory() bool { return r.anyGiven() || r.Cmd.Flags().C
 func (r *restoring) checkFlags() (err error) {
 	switch o, given := &r.options, r.Cmd.Flags().Changed; {
 	case given("bump-revision") && o.Bump == 0:
-		return errors.New("invalid --bump-revision 0: without a bump, Kubernetes goes on listing objects that are gone")
+		return outcome.WrongCall.Errorf("invalid --bump-revision 0: without a bump, Kubernetes goes on listing objects that are gone")
 	case given("snapshot") && r.namesHistory():
-		return errors.New("--snapshot restores one file, and takes no flag of the history, such as --at or --from; leave one out")
+		return outcome.WrongCall.Errorf("--snapshot restores one file, and takes no flag of the history, such as --at or --from; leave one out")
 	case given("initial-cluster") && (o.Alone || r.namesHistory()):
-		return errors.New("this makes a cluster of one, which the others rejoin; leave --initial-cluster out")
+		return outcome.WrongCall.Errorf("this makes a cluster of one, which the others rejoin; leave --initial-cluster out")
 	case given("snapshot"):
 		o.Snapshot, err = cli.Absolute("--snapshot", o.Snapshot)
 	}
@@ -237,7 +228,7 @@ func (r *restoring) refuse(err error) error {
 	if errors.Is(err, history.ErrEmpty) {
 		err = fmt.Errorf("%w, or a snapshot with --snapshot", err)
 	}
-	return fmt.Errorf("%s: %s: nothing was changed, because %w", r.volume.Name, procedure.CannotRestore, err)
+	return outcome.Of(err, outcome.Refused).Errorf("%s: %s: nothing was changed, because %w", r.volume.Name, procedure.CannotRestore, err)
 }
 
 func (r *restoring) discardExport() {

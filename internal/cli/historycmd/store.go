@@ -21,6 +21,7 @@ import (
 	"github.com/mountgate/mountgate/internal/host"
 	"github.com/mountgate/mountgate/internal/host/config"
 	"github.com/mountgate/mountgate/internal/linux/paths"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/run"
 )
 
@@ -92,7 +93,7 @@ func (f *storeFlags) findHome(args []string) (h home, err error) {
 		} else if f.from.URL != "" {
 			return h, nil
 		} else {
-			return h, fmt.Errorf("this machine has %d volumes with backups; name one, or a store with --from", len(known))
+			return h, outcome.WrongCall.Errorf("this machine has %d volumes with backups; name one, or a store with --from", len(known))
 		}
 	}
 	if h.host, h.volume, err = f.MustFindHost(args[0]); err != nil {
@@ -114,7 +115,7 @@ func (f *storeFlags) address(h home) (a store.Address, err error) {
 	case a.URL == "":
 		a.URL = h.Dir
 	case isRemote && h.Remote.URL == "":
-		return a, errors.New("no remote store is configured; give --from its URL")
+		return a, outcome.WrongCall.Errorf("no remote store is configured; give --from its URL")
 	case isRemote:
 		a.URL = h.Remote.URL
 	case !strings.Contains(a.URL, "://"):
@@ -133,7 +134,7 @@ func (f *storeFlags) open(args []string) (*history.Reader, home, error) {
 	var empty error
 	f.Cmd.Flags().Visit(func(flag *pflag.Flag) {
 		if flag.Value.String() == "" { // which is what a variable that is not set gives
-			empty = fmt.Errorf("--%s is empty; give it a value, or leave it out", flag.Name)
+			empty = outcome.WrongCall.Errorf("--%s is empty; give it a value, or leave it out", flag.Name)
 		}
 	})
 	h, err := f.findHome(args)

@@ -2,7 +2,6 @@ package historycmd
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -11,10 +10,12 @@ import (
 	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/history/undelete"
+	"github.com/mountgate/mountgate/internal/outcome"
+	"github.com/mountgate/mountgate/internal/statefulset"
 	"github.com/mountgate/mountgate/internal/words"
 )
 
-// undeleted is the JSON of undelete. A dry run has no result.
+// undeleted is the result of undelete. A dry run has only the plan.
 type undeleted struct {
 	*undelete.Plan
 	*undelete.Result
@@ -39,59 +40,69 @@ If it is interrupted, run it again.`,
 	cmd.MarkFlagsOneRequired("prefix", "namespace")
 	cmd.MarkFlagsMutuallyExclusive("prefix", "namespace")
 	cmd.MarkFlagsMutuallyExclusive("at", "since")
-	confirm := cli.AddConfirm(cmd, cli.NeedsYes)
+	flags := addStoreFlags(cli.AddVolumeFlags(cmd))
+	change := cli.AddChange(cmd, flags.Dir, cli.Always)
 	// kubectl mountgate shows the plan itself, and then names the one that was agreed to, or "none".
 	agreed := cmd.Flags().String("agreed", "", "")
 	cmd.Flags().Lookup("agreed").Hidden = true
-	return reads(cmd, func(ctx context.Context, r reading) error {
-		settings, err := r.home.settings(ctx)
-		if err != nil {
-			return fmt.Errorf("how etcd is reached is not known: %w", err)
+	confirm := func(plan *undelete.Plan) error {
+		switch *agreed {
+		case "":
+			return change.Confirm(strings.Join(plan.Text, "\n"))
+		case "none":
+			return outcome.ErrDryRun
+		case plan.Digest:
+			return nil
 		}
-		client, err := cluster.Dial(settings, settings.OwnClientURLs()[0])
-		if err != nil {
-			return err
-		}
-		defer client.Close()
-		request.Timeline = r.timeline
-		live := undelete.Live{Client: client}
-		plan, err := undelete.NewPlan(ctx, r.Reader, live, request)
-		if err != nil {
-			return err
-		}
-		switch {
-		case *agreed == "":
-			err = confirm(strings.Join(plan.Text, "\n"))
-		case *agreed == "none":
-			err = cli.ErrDryRun
-		case *agreed != plan.Digest:
-			err = errors.New("other keys are missing now than the plan has shown, so nothing was changed; run this again")
-		}
-		if r.json && errors.Is(err, cli.ErrDryRun) {
-			return cli.PrintJSON(undeleted{Plan: plan})
-		} else if err != nil {
-			return cli.Finish(err, "")
-		}
-		result, err := plan.Apply(ctx, live, r.Progress)
-		if err != nil {
-			return err
-		}
-		if r.json {
-			err = cli.PrintJSON(undeleted{plan, &result})
-		} else {
-			printUndeleted(result)
-		}
-		if len(result.DeletedAgain) > 0 {
-			return fmt.Errorf("Kubernetes has deleted %s again, most likely because an owner is gone: %s. Put the owner back first, and then run this again", //nolint:staticcheck // it is a name
-				words.Count(len(result.DeletedAgain), "key"), strings.Join(result.DeletedAgain[:min(len(result.DeletedAgain), 10)], ", "))
-		}
-		return err
-	})
+		return outcome.Refused.Errorf("%s, so nothing was changed", statefulset.OtherKeysMissing)
+	}
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		return cli.RunForResult(change, args[0], func() (result undeleted, err error) {
+			err = flags.read(args, func(ctx context.Context, r reading) (err error) {
+				result, err = putBack(ctx, r, request, confirm)
+				return err
+			})
+			if result.Result != nil {
+				change.Conclude(describeUndeleted(*result.Result)...)
+			}
+			return result, err
+		})
+	}
+	return cmd
 }
 
-func printUndeleted(result undelete.Result) {
-	fmt.Printf("Put %s back.\n", words.Count(len(result.PutBack), "key"))
-	for _, key := range result.Existed {
-		fmt.Printf("%s had been made anew meanwhile, and is left as it is.\n", key)
+func putBack(ctx context.Context, r reading, request undelete.Request, confirm func(*undelete.Plan) error) (done undeleted, _ error) {
+	settings, err := r.home.settings(ctx)
+	if err != nil {
+		return done, fmt.Errorf("how etcd is reached is not known: %w", err)
 	}
+	client, err := cluster.Dial(settings, settings.OwnClientURLs()[0])
+	if err != nil {
+		return done, err
+	}
+	defer client.Close()
+	request.Timeline = r.timeline
+	live := undelete.Live{Client: client}
+	if done.Plan, err = undelete.NewPlan(ctx, r.Reader, live, request); err != nil {
+		return done, err
+	} else if err := confirm(done.Plan); err != nil {
+		return done, err
+	}
+	result, err := done.Apply(ctx, live, r.Progress)
+	if err != nil {
+		return done, outcome.Unfinished.Mark(err)
+	}
+	if done.Result = &result; len(result.DeletedAgain) > 0 {
+		return done, outcome.Failed.Errorf("Kubernetes has deleted %s again, most likely because an owner is gone: %s. Put the owner back first, and then run this again",
+			words.Count(len(result.DeletedAgain), "key"), strings.Join(result.DeletedAgain[:min(len(result.DeletedAgain), 10)], ", "))
+	}
+	return done, nil
+}
+
+func describeUndeleted(result undelete.Result) []string {
+	lines := []string{fmt.Sprintf("Put %s back.", words.Count(len(result.PutBack), "key"))}
+	for _, key := range result.Existed {
+		lines = append(lines, key+" had been created again meanwhile, and is left as it is.")
+	}
+	return lines
 }

@@ -30,7 +30,7 @@ type Disks struct {
 
 // NewDisks opens the pool of the disks that the globs match. It writes nothing.
 func NewDisks(stateDir string, gate *mounter.Gate, globs []string) (*Disks, error) {
-	return &Disks{links: newLinks(stateDir, "disk-"), gate: gate, stateDir: stateDir, globs: globs}, checkGlobs(globs)
+	return &Disks{links: newLinks(stateDir, "disk-"), gate: gate, stateDir: stateDir, globs: globs}, CheckGlobs(globs)
 }
 
 func holds(d Disk, id string) bool { return mounter.Volume{ID: id}.Made(d.FSUUID) }

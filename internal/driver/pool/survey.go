@@ -45,7 +45,8 @@ type Disk struct {
 	Volume     string    `json:"volume,omitempty"`
 }
 
-func checkGlobs(globs []string) error {
+// CheckGlobs refuses a pattern that no disk could match.
+func CheckGlobs(globs []string) error {
 	for _, glob := range globs {
 		if _, err := filepath.Match(glob, ""); err != nil || !filepath.IsAbs(glob) {
 			return fmt.Errorf("invalid --disk %q: give an absolute path or pattern, such as /dev/disk/by-id/nvme-*", glob)

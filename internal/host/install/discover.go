@@ -16,6 +16,7 @@ import (
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/linux/paths"
+	"github.com/mountgate/mountgate/internal/outcome"
 )
 
 // Finding the etcd of a node that has no config yet.
@@ -89,7 +90,7 @@ var validUnit = regexp.MustCompile(`^\w[\w.:@-]{0,200}$`)
 
 func fromUnit(name string) (f Found, err error) {
 	if f.Unit = name; !validUnit.MatchString(name) {
-		return f, fmt.Errorf("invalid --unit %.80q: give a service's name, such as etcd", name)
+		return f, outcome.WrongCall.Errorf("invalid --unit %.80q: give a service's name, such as etcd", name)
 	} else if f.Settings, err = etcd.ThisHost.FromUnit(name, etcd.ReadFile); err != nil {
 		return f, unreadable(err)
 	}

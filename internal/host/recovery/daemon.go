@@ -7,10 +7,12 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/audit"
 	"github.com/mountgate/mountgate/internal/dialog"
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/procedure"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -22,11 +24,14 @@ import (
 func RejoinAutomatically(ctx context.Context, v *volume.Volume, automatic *procedure.Automatic) error {
 	name := v.Config.Name
 	log := dialog.Unattended(func(line string) { klog.InfoS("Rejoin: "+line, "volume", name) })
+	end := func(outcome.Kind, string) {}
 	log.Confirm = func(plan string) error {
+		end = v.Log.Begin(name, procedure.RejoinCommand, audit.Gate, "the rejoin of onLoss: rejoin")
 		klog.InfoS("Rejoining automatically", "volume", name, "plan", plan)
 		return nil
 	}
 	err := v.Run(ctx, onVolume(procedure.RejoinCommand, procedure.CannotRejoin, automatic.Rejoin()), log)
+	end(outcome.Of(err, outcome.Failed), outcome.ProblemOf(err).Message)
 	if err == nil || errors.Is(err, procedure.ErrNotLost) || ctx.Err() != nil {
 		return nil //nolint:nilerr // nothing is lost, or the daemon is ending
 	} else if errors.Is(err, procedure.ErrOvertaken) {

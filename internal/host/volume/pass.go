@@ -84,6 +84,11 @@ func (v *Volume) pass(ctx context.Context, limit, lockTimeout time.Duration) (re
 		}
 		v.noteCause(rec, f, d)
 		report = v.describe(rec, f, d)
+		if r := report.Refusal; r != nil && (d.Permit == MayNotStart || d.Permit == MustStop) && ctx.Err() == nil {
+			v.Log.NoteGate(f.Name, string(r.Reason), r.Found)
+		} else if d.Phase == Open {
+			v.Log.NoteGate(f.Name, "", "")
+		}
 		return errors.Join(d.Cause, v.Launcher.Follow(ctx, standingOf(d, f)))
 	})
 	if report.State == "" && err != nil {

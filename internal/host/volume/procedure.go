@@ -15,6 +15,7 @@ import (
 	"github.com/mountgate/mountgate/internal/dialog"
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/procedure"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/retry"
@@ -65,6 +66,37 @@ func recordIntent(i procedure.Intent, rec *state.HostRecord) {
 
 // Run carries out a procedure, and then makes a pass, so that it needs no daemon.
 func (v *Volume) Run(ctx context.Context, planner Procedure, d dialog.Dialog) error {
+	confirm, agreed := d.Confirm, false
+	d.Confirm = func(plan string) error {
+		err := confirm(plan)
+		agreed = err == nil
+		return err
+	}
+	err := v.run(ctx, planner, d)
+	if err != nil && agreed && !errors.Is(err, ErrBusy) && v.Unfinished(context.WithoutCancel(ctx)) != "" {
+		return outcome.Unfinished.Mark(err)
+	}
+	return err
+}
+
+// Unfinished names the command that has begun on the volume and has not finished, or is "".
+func (v *Volume) Unfinished(ctx context.Context) string {
+	rec, _ := v.Load() // a pass reports either error
+	r, _ := v.Record().Load(ctx)
+	return cmp.Or(append(underway(r.Recovery), rec.Moving)...)
+}
+
+func underway(r record.Recovery) (commands []string) {
+	for command, is := range map[string]bool{procedure.RejoinCommand: r.Rejoin.Underway(), procedure.RestoreCommand: r.Restore != record.Restore{}, SetupCommand: r.Setup.Begun} {
+		if is {
+			commands = append(commands, command)
+		}
+	}
+	slices.Sort(commands)
+	return commands
+}
+
+func (v *Volume) run(ctx context.Context, planner Procedure, d dialog.Dialog) error {
 	s := Situation{Volume: v, Dialog: d, Time: procedure.TimeInNames()}
 	v.peers = &gate.PeerCache{}
 	var agreed *procedure.Plan
@@ -81,7 +113,7 @@ func (v *Volume) Run(ctx context.Context, planner Procedure, d dialog.Dialog) er
 	if agreed.End != nil {
 		unlock, err := v.Record().LockProcedure(ctx, 2*time.Second) // the daemon takes it for a moment
 		if state.IsLocked(err) {
-			return errors.New("another setup, rejoin or restore of this volume is running, maybe in the daemon; see: mountgate status")
+			return ErrBusy
 		} else if err != nil {
 			return err
 		}
@@ -177,6 +209,9 @@ func (v *Volume) begin(ctx context.Context, plan *procedure.Plan, rec *state.Hos
 	recordIntent(plan.Intent, rec)
 	return v.Save(rec)
 }
+
+// ErrBusy refuses a second procedure.
+var ErrBusy = outcome.Refused.Errorf("another command is at work on this volume, maybe in the daemon; see: mountgate status")
 
 // StillRunning is the refusal that waiting may fix.
 type StillRunning struct{ *mounter.Refusal }

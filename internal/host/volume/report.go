@@ -157,9 +157,9 @@ func HiddenBy(path string) ([]string, error) {
 
 func (v *Volume) describeRecovery(report *mounter.Report, f Facts, d Decision) {
 	r := f.Record.Recovery
-	for command, underway := range map[string]bool{procedure.RejoinCommand: r.Rejoin.Underway(), procedure.RestoreCommand: r.Restore != record.Restore{}, SetupCommand: r.Setup.Begun} {
-		if underway && d.Phase != Moving {
-			report.Warn(RecoveryUnfinished, "a "+command+" is running, or has been interrupted", "If it has, finish it: "+words.Command(command, f.Name))
+	for _, command := range underway(r) {
+		if d.Phase != Moving {
+			report.Warn(RecoveryUnfinished, "a "+command+" is running, or has been interrupted", "If it has, run it again: "+words.Command(command, f.Name))
 		}
 	}
 	if f.Report.Usage != nil && d.Phase != Moving && r.Restore == (record.Restore{}) && paths.IsThere(v.Scratch()) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/mountgate/mountgate/internal/audit"
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
@@ -38,6 +39,7 @@ type Volume struct {
 
 	// Refused counts a refusal.
 	Refused func(*mounter.Refusal)
+	Log     *audit.Log
 
 	peers *gate.PeerCache
 	// starting is set while an etcd waits for the verdict. It has that one's settings, if they can be read.
