@@ -35,6 +35,9 @@ func (f Finding) DescribeAccept(r mounter.Report) ([]string, error) {
 		verdict.Foreign:      "etcd will run as that member. That is right after a restore of every member; if that member runs elsewhere too, it corrupts their cluster.",
 		verdict.Stale:        "etcd will run without what it has lost. That is right after a restore of every member; beside members that were not restored, it can lose their writes too.",
 	}
+	if f.Next.Successor != "" {
+		danger[verdict.Foreign] = "its cluster has been restored as " + f.Next.Successor + ". With other old members, this one makes a SECOND CLUSTER, which takes writes too."
+	}
 	return append(text, fmt.Sprintf("DANGER (%s): %s", f.Reason, danger[f.Reason])), nil
 }
 

@@ -137,6 +137,9 @@ func (g *Gate) decide(ctx context.Context, name string, mark record.Mark, dirs D
 	if files.Empty() && (mark.Member == nil || mark.Accepted != "") {
 		peers.Restored, peers.MaybeRestored = wereRestored(ctx, e.Settings, peers.Answers)
 	}
+	if !e.FollowsRestores {
+		peers.Successor = e.Peers.successor(ctx, e.Settings, mark.Known(), files)
+	}
 	// etcd may have started meanwhile. If not, this reads nothing again.
 	if files, err = g.readFiles(ctx, name, dirs, &mark); err != nil {
 		return d, files, err
@@ -165,7 +168,7 @@ func (f Finding) AddTo(r *mounter.Report) {
 		r.Warn(f.Verdict.Reason, strings.TrimSuffix(f.Verdict.Found+"; expected "+f.Verdict.Expected, "; expected "), f.Verdict.Next)
 	}
 	if found.Unknown != "" && f.Reason != verdict.Unknown {
-		r.Warn(verdict.Unknown, "etcd's member cannot be judged, and is let start: "+found.Unknown, "If a newer etcd wrote it, upgrade mountgate")
+		r.Warn(verdict.Unknown, "etcd's member cannot be judged, and may start all the same: "+found.Unknown, "If a newer etcd wrote it, upgrade mountgate")
 	}
 	if f.Record.Rebuilt {
 		r.Warn(mounter.RecordDamaged, "this node's record of the member was damaged, so until then only the peers could show an old copy",

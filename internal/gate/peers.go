@@ -22,6 +22,8 @@ import (
 type PeerCache struct {
 	urls  []string
 	peers verdict.Peers
+	// successorOf has the ids that peers.Successor was last asked for.
+	successorOf []string
 	// Trouble is why some have not answered, or nil.
 	Trouble error
 }
@@ -41,6 +43,7 @@ func (c *PeerCache) ask(ctx context.Context, s etcd.Settings, urls []string) ver
 		return c.peers
 	}
 	answers, trouble := s.Ask(ctx, urls)
+	c.successorOf = nil
 	c.urls, c.Trouble, c.peers = urls, trouble, verdict.Peers{Known: true, Asked: true, Silent: s.Peers()}
 	_, c.peers.Refused = errors.AsType[etcd.HandshakeError](trouble)
 	for _, a := range answers {
@@ -50,6 +53,25 @@ func (c *PeerCache) ask(ctx context.Context, s etcd.Settings, urls []string) ver
 		}
 	}
 	return c.peers
+}
+
+// successor asks each peer of another cluster whether it runs a restore of the member's. It returns that cluster's id, or "".
+func (c *PeerCache) successor(ctx context.Context, s etcd.Settings, known record.Member, files verdict.Files) string {
+	ids := known.IDs()
+	if !verdict.IsAnothers(record.Mark{Member: &known}, files) {
+		ids = slices.Concat([]string{files.ClusterID, files.MemberID}, ids, record.Listed(files.MemberID, files.Peers).Listed, files.Removed)
+	}
+	if slices.Equal(ids, c.successorOf) {
+		return c.peers.Successor
+	}
+	c.successorOf, c.peers.Successor = ids, ""
+	for _, a := range c.peers.Answers {
+		if a.ClusterID != known.ClusterID && a.ClusterID != files.ClusterID && s.HasReplaced(ctx, a.URL, ids) {
+			c.peers.Successor = a.ClusterID
+			break
+		}
+	}
+	return c.peers.Successor
 }
 
 // AllSilent reports whether no peer with data has answered.

@@ -40,6 +40,8 @@ type Etcd struct {
 	Exempt bool
 	// ChecksItself means that what starts it asks the gate first, and so needs no listener.
 	ChecksItself bool
+	// FollowsRestores means that the site is told of each restore, and of one that is taken back. Its peers' proof then counts for nothing.
+	FollowsRestores bool
 	// These are as in verdict.Site.
 	Paused, NewManifest, Wrapped, Wanted bool
 	RecordAway, FormerCluster            string

@@ -191,3 +191,9 @@ func isOutOfSight(stateDir string) bool {
 	records, _ := state.HostRecordsIn(state.HostDir(stateDir)).List() // Reports has the error
 	return os.Getenv("KUBERNETES_SERVICE_HOST") != "" && len(records) > 0 && !paths.IsThere(filepath.Dir(Volume{Name: "any"}.Staging(stateDir)))
 }
+
+// Open returns a volume for a command, once every gate has been looked at.
+func (h *Host) Open(ctx context.Context, v Volume) *volume.Volume {
+	h.lookAtAll(ctx)
+	return h.member(v)
+}

@@ -13,14 +13,15 @@ import (
 // The series of a volume's etcd.
 
 var (
-	ageSeries     = series{"mountgate_backup_age_seconds", "The age of a volume's newest verified backup; +Inf if one is scheduled and there is none.", ""}
-	everySeries   = series{"mountgate_backup_interval_seconds", "How often a volume's backup is scheduled.", ""}
-	servesSeries  = series{"mountgate_etcd_serving", "1 if a volume's etcd would take a write; absent if it cannot be asked.", ""}
-	votersSeries  = series{"mountgate_cluster_voters", "The voters of a volume's cluster.", ""}
-	alarmSeries   = series{"mountgate_etcd_alarm", "1 while this alarm stands in a volume's cluster, whichever member it names.", "alarm"}
-	lackingSeries = series{"mountgate_cluster_members_lacking_data", "The members that serve without revisions which another has.", ""}
-	unknownSeries = series{"mountgate_cluster_unknown_members", "The voters that this node cannot ask.", ""}
-	spareSeries   = series{"mountgate_cluster_spare_members", "How many more voters can be lost; negative with no quorum.", ""}
+	ageSeries      = series{"mountgate_backup_age_seconds", "The age of a volume's newest verified backup; +Inf if one is scheduled and there is none.", ""}
+	everySeries    = series{"mountgate_backup_interval_seconds", "How often a volume's backup is scheduled.", ""}
+	servesSeries   = series{"mountgate_etcd_serving", "1 if a volume's etcd would take a write; absent if it cannot be asked.", ""}
+	votersSeries   = series{"mountgate_cluster_voters", "The voters of a volume's cluster.", ""}
+	alarmSeries    = series{"mountgate_etcd_alarm", "1 while this alarm stands in a volume's cluster, whichever member it names.", "alarm"}
+	lackingSeries  = series{"mountgate_cluster_members_lacking_data", "The members that serve without revisions which another has.", ""}
+	unknownSeries  = series{"mountgate_cluster_unknown_members", "The voters that this node cannot ask.", ""}
+	replacedSeries = series{"mountgate_cluster_replaced", "1 while a volume's etcd runs in a cluster of which a peer runs a restore.", ""}
+	spareSeries    = series{"mountgate_cluster_spare_members", "How many more voters can be lost; negative with no quorum.", ""}
 )
 
 type backups struct {
@@ -63,6 +64,7 @@ func collectCluster(e emitter, o status.Overview) {
 	}
 	lacking := slices.DeleteFunc(slices.Clone(o.Members), func(m cluster.Member) bool { return !m.LacksData })
 	e.gauge(votersSeries, float64(voters))
+	e.gauge(replacedSeries, oneIf[o.Successor.ClusterID != ""])
 	e.gauge(unknownSeries, float64(unknown))
 	e.gauge(lackingSeries, float64(len(lacking)))
 	if unknown == 0 {

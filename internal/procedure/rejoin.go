@@ -137,6 +137,9 @@ func (r *rejoin) describe() []string {
 	if c.whole && c.remove && c.localID == c.entry.MemberID() {
 		text = []string{"No problem was found with the member that is here: IS THIS THE RIGHT NODE? Its etcd will be stopped.", first}
 	}
+	if c.followsRestore {
+		text = append(text, "That cluster is a restore of this node's. Whatever only the old member has is not in it.")
+	}
 	if c.remove && c.replaces != "" {
 		text = append(text, fmt.Sprintf("That member is %.80q, at %.200q. This node takes its place.", c.entry.Name, c.entry.PeerURLs))
 	}

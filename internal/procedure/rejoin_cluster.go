@@ -24,6 +24,8 @@ type rejoiner struct {
 	// record keeps underway.
 	record func(record.Rejoin) error
 	say    func(string)
+	// followsRestore means that the peers have proved to be a restore of the recorded cluster, which has left this node out.
+	followsRestore bool
 }
 
 // survey asks the cluster, and decides. It also returns a roster like the one that add will.
@@ -41,6 +43,7 @@ func (r *rejoiner) survey(ctx context.Context) (_ etcd.Roster, err error) {
 	if len(r.ownURLs) == 0 && r.view.Source.URL != "" {
 		return etcd.Roster{}, noPeerURL(r.settings)
 	}
+	r.followRestore(ctx)
 	if r.course, err = decideRejoin(r.rejoinFacts); err != nil {
 		return etcd.Roster{}, cmp.Or(ctx.Err(), err)
 	} else if r.settings.BootstrapFlag != "" {
@@ -55,6 +58,19 @@ func (r *rejoiner) survey(ctx context.Context) (_ etcd.Roster, err error) {
 		return roster, Obstacle(err.Error(), "Fix this first")
 	}
 	return roster, nil
+}
+
+// followRestore spares the operator --cluster-id. No member leaves its cluster automatically.
+func (r *rejoiner) followRestore(ctx context.Context) {
+	if r.automatic || r.known.ClusterID == "" || r.known.ClusterID == r.view.ClusterID || len(r.entries()) > 0 {
+		return
+	}
+	for _, m := range r.view.Members {
+		if m.Status.Err == nil && r.settings.HasReplaced(ctx, m.PeerURLs[0], r.known.IDs()) {
+			r.known, r.followsRestore = record.Member{ClusterID: r.view.ClusterID}, true
+			return
+		}
+	}
 }
 
 // checkReplaced asks the peer port of the member that is to be replaced: one whose client port is out of reach may still vote.

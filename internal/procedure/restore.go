@@ -34,6 +34,8 @@ type RestoreOptions struct {
 	Dangers []string
 	// Seen is a revision that the cluster is known to have had.
 	Seen int64
+	// CheckSource, if set, runs once etcd has stopped. It fails if a Snapshot of its own data is out of date.
+	CheckSource Action
 }
 
 // Restored is all that another run needs to make the same cluster, and the revision of its snapshot.
@@ -117,7 +119,7 @@ func (r *restore) plan(ctx context.Context) (*Plan, error) {
 	}
 	return &Plan{
 		Text: r.describe(found), Intent: Intent{Command: RestoreCommand}, Restores: Restored{r.choices(), r.job.Revision},
-		Prepare: []Action{r.buildIfMounted, r.Site.Stop, r.checkNeighbours, r.noteChoices},
+		Prepare: []Action{r.buildIfMounted, r.Site.Stop, r.checkNeighbours, r.options.CheckSource, r.noteChoices},
 		Steps:   []Action{r.format, r.buildOnNewDisk, r.putInPlace, r.markAnew, r.CheckStopped, r.ready},
 		End:     r.end,
 	}, nil
@@ -232,7 +234,7 @@ func (r *restore) describe(found etcddir.Contents) []string {
 	)
 	text = append(text, r.describeDropped("will be")...)
 	if found.Revision > r.job.Revision && !r.OthersFollow { // whoever asks them all knows of every member
-		text = append(text, "DANGER: the member on this node has newer data. To lose none of that, back it up with mountgate backup, and restore that file.")
+		text = append(text, "DANGER: the member on this node has newer data. To keep all of that, run instead: "+words.Command(RestoreCommand, r.Name, "--alone"))
 	}
 	if r.falls() {
 		text = append(text, "DANGER: that is no higher than a revision that this node has seen, so Kubernetes' watchers may miss changes.")
@@ -246,7 +248,7 @@ func (r *restore) describe(found etcddir.Contents) []string {
 // describeDropped says what the new cluster does not take over. The plan and the last words both have it.
 func (r *restore) describeDropped(tense string) (text []string) {
 	if len(r.leftOut) > 0 && !r.OthersFollow {
-		text = append(text, fmt.Sprintf("Each former member at %.500q %s LEFT OUT. Keep its etcd stopped. Once this cluster serves, bring it back there with: %s", r.leftOut, tense, r.howToRejoin()))
+		text = append(text, fmt.Sprintf("Each former member at %.500q %s LEFT OUT. Its gate holds it, if it reaches this node. Once this cluster serves, bring it back there with: %s", r.leftOut, tense, r.howToRejoin()))
 	}
 	for _, kind := range r.job.Alarms {
 		advice := map[string]string{

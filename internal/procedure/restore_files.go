@@ -85,7 +85,7 @@ func (r *restore) putInPlace(ctx context.Context) error {
 	data, wal := filepath.Join(r.built(), "member"), filepath.Join(r.built(), "wal")
 	waiting, err := paths.Exists(data)
 	if waiting {
-		err = snapshot.DropAlarms(r.built())
+		err = errors.Join(snapshot.DropAlarms(r.built()), snapshot.NoteFormer(r.built(), r.formerIDs()))
 	}
 	if waiting && err == nil {
 		err = r.replace(ctx, r.Data, func(context.Context) error { return durable.Rename(data, r.Data.Path()) })
@@ -105,6 +105,18 @@ func (r *restore) putInPlace(ctx context.Context) error {
 		return err
 	}
 	return durable.Rename(wal, wal+".placed")
+}
+
+// formerIDs are those by which an old member finds out that it has been replaced. Members that are restored from one file
+// must have the same, so only a cluster of one adds what this node knows: members that came after the snapshot.
+func (r *restore) formerIDs() (ids []string) {
+	for _, p := range r.job.Peers {
+		ids = append(ids, p.MemberID())
+	}
+	if len(r.members) == 1 && r.Known.ClusterID != r.clusterID {
+		ids = append(ids, r.Known.IDs()...)
+	}
+	return ids
 }
 
 // markAnew makes the restored member the one that this node knows, from before its first start.

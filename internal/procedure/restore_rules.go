@@ -102,18 +102,18 @@ func decideRestore(f restoreFacts) error {
 	case survivor.revision > f.revision:
 		return Obstacle(
 			fmt.Sprintf("the member at %q survives, with revision %d, and the snapshot has only %d", survivor.url, survivor.revision, f.revision),
-			"Run mountgate backup on that node, and restore that file instead. To drop its data on purpose, stop its etcd",
+			"To drop its data on purpose, stop its etcd. To keep it, run on that node instead: "+words.Command(RestoreCommand, f.volume, "--alone", "--peers-lost"),
 		)
 	case mute.clusterID != "":
 		return Obstacle(
 			fmt.Sprintf("the member at %q survives, and may have newer data: with no quorum it does not say", mute.url),
 			"If it has just been restored, run here the very command that was printed there. "+
-				"If not, run mountgate backup on that node, and restore that file there first. To drop its data on purpose, stop its etcd",
+				"If not, compare the commit index in mountgate status on both nodes. Stop etcd on the one that is behind, and run on the other: "+words.Command(RestoreCommand, f.volume, "--alone", "--peers-lost"),
 		)
 	case len(silent) > 0 && !f.peersLost:
 		return Obstacle(
 			fmt.Sprintf("the members at %q are silent. They may only be booting, and would then be a second cluster", silent),
-			"If they are lost or stopped, and will be restored too, add --peers-lost",
+			"If they are lost or stopped, add --peers-lost",
 		)
 	}
 	return nil

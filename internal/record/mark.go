@@ -31,6 +31,8 @@ type Mark struct {
 	Stale   *Stale   `json:"stale,omitempty"`
 	Damaged *Finding `json:"damaged,omitempty"`
 	Foreign *Finding `json:"foreign,omitempty"`
+	// Successor is the cluster that a peer has proved to be a restore of this member's.
+	Successor string `json:"successor,omitempty"`
 	// Unjudged is the birth of a directory of files in an unknown form, which an etcd has been seen to run on.
 	Unjudged *string `json:"unjudged,omitempty"`
 	// Tolerated is a loss that etcd was let start on. It stays a warning, and Member has gone on from there.
@@ -74,6 +76,9 @@ type Member struct {
 	// Unconfirmed means that it was found by a site that knew no settings, and has not been seen to run.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
 }
+
+// IDs are its cluster's, its own, and those of its peers. Some may be "".
+func (m Member) IDs() []string { return append([]string{m.ClusterID, m.MemberID}, m.Listed...) }
 
 // WithIDs stands for a member that a search has found, and that has yet to be judged. It is nil for one that has no ids.
 func WithIDs(found *etcddir.Member) *Member {

@@ -158,7 +158,7 @@ func (p *pod) nameOf(member etcddir.Peer) string {
 // addFacts takes a backup for proof that there has been a cluster.
 func (p *pod) addFacts(e *gate.Etcd) {
 	set := p.lastSeen()
-	e.Settings, e.Wanted = p.settings(), set.Wants(p.flags.Name)
+	e.Settings, e.Wanted, e.FollowsRestores = p.settings(), set.Wants(p.flags.Name), true
 	saved, unavailable := p.backups.List()
 	for _, b := range saved {
 		if b.Revision > 1 && !b.Left {

@@ -59,6 +59,8 @@ type Member struct {
 	lost string
 	// down means that it does not count towards a quorum.
 	down bool
+	// runs means that its etcd answers, if only on its peer port.
+	runs bool
 }
 
 // ClusterOf asks nodeOf for the status of each member's node, which is zero if that is not known.
@@ -81,7 +83,7 @@ func ClusterOf(o Overview, volume string, nodeOf func(m cluster.Member, local bo
 		}
 	}
 	c.findHolder(o.Highest().Name, volume)
-	c.Advice = c.advise(o.CannotAsk)
+	c.Advice = c.advise(o, cmp.Or(volume, "VOLUME"))
 	return c
 }
 
@@ -109,7 +111,7 @@ func RowOf(m cluster.Member, alarms []cluster.Alarm) Member {
 	st := m.Status
 	row := Member{
 		Name: cmp.Or(m.Name, strings.Join(m.PeerURLs, ",")), PeerURLs: m.PeerURLs, Term: st.Position.Term, Index: st.Position.Index,
-		Revision: st.Revision, DBBytes: st.DBBytes, Alarms: st.Alarms, CannotAsk: cluster.CannotAsk(st.Err), LacksData: m.LacksData,
+		Revision: st.Revision, DBBytes: st.DBBytes, Alarms: st.Alarms, CannotAsk: cluster.CannotAsk(st.Err), LacksData: m.LacksData, runs: m.Runs,
 	}
 	if m.ID != 0 {
 		row.ID = m.MemberID()
@@ -149,51 +151,6 @@ func (m *Member) addGate(node Document, volume string) {
 			m.Backup = b.Time
 		}
 	}
-}
-
-// advise: the first row that fits wins.
-func (c Cluster) advise(cannotAsk error) string {
-	var down, lost []string
-	cure, where := "", "here"
-	for _, m := range c.Members {
-		if name := words.Plain(m.Name); m.lost != "" {
-			lost, cure = append(lost, name), fmt.Sprintf("On %s, run: %s", name, words.Plain(words.Command("rejoin", m.lost)))
-		} else if m.down {
-			if down = append(down, name); !m.Local {
-				where = "there"
-			}
-		}
-	}
-	spare := map[int]string{0: "No more members can be lost.", 1: "1 more member can be lost."}[c.Spare]
-	spare = cmp.Or(spare, fmt.Sprint(c.Spare, " more members can be lost."))
-	mostLost := len(lost) > 0 && c.Voters-len(lost) <= c.Voters/2
-	grave := slices.IndexFunc(c.Warnings, func(w mounter.Warning) bool { return w.Reason != CannotAsk })
-	switch {
-	case grave >= 0 && c.Warnings[grave].Reason == MembersDiffer:
-		return c.Warnings[grave].String()
-	case mostLost && cannotAsk == nil:
-		return "NO QUORUM, and too many members have lost their data. Put that back, or see: mountgate restore --help"
-	case c.Spare < 0 && len(down) > 0:
-		return fmt.Sprintf("NO QUORUM. Bring up %s: run mountgate status %s.", strings.Join(down, ", "), where) + restoreOnlyIfLost(cannotAsk)
-	case c.Spare < 0:
-		return "NO QUORUM. Run mountgate status on each member's node."
-	case grave >= 0:
-		return c.Warnings[grave].String()
-	case cannotAsk != nil:
-		return "The members may be up, but this node cannot ask them all, so how many can be lost is not known. The cause: " + words.Plain(cannotAsk.Error())
-	case cure != "":
-		return spare + " " + cure
-	case len(down) > 0:
-		return fmt.Sprintf("%s Bring up %s: run mountgate status %s.", spare, strings.Join(down, ", "), where)
-	}
-	return spare
-}
-
-func restoreOnlyIfLost(cannotAsk error) string {
-	if cannotAsk != nil {
-		return ""
-	}
-	return " Restore only if their data is lost."
 }
 
 func (c Cluster) String() string {

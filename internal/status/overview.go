@@ -16,6 +16,8 @@ type Overview struct {
 	cluster.View
 	// OwnURLs are the peer URLs of that node's member.
 	OwnURLs []string
+	// LeftOut means that the node has had a member, and the cluster lists none for it.
+	LeftOut bool
 }
 
 // Own returns that member's entry, or one that says why there is none.
@@ -28,6 +30,15 @@ func (o Overview) Own() cluster.Member {
 
 // OverviewOf asks the members that the record names, or else the settings. It also asks at endpoints, which are client URLs.
 func OverviewOf(ctx context.Context, settings etcd.Settings, known record.Member, endpoints ...string) Overview {
+	return survey(ctx, settings, known, cluster.Query{Endpoints: endpoints, Quick: true})
+}
+
+// OverviewForChange takes longer: each member that serves has just read through a quorum.
+func OverviewForChange(ctx context.Context, settings etcd.Settings, known record.Member, endpoints ...string) Overview {
+	return survey(ctx, settings, known, cluster.Query{Endpoints: endpoints})
+}
+
+func survey(ctx context.Context, settings etcd.Settings, known record.Member, query cluster.Query) Overview {
 	if len(settings.PeerURLs) == 0 {
 		settings.PeerURLs = known.OwnURLs
 	}
@@ -39,6 +50,9 @@ func OverviewOf(ctx context.Context, settings etcd.Settings, known record.Member
 		flags.InitialCluster = ""
 	}
 	urls := slices.Concat(settings.OwnPeerURLs(), known.Peers(flags))
-	query := cluster.Query{PeerURLs: slices.Sorted(slices.Values(urls)), Endpoints: endpoints, ClusterID: known.ClusterID, Quick: true}
-	return Overview{cluster.Survey(ctx, settings, query), settings.OwnPeerURLs()}
+	query.PeerURLs, query.ClusterID = slices.Sorted(slices.Values(urls)), known.ClusterID
+	o := Overview{View: cluster.Survey(ctx, settings, query), OwnURLs: settings.OwnPeerURLs()}
+	isOwn := func(m cluster.Member) bool { return m.At(o.OwnURLs) || m.MemberID() == known.MemberID }
+	o.LeftOut = known.MemberID != "" && o.ClusterID != "" && !slices.ContainsFunc(o.Members, isOwn)
+	return o
 }

@@ -15,14 +15,27 @@ import (
 
 // The warnings of an Overview.
 const (
+	TwoClusters   mounter.Reason = "TwoClusters"
 	MembersDiffer mounter.Reason = "MembersDiffer"
 	EtcdAlarm     mounter.Reason = "EtcdAlarm"
 	CannotAsk     mounter.Reason = "CannotAsk"
 )
 
+// StopsWrites reports whether a warning means that the cluster takes no write, or must take none.
+func StopsWrites(w mounter.Warning) bool {
+	return w.Reason == TwoClusters || w.Reason == MembersDiffer || w.Reason == EtcdAlarm
+}
+
 // Warnings come the gravest first. volume may be "" on a node that has no gate.
 func (o Overview) Warnings(volume string) (warnings []mounter.Warning) {
 	volume = cmp.Or(volume, "VOLUME")
+	if next := o.Successor; next.ClusterID != "" {
+		warnings = append(warnings, mounter.Warning{
+			Reason: TwoClusters,
+			Found:  fmt.Sprintf("this is the old cluster %s, and %s runs a restore of it, as cluster %s", words.Plain(o.ClusterID), words.Plain(next.URL), words.Plain(next.ClusterID)),
+			Next:   "If the old members have taken writes that you need, back one up first. Then stop etcd on each of them, and run there: " + words.Command("rejoin", volume),
+		})
+	}
 	if lacking := o.names(func(m cluster.Member) bool { return m.LacksData }); len(lacking) > 0 {
 		warnings = append(warnings, o.membersDiffer(lacking, volume))
 	}
@@ -56,8 +69,8 @@ func (o Overview) membersDiffer(lacking []string, volume string) mounter.Warning
 			DisplayName(highest), they, words.Command("rejoin", volume)),
 	}
 	if voters, _, _ := o.Spare(); voters-len(lacking) <= voters/2 {
-		w.Next = fmt.Sprintf("Do not rejoin %s, which holds the only copy. Unless its own gate has a verdict, restore every member from a backup of it. On %[1]s, run: %s --to DIR",
-			DisplayName(highest), words.Command("backup", volume))
+		w.Next = fmt.Sprintf("Do not rejoin %s, which holds the only copy. Unless its own gate has a verdict, stop etcd on the others, and run on %[1]s: %s",
+			DisplayName(highest), words.Command("restore", volume, "--alone", "--peers-lost"))
 	}
 	return w
 }

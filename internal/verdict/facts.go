@@ -50,6 +50,8 @@ type Peers struct {
 	// Restored means that they have data which their log does not, so an etcd that bootstraps beside them would never get it.
 	// MaybeRestored means that they have not said.
 	Restored, MaybeRestored bool
+	// Successor is another cluster, which one of them has proved to be a restore of this very one. Another id alone is no proof.
+	Successor string
 }
 
 // Site is what is known of the etcd that would start, and of what starts it.

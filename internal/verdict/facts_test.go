@@ -71,10 +71,14 @@ var plainFacts = map[string]func(*evidence){
 		e.found.MemberID, e.found.Peers = "b", []etcddir.Peer{entry(0xb, "us", ownURL), files.Peers[1]}
 	},
 
-	"peers silent":          (*evidence).silence,
-	"peers empty":           func(e *evidence) { e.peers.Silent = nil },
-	"peers refuse":          func(e *evidence) { e.peers.Refused = true },
-	"peers restored":        func(e *evidence) { e.peers.Restored = true },
+	"peers silent":   (*evidence).silence,
+	"peers empty":    func(e *evidence) { e.peers.Silent = nil },
+	"peers refuse":   func(e *evidence) { e.peers.Refused = true },
+	"peers restored": func(e *evidence) { e.peers.Restored = true },
+	"a peer has restored it": func(e *evidence) {
+		e.hear(etcd.Answer{ClusterID: "d", Leader: &etcd.Leader{}})
+		e.peers.Successor = "d"
+	},
 	"peers may be restored": func(e *evidence) { e.peers.MaybeRestored = true },
 	"peers lead":            func(e *evidence) { e.peers.Answers[0].Leader = &etcd.Leader{} },
 	"listed as founder": func(e *evidence) {

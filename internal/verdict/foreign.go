@@ -1,6 +1,7 @@
 package verdict
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 
@@ -22,6 +23,8 @@ func (e evidence) foreign() Decision {
 	case found.Running || !found.HasLog:
 	case e.hasAnothersName():
 		return e.verdict(Foreign, "%s holds %s, which is %.80q", who, e.ownEntry().Name)
+	case e.restoredAs() != "":
+		return e.verdict(Foreign, "%s holds %s, which is from before a restore", who)
 	case slices.ContainsFunc(e.peers.Answers, e.listsFound):
 	case slices.ContainsFunc(e.peers.Answers, e.hasRemovedFound):
 		return e.verdict(Foreign, "%s holds %s, which has been removed", who)
@@ -31,6 +34,15 @@ func (e evidence) foreign() Decision {
 		return Decision{Reason: Foreign, Found: e.Foreign.What}
 	}
 	return Decision{}
+}
+
+// restoredAs returns the cluster that has taken the place of the member's own, or "". Old members must not go on
+// as a second cluster, so the proof stands when that peer falls silent. It ends if their cluster has a leader all the same.
+func (e evidence) restoredAs() string {
+	if slices.ContainsFunc(e.peers.Answers, e.isOwnLeader) {
+		return e.peers.Successor
+	}
+	return cmp.Or(e.peers.Successor, e.Successor)
 }
 
 func (e evidence) ownEntry() record.Member { return record.Listed(e.found.MemberID, e.found.Peers) }

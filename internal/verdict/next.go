@@ -13,7 +13,7 @@ import (
 // advance brings the record up to a member against which there is no verdict.
 func (e evidence) advance() record.Mark {
 	m, found := e.Mark, e.found
-	m.Stale, m.Damaged, m.Foreign, m.Unjudged = nil, nil, nil, nil
+	m.Stale, m.Damaged, m.Foreign, m.Unjudged, m.Successor = nil, nil, nil, nil, ""
 	if found.Unknown != "" && e.mayRunUnjudged() {
 		m.Unjudged = &found.Birth
 	}
@@ -82,7 +82,7 @@ func (e evidence) memberFound() record.Member {
 // noteLoss keeps what a later check could no longer see of a verdict.
 func (e evidence) noteLoss(d Decision) record.Mark {
 	m, found := e.Mark, e.found
-	m.Asked = record.Asked{}
+	m.Asked, m.Successor = record.Asked{}, e.restoredAs()
 	// Files that were changed under a running etcd do not show that it has started on them.
 	startedBefore := found.Running && found.Touched == e.Allowed
 	switch {
@@ -92,7 +92,7 @@ func (e evidence) noteLoss(d Decision) record.Mark {
 		m.Stale = &record.Stale{Birth: found.Birth, At: found.Position, Ran: found.Running}
 	case d.Reason == Damaged && found.Damage != "" && !found.Unreadable:
 		m.Damaged = &record.Finding{Birth: found.Birth, What: found.Damage}
-	case d.Reason == Foreign && e.site.Name != "" && !IsAnothers(m, found):
+	case d.Reason == Foreign && e.site.Name != "" && !IsAnothers(m, found) && m.Successor == "":
 		m.Foreign = &record.Finding{Birth: found.Birth, What: d.Found, InSettings: e.hasAnothersName()}
 	}
 	// The peers may fall silent, and an election makes a leader forget.

@@ -88,3 +88,11 @@ func Count(n int, thing string) string {
 	}
 	return fmt.Sprint(n, " ", thing, "s")
 }
+
+// List spells names as a sentence does: a, b and c.
+func List(names []string, conjunction string) string {
+	if last := len(names) - 1; last > 0 {
+		return strings.Join(names[:last], ", ") + " " + conjunction + " " + names[last]
+	}
+	return strings.Join(names, "")
+}

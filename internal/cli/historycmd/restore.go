@@ -50,13 +50,18 @@ type restored struct {
 func restoreCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "restore VOLUME",
-		Short: "Bring a cluster back as it was at any moment, from its history or from a snapshot",
-		Long: `Set this node's member aside, and start one of a new cluster that has the data of a
-moment in the history, or of a snapshot. Whatever was written after that is lost.
-It takes the same disk or a blank new one. From the history, and with --alone, this
-node serves at once, and the others then rejoin it. With only --snapshot, it prints
-the command that restores the others from the same file. If it is interrupted, run it again.`,
-		Example: "  mountgate restore etcd-main\n  mountgate restore etcd-main --at \"10m ago\" --peers-lost\n  mountgate restore etcd-main --snapshot /backup/etcd.db --peers-lost",
+		Short: "Bring a cluster back: from its last member, from any moment of its history, or from a snapshot",
+		Long: `Set this node's member aside, and start a new cluster from one of these:
+
+  --alone          this member's own data, if the other members are gone for good
+  --at WHEN        that moment of the history; with no flag, the last change that was kept
+  --snapshot FILE  that file
+
+Whatever was written after that is lost. This node serves at once, and the others then
+rejoin it. With --snapshot and no --alone, each node restores the same file instead,
+with the command that this prints. It takes the same disk or a blank new one.
+If it is interrupted, run it again.`,
+		Example: "  mountgate restore etcd-main --alone --peers-lost\n  mountgate restore etcd-main --at \"10m ago\" --peers-lost\n  mountgate restore etcd-main --snapshot /backup/etcd.db --peers-lost",
 		Args:    cli.OneArgument("volume"),
 		PreRun:  cli.LogOnlyErrors,
 	}
@@ -64,7 +69,7 @@ the command that restores the others from the same file. If it is interrupted, r
 	o, change, flags := &r.options, cli.AddChange(cmd, r.Dir, cli.Always), cmd.Flags()
 	addAt(cmd, &r.at, lastChange)
 	flags.StringVar(&o.Snapshot, "snapshot", "", "restore this `file`, and not the history")
-	flags.BoolVar(&o.Alone, "alone", false, "make this node a cluster of one, which the others rejoin; a restore from the history always does")
+	flags.BoolVar(&o.Alone, "alone", false, "make this node a cluster of one, which the others rejoin; with no source named, from its own data")
 	flags.BoolVar(&o.PeersLost, "peers-lost", false, "go on although other members are silent: they are lost, or stopped")
 	flags.BoolVar(&o.NoChecksum, "no-checksum", false, "take a member's db file, which has no checksum, and lacks what is only in its WAL")
 	flags.StringVar(&o.ID, "restore-id", "", "the `word` that names this restore on every node (default: a new one)")
@@ -128,11 +133,19 @@ func (r *restoring) isExport(path string) bool {
 
 // chooseSnapshot makes one of the history, unless one is named, or an interrupted run has chosen its own.
 func (r *restoring) chooseSnapshot(args []string) error {
+	if r.wantsOwnData() {
+		if done, err := r.exportOwnData(r.Cmd.Context()); done {
+			return err
+		}
+	}
 	o, unfinished := &r.options, r.record().Recovery.Restore.Snapshot
 	// The same words mean the same restore, even if they are "10m ago".
 	name := fmt.Sprintf("%s%.6x.db", r.exportName(), sha256.Sum256(fmt.Appendln(nil, r.from.URL, r.timeline, r.at.Typed)))
 	switch {
 	case o.Snapshot != "", !r.namesHistory() && (o.InitialCluster != "" || unfinished != "" && !r.isExport(unfinished)):
+		return nil
+	case filepath.Base(unfinished) == r.exportName()+ownExport && (!r.namesHistory() || r.wantsOwnData()): // its disk may have yet to be mounted
+		o.Snapshot, o.Alone, o.Source = unfinished, true, "This member's own data, as an interrupted restore has read it"
 		return nil
 	case (filepath.Base(unfinished) == name || !r.namesHistory()) && r.isExport(unfinished) && paths.IsThere(unfinished):
 		o.Snapshot, o.Alone, o.Source = unfinished, true, "The moment that an interrupted restore has chosen"

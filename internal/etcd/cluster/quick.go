@@ -48,6 +48,7 @@ func (u *survey) confirm(ctx context.Context) {
 	defer stop()
 	highest := u.Highest().Status.Revision
 	var asking sync.WaitGroup
+	asking.Go(func() { u.findSuccessor(ctx, answers) })
 	for i := range u.Members {
 		m := &u.Members[i]
 		// A linearizable read sees all that any member has applied before. So this is no lag.
@@ -63,6 +64,19 @@ func (u *survey) confirm(ctx context.Context) {
 		}
 	}
 	asking.Wait()
+}
+
+func (u *survey) findSuccessor(ctx context.Context, answers []etcd.Answer) {
+	ids := []string{u.ClusterID}
+	for _, p := range u.listed {
+		ids = append(ids, p.MemberID())
+	}
+	for _, a := range answers {
+		if !a.Empty && a.ClusterID != u.ClusterID && u.settings.HasReplaced(ctx, a.URL, ids) {
+			u.Successor = a
+			return
+		}
+	}
 }
 
 // Highest returns the member with the highest revision. One that follows a leader of its own does not count:

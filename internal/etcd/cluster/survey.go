@@ -17,6 +17,8 @@ import (
 type Member struct {
 	etcddir.Peer
 	Status Status
+	// Runs means that its etcd answers, if only on its peer port.
+	Runs bool
 
 	// Only a quick survey sets these. LacksData means that it serves reads without revisions that another member has.
 	LacksData bool
@@ -38,6 +40,27 @@ type View struct {
 	CannotAsk error
 	// Alarms are all that any member knows of.
 	Alarms []Alarm
+	// Successor is a peer that has proved to run a restore of this cluster, or zero. Only a quick survey asks for that.
+	Successor etcd.Answer
+}
+
+// Leader returns the member that those who serve follow, or zero.
+func (v View) Leader() Member {
+	id := v.Source.Leader
+	for _, m := range v.Members {
+		if m.Status.Err == nil {
+			id = cmp.Or(id, m.Status.Leader)
+		}
+	}
+	return v.Find(id)
+}
+
+// Find returns the member with this id, or zero.
+func (v View) Find(id uint64) Member {
+	if i := slices.IndexFunc(v.Members, func(m Member) bool { return m.ID == id }); i >= 0 {
+		return v.Members[i]
+	}
+	return Member{}
 }
 
 // Peers is the list alone.
@@ -173,9 +196,9 @@ func (u *survey) takeServingList(ctx context.Context) {
 
 // add notes a member. A report needs no login, and covers this node's member too. A change needs a login at the others.
 func (u *survey) add(p etcddir.Peer) {
-	st := u.statusOf(p)
+	st, runs := u.statusOf(p)
 	st.Err = cmp.Or(st.Err, st.cannotServe())
-	u.Members = append(u.Members, Member{Peer: p, Status: st})
+	u.Members = append(u.Members, Member{Peer: p, Status: st, Runs: runs})
 	if u.query.Quick && CannotAsk(st.Err) || !u.query.Quick && !p.At(u.settings.OwnPeerURLs()) {
 		u.CannotAsk = cmp.Or(u.CannotAsk, st.whyCannotAsk(cmp.Or(p.Name, p.MemberID())))
 	}
@@ -239,19 +262,18 @@ func askPeerPorts(ctx context.Context, s etcd.Settings, listed []etcddir.Peer, a
 }
 
 // statusOf tells a member that is down from one that runs out of reach, by its peer port.
-func (u *survey) statusOf(p etcddir.Peer) Status {
-	st := u.findStatus(p)
-	if st.MemberID != 0 || !p.Started() || CannotAsk(st.Err) {
-		return st
+func (u *survey) statusOf(p etcddir.Peer) (st Status, runs bool) {
+	if st = u.findStatus(p); st.MemberID != 0 || !p.Started() || CannotAsk(st.Err) {
+		return st, st.MemberID != 0
 	}
-	runs := slices.ContainsFunc(u.answers(), func(a etcd.Answer) bool { return a.ClusterID == u.ClusterID && p.At([]string{a.URL}) })
+	runs = slices.ContainsFunc(u.answers(), func(a etcd.Answer) bool { return a.ClusterID == u.ClusterID && p.At([]string{a.URL}) })
 	switch {
 	case runs && st.unreached:
 		st.Err = etcd.HandshakeError{Cause: fmt.Errorf("it runs, but is not reached at %q (%s); give a client URL of it with --endpoints", st.URL, st.Err.Error())}
 	case runs && errors.Is(st.Err, ErrSilent):
 		st.Err = errors.New("it has started, and waits for a quorum")
 	}
-	return st
+	return st, runs
 }
 
 // findStatus returns the member's own answer or, failing that, the failure that came closest to it.

@@ -74,12 +74,16 @@ func (r Restore) build(member etcddir.Peer, dataDir string) (err error) {
 			err = fmt.Errorf("etcd's restore has failed: %v", cause)
 		}
 	}()
-	// With the usual hook, a full disk would end this process in silence.
-	return etcdutl.NewV3(zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))).Restore(etcdutl.RestoreConfig{
+	return etcdutl.NewV3(panicOnFatal()).Restore(etcdutl.RestoreConfig{
 		SnapshotPath: r.Path, SkipHashCheck: true, OutputDataDir: dataDir,
 		Name: member.Name, PeerURLs: member.PeerURLs, InitialCluster: r.InitialCluster, InitialClusterToken: r.token(),
 		RevisionBump: r.Bump, MarkCompacted: true,
 	})
+}
+
+// panicOnFatal is a logger for etcd's code. With the usual one, a full disk would end this process in silence.
+func panicOnFatal() *zap.Logger {
+	return zap.NewNop().WithOptions(zap.WithFatalHook(zapcore.WriteThenPanic))
 }
 
 func databaseIn(dataDir string) string { return filepath.Join(dataDir, "member", "snap", "db") }

@@ -104,6 +104,9 @@ func FromMember(s etcd.Settings, url string) Source {
 	}
 }
 
+// ErrWritten means that the database has changed while it was read.
+var ErrWritten = errors.New("etcd has written to its database meanwhile, so it may be about to serve; see: mountgate status --cluster")
+
 // FromFile reads the database of an etcd that has replayed its log, and applies nothing more.
 func FromFile(path string) Source {
 	return func(ctx context.Context, to *sink) error {
@@ -129,7 +132,7 @@ func FromFile(path string) Source {
 			}
 		}
 		if after, _ := etcddir.ExtentOf(f); after != before {
-			return errors.New("etcd has written to its database meanwhile, so it may be about to serve; run this again")
+			return ErrWritten
 		}
 		return to.write(sum.Sum(nil), 0)
 	}

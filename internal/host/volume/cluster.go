@@ -57,7 +57,7 @@ func (v *Volume) CheckServes(ctx context.Context) error {
 	if len(o.Alarms) == 0 { // only its metrics port may have told
 		o.Alarms = own.ClusterAlarms
 	}
-	if warnings := o.Warnings(v.Config.Name); len(warnings) > 0 && warnings[0].Reason != status.CannotAsk {
+	if warnings := o.Warnings(v.Config.Name); len(warnings) > 0 && status.StopsWrites(warnings[0]) {
 		return errors.New(warnings[0].String())
 	} else if own.Err != nil && own.MemberID == 0 && cluster.CannotAsk(o.Own().Status.Err) {
 		return o.Own().Status.Err

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"path/filepath"
 	"slices"
 
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/etcd/snapshot"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/procedure"
@@ -49,6 +51,7 @@ func (s site) Etcd(record.Record) gate.Etcd {
 func (s site) Cures(record.Record) verdict.Cures {
 	return verdict.Cures{
 		Rejoin: words.Command(procedure.RejoinCommand, s.Name()), Restore: words.Command(procedure.RestoreCommand, s.Name()), Accept: words.Command("accept", s.Name()),
+		Retire:  words.Command(RetireCommand, s.Name()),
 		PutBack: "between mountgate pause and resume", WasReset: s.settings.WasReset(),
 	}
 }
@@ -149,4 +152,25 @@ func Accept(_ context.Context, s Situation) (*procedure.Plan, error) {
 	text, err := s.DescribeAccept(s.Report)
 	accept := func(ctx context.Context) error { return s.Volume.Node.Accept(ctx, s.Name, s.Finding) }
 	return &procedure.Plan{Text: text, Steps: []procedure.Action{accept}, Releases: s.Phase == Released}, err
+}
+
+// OwnData returns the files of the volume's member, and the member. It fails unless the gate finds no problem with them.
+func (v *Volume) OwnData(ctx context.Context) (*snapshot.Survivor, record.Member, error) {
+	rec, err := v.Load()
+	f := v.Look(ctx, rec)
+	settings, unknown := v.Etcd(f.Record, f.Running)
+	if err := cmp.Or(err, f.Unsure, unknown); err != nil {
+		return nil, record.Member{}, err
+	} else if !f.Verified || f.Verdict != nil || f.Files.Empty() || f.Dirs.Data == "" {
+		return nil, record.Member{}, errors.New("its gate does not show a whole member")
+	}
+	known := f.Next.Known()
+	if other := v.Launcher.VolumeOf(settings.WALDir); other != nil && other.Config.Name != v.Config.Name {
+		rec, err := other.Load()
+		log := other.Look(ctx, rec)
+		if known = log.Next.Known(); err != nil || !log.Verified || log.Verdict != nil {
+			return nil, known, errors.New("the gate of its WAL does not show a whole one")
+		}
+	}
+	return &snapshot.Survivor{DataDir: filepath.Join(f.DataDir, f.Dirs.Data), WALDir: settings.WALDir.Host}, known, nil
 }

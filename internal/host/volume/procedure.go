@@ -32,6 +32,8 @@ const (
 	AdoptCommand   = "adopt"
 	ReleaseCommand = "release"
 	SetupCommand   = "setup"
+	MoveCommand    = "move"
+	RetireCommand  = "retire"
 )
 
 // Situation is what a procedure plans from.

@@ -1,0 +1,94 @@
+package historycmd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/mountgate/mountgate/internal/backup"
+	"github.com/mountgate/mountgate/internal/cli"
+	"github.com/mountgate/mountgate/internal/etcd/snapshot"
+	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/linux/paths"
+	"github.com/mountgate/mountgate/internal/retry"
+	"github.com/mountgate/mountgate/internal/room"
+)
+
+// restore --alone, from the member's own data.
+
+// ownExport ends the name of such a snapshot.
+const ownExport = "own.db"
+
+// wantsOwnData also holds for a run that follows one which was interrupted before it had replaced the member.
+func (r *restoring) wantsOwnData() bool {
+	known := r.record()
+	last := known.Recovery.Restore
+	namesOther := r.options.Snapshot != "" || r.from.URL != "" || r.timeline != "" || !r.at.IsZero()
+	isInPlace := last.ClusterID != "" && last.ClusterID == known.Known().ClusterID
+	return !namesOther && !isInPlace && (r.options.Alone || filepath.Base(last.Snapshot) == r.exportName()+ownExport)
+}
+
+// exportOwnData reports false if the member is lost, or set aside already.
+func (r *restoring) exportOwnData(ctx context.Context) (done bool, _ error) {
+	v := r.host.Open(ctx, r.volume)
+	survivor, member, err := v.OwnData(ctx)
+	if err != nil {
+		if v.Unfinished(ctx) == "" {
+			cli.NewNarrator().Say(fmt.Sprintf("This member's own data cannot be used, because %v. So its backups are.", err))
+		}
+		return false, nil
+	} else if len(member.Listed) == 1 {
+		return true, r.refuse(errors.New("this member is a cluster of one already. To go back to an earlier moment, add --at or --snapshot"))
+	}
+	// Where the operator has agreed to keep Secrets.
+	dir := cmp.Or(r.workDir, v.Request.Staging)
+	if backups := r.volume.Backups().Dir; r.workDir == "" && backups != "" && backup.CheckRoom("", backups, survivor.Size()) == nil && paths.IsThere(backups) {
+		dir = backups
+	}
+	path, err := filepath.Abs(filepath.Join(dir, r.exportName()+ownExport))
+	if err != nil {
+		return true, err
+	}
+	o := &r.options
+	o.Snapshot, o.Alone, o.Source = path, true, "This member's own data"
+	revision, err := export(ctx, survivor, path)
+	if err != nil {
+		return true, r.refuse(err)
+	}
+	o.Source = fmt.Sprintf("This member's own data, with all of its WAL, at revision %d", revision)
+	o.CheckSource = func(context.Context) error {
+		if survivor.HasGrown() {
+			return gate.ErrChanged
+		}
+		return nil
+	}
+	if remote := r.newestRemote(); remote.Cluster == member.ClusterID && remote.Head() > revision {
+		o.Seen = remote.Head()
+		o.Dangers = append(o.Dangers, fmt.Sprintf("the remote store has newer data, up to revision %d. To restore that, add: --from remote --identity KEY", o.Seen))
+	}
+	return true, nil
+}
+
+func export(ctx context.Context, survivor *snapshot.Survivor, path string) (revision int64, err error) {
+	talk := cli.NewNarrator()
+	isWritten := func(err error) bool { return errors.Is(err, snapshot.ErrWritten) }
+	err = retry.While(ctx, time.Second, 5*time.Second, isWritten, func() error {
+		if err := durable.Remove(path); err != nil {
+			return err
+		} else if free, err := room.Free(path); err != nil {
+			return err
+		} else if err := room.Check("a copy of the database", filepath.Dir(path), survivor.Size(), free); err != nil {
+			return fmt.Errorf("%w. Name another directory with --work-dir", err)
+		}
+		revision, err = survivor.Export(ctx, path, func(done, total int64) error {
+			talk.Progress("copying", done, total)
+			return nil
+		})
+		return err
+	})
+	return revision, err
+}

@@ -1,0 +1,102 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/mountgate/mountgate/internal/words"
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// The last line of status --cluster. Nothing here does I/O.
+
+func (c Cluster) names(is func(Member) bool) (names []string) {
+	for _, m := range c.Members {
+		if is(m) {
+			names = append(names, words.Plain(m.Name))
+		}
+	}
+	return names
+}
+
+// advise: the first row that fits wins.
+func (c Cluster) advise(o Overview, volume string) string {
+	lost := slices.IndexFunc(c.Members, func(m Member) bool { return m.lost != "" })
+	down := c.names(func(m Member) bool { return m.lost == "" && m.down })
+	spare := map[int]string{0: "No more members can be lost.", 1: "1 more member can be lost."}[c.Spare]
+	spare = cmp.Or(spare, fmt.Sprint(c.Spare, " more members can be lost."))
+	intact := c.Voters - len(c.names(func(m Member) bool { return m.lost != "" }))
+	grave := slices.IndexFunc(c.Warnings, StopsWrites)
+	switch {
+	case grave >= 0 && c.Warnings[grave].Reason != EtcdAlarm:
+		return c.Warnings[grave].String()
+	case lost >= 0 && intact <= c.Voters/2 && o.CannotAsk == nil:
+		return c.adviseOnLoss(volume)
+	case c.Spare < 0:
+		return c.adviseWithoutQuorum(volume, o.CannotAsk == nil)
+	case grave >= 0:
+		return c.Warnings[grave].String()
+	case o.CannotAsk != nil:
+		return "The members may be up, but this node cannot ask them all, so how many can be lost is not known. The cause: " + words.Plain(o.CannotAsk.Error())
+	case lost >= 0:
+		return fmt.Sprintf("%s On %s, run: %s", spare, words.Plain(c.Members[lost].Name), words.Plain(words.Command("rejoin", c.Members[lost].lost)))
+	case o.LeftOut:
+		return spare + " This node is not in the cluster. To add it, run: " + words.Command("rejoin", volume)
+	case len(down) > 0:
+		return fmt.Sprintf("%s To see why, run on %s: mountgate status", spare+" "+are(down, "down")+".", down[0])
+	}
+	return spare
+}
+
+func are(names []string, what string) string {
+	if len(names) == 1 {
+		return names[0] + " is " + what
+	}
+	return words.List(names, "and") + " are " + what
+}
+
+// survivor returns the member that has come furthest among those with no loss, and prefers this node's. It is "" if none is seen.
+func (c Cluster) survivor() string {
+	var best Member
+	for _, m := range c.Members {
+		hasData := m.lost == "" && m.Role != "learner" && (m.runs || strings.HasPrefix(m.Gate, string(mounter.StateOpen)))
+		if hasData && (best.Name == "" || m.Index > best.Index || m.Index == best.Index && m.Local) {
+			best = m
+		}
+	}
+	return words.Plain(best.Name)
+}
+
+func (c Cluster) howToRestore(volume string) string {
+	if survivor := c.survivor(); survivor != "" {
+		return "run on " + survivor + ": " + words.Command("restore", volume, "--alone", "--peers-lost")
+	}
+	return "run on the node with the newest backup: " + words.Command("restore", volume, "--peers-lost")
+}
+
+func (c Cluster) adviseOnLoss(volume string) string {
+	lost := c.names(func(m Member) bool { return m.lost != "" })
+	return fmt.Sprintf("NO QUORUM, and the data of %s is lost. If you cannot put it back, %s", words.List(lost, "and"), c.howToRestore(volume))
+}
+
+// adviseWithoutQuorum names no restore unless every member could be asked.
+func (c Cluster) adviseWithoutQuorum(volume string, allAsked bool) string {
+	running := c.names(func(m Member) bool { return m.runs && m.lost == "" })
+	stopped := c.names(func(m Member) bool { return !m.runs && m.down && m.lost == "" })
+	if len(stopped) == 0 || len(running) > c.Voters/2 {
+		return "NO QUORUM, although enough members are running. Check the network between them, and run on each: mountgate status"
+	}
+	advice, conjunction := "NO QUORUM. ", "and"
+	if len(running) > 0 {
+		advice += are(running, "running") + ". "
+	}
+	if len(running) == c.Voters/2 {
+		conjunction = "or"
+	}
+	if advice += "Start " + words.List(stopped, conjunction) + "."; allAsked {
+		advice += " Only if their data is gone for good, " + c.howToRestore(volume)
+	}
+	return advice
+}
