@@ -139,6 +139,7 @@ linters:
             - github.com/mountgate/mountgate/internal/channel
             - github.com/mountgate/mountgate/internal/gate
             - github.com/mountgate/mountgate/internal/status
+            - github.com/mountgate/mountgate/internal/procedure
             - github.com/mountgate/mountgate/internal/backup
             - github.com/mountgate/mountgate/internal/history
         sites:
@@ -201,7 +202,7 @@ linters:
             - github.com/mountgate/mountgate/internal/host/volume
             - github.com/mountgate/mountgate/internal/driver/volumes
         host-procedures:
-          files: ["**/internal/host/install/**", "**/internal/host/recovery/**", "!$test"]
+          files: ["**/internal/host/install/**", "**/internal/host/recovery/**", "**/internal/host/retire/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:

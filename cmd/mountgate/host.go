@@ -40,6 +40,7 @@ its verdict. While it is stopped, an etcd that runs goes on, and none starts.`,
 	interval := flags.Duration("check-interval", 10*time.Second, "how often open gates are verified")
 	var jobs host.BackgroundJobs
 	flags.DurationVar(&jobs.RejoinAfter, "rejoin-after", time.Minute, "how long a loss must last before onLoss: rejoin replaces the member")
+	flags.BoolVar(&jobs.AnswersPeers, "answer-peers", true, "tell the other nodes' daemons this one's status, under etcd's peer certificates, on port 9812 for peer port 2380")
 	metricsAddress, format := cli.AddMetricsAddress(cmd), cli.AddOutput(cmd)
 	shutdown := flags.Bool("shutdown", false, "if the machine is shutting down, stop etcd and unmount its disks")
 	removal := flags.Bool("check-removal", false, "exit 0 only if etcd would start without mountgate")

@@ -20,6 +20,7 @@ import (
 	"github.com/mountgate/mountgate/internal/host/install"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/words"
 )
@@ -94,13 +95,6 @@ type candidate struct {
 }
 
 func listCandidates(ctx context.Context, o install.Options, format *cli.Output) error {
-	volumes, _ := config.Load(o.Config, o.StateDir) // there is none as a rule
-	if len(volumes) > 0 && !format.IsJSON() {
-		for _, v := range volumes {
-			fmt.Printf("This node has its disk: %s puts volume %s on %s.\n", o.Config, v.Name, v.Device)
-		}
-		return cli.Finish(nil, "To see whether its gate is open, and what to do if not, run: mountgate status")
-	}
 	all, err := findCandidates(ctx, o)
 	if err != nil {
 		return err
@@ -109,12 +103,17 @@ func listCandidates(ctx context.Context, o install.Options, format *cli.Output) 
 	}
 	table, next := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0), "No disk can serve. Attach a blank one, and run this again."
 	_, _ = fmt.Fprintln(table, "DISK\tSIZE\tCAN SERVE\tWHY")
+	volumes, _ := config.Load(o.Config, o.StateDir) // there is none as a rule
 	for _, c := range all {
 		serves := "no"
 		if c.CanServe {
 			serves, next = "yes", "Choose one, and run: mountgate setup --device DISK"
 		}
 		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", c.Path, words.Size(c.Size), serves, c.Why)
+	}
+	if len(volumes) > 0 {
+		next = fmt.Sprintf("This node has its disk: %s puts volume %s on %s.\nTo take it to a blank one, run: %s\nTo see whether its gate is open, and what to do if not, run: mountgate status",
+			o.Config, volumes[0].Name, volumes[0].Device, words.Command("move", volumes[0].Name, "--device", "DISK"))
 	}
 	return cli.Finish(table.Flush(), "\n"+next)
 }
@@ -126,7 +125,7 @@ func findCandidates(ctx context.Context, o install.Options) ([]candidate, error)
 	for _, d := range slices.DeleteFunc(disks, func(d pool.Disk) bool { return d.State == pool.DiskAbsent }) {
 		serves, place := d.State == pool.DiskFree, found.Place()
 		switch mounts, _ := kmount.MountsOf(blockdev.NumberAt(d.Path)); {
-		case serves && notFound == nil && place.Mountpoint == kmount.Resolve(found.DataDir.Host):
+		case serves && notFound == nil && !paths.IsThere(o.Config) && place.Mountpoint == kmount.Resolve(found.DataDir.Host):
 			serves, d.Why = false, "etcd has a disk of its own, which is to be gated first"
 		case d.State == pool.DiskDirty: // to name it gives the details
 			d.Why = "it is not blank"

@@ -189,3 +189,16 @@ func (l *ledger) noteOthers(files []Backup) {
 		}
 	}
 }
+
+// NoteMove is for a member that has a new directory, and has not begun again.
+func (s *Set) NoteMove(ctx context.Context) error {
+	if len(s.loadLedger().Backups) == 0 {
+		return nil
+	}
+	_, err := s.changeLedger(ctx, func(l *ledger) {
+		for i := range l.Backups {
+			l.Backups[i].Birth = ""
+		}
+	})
+	return err
+}

@@ -26,6 +26,8 @@ type VolumeFlags struct {
 	Dir    *StateDir
 	Config *string
 	kind   *string
+	// ConfigMayBeGone is for a command that takes the config away, and may be run again.
+	ConfigMayBeGone bool
 }
 
 // AddVolumeFlags adds --state-dir, --config and --kind.
@@ -45,7 +47,7 @@ func (f VolumeFlags) FindHost(name string) (*host.Host, host.Volume, error) {
 		return nil, host.Volume{}, outcome.WrongCall.Errorf("invalid --kind %q: use host or csi", *f.kind)
 	}
 	volumes, err := config.Load(*f.Config, f.Dir.String())
-	if err != nil && f.Cmd.Flags().Changed("config") {
+	if err != nil && f.Cmd.Flags().Changed("config") && (!f.ConfigMayBeGone || !errors.Is(err, fs.ErrNotExist)) {
 		return nil, host.Volume{}, err
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		fmt.Fprintln(os.Stderr, "Going by the volumes last served, because", err)

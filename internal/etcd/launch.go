@@ -81,6 +81,7 @@ type options struct {
 	DiscoverySRV        string           `json:"discovery-srv"`
 	DiscoveryV3         discoveryOptions `json:"discovery-config"`
 	ForceNewCluster     bool             `json:"force-new-cluster"`
+	Quota               int64            `json:"quota-backend-bytes"`
 	Client              tlsOptions       `json:"client-transport-security"`
 	Peer                tlsOptions       `json:"peer-transport-security"`
 }
@@ -118,11 +119,18 @@ type tlsOptions struct {
 	ClientCert string `json:"client-cert-file"`
 	ClientKey  string `json:"client-key-file"`
 	Auto       bool   `json:"auto-tls"`
+
+	AllowedCNs       []string `json:"allowed-cn"`
+	AllowedHostnames []string `json:"allowed-hostname"`
 }
 
 // option returns a flag, or else its variable.
 func (l launch) option(name string) string {
 	return cmp.Or(flagValue(l.args, name), l.env.get(variableOf(name)))
+}
+
+func commaList(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' })
 }
 
 func variableOf(option string) string {
@@ -155,6 +163,7 @@ func (l launch) options() (o options, _ error) {
 		return tlsOptions{
 			CA: l.option(prefix + "trusted-ca-file"), Cert: l.option(prefix + "cert-file"), Key: l.option(prefix + "key-file"),
 			ClientCert: l.option(prefix + "client-cert-file"), ClientKey: l.option(prefix + "client-key-file"), Auto: l.isOn(prefix + "auto-tls"),
+			AllowedCNs: commaList(l.option(prefix + "cert-allowed-cn")), AllowedHostnames: commaList(l.option(prefix + "cert-allowed-hostname")),
 		}
 	}
 	o = options{
@@ -166,6 +175,7 @@ func (l launch) options() (o options, _ error) {
 		ListenClientURLs: l.option("listen-client-urls"), ListenHTTPURLs: l.option("listen-client-http-urls"),
 		Client: tls(""), Peer: tls("peer-"),
 	}
+	o.Quota, _ = strconv.ParseInt(l.option("quota-backend-bytes"), 0, 64) // none is the default
 	o.DiscoveryV3.Token, o.DiscoveryV3.Client.Endpoints = l.option("discovery-token"), strings.Fields(l.option("discovery-endpoints"))
 	if o.DataDir == "" && l.opaque != "" {
 		return o, errors.New("it names no data directory, and " + l.opaque + " may")
@@ -208,6 +218,7 @@ func (l launch) settings() (Settings, error) {
 		ListenPeerURLs: urls(o.ListenPeerURLs), ConfigFile: l.path(l.option("config-file")),
 		ListenClientURLs: urls(o.ListenClientURLs), ListenHTTPURLs: urls(o.ListenHTTPURLs),
 	}
+	s.Quota, s.PeerRules = o.Quota, PeerRules{o.Peer.AllowedCNs, o.Peer.AllowedHostnames, l.path(l.option("peer-crl-file"))}
 	s.ownAliases, s.BootstrapFlag = s.findOwnAliases(), o.bootstrapFlag(l.option("config-file") != "")
 	switch {
 	case s.DataDir == Path{}:

@@ -39,7 +39,11 @@ type Settings struct {
 	// Client is no setting of etcd's. It comes from mountgate's own config or flags.
 	Client Credentials `json:"-"`
 
-	// The rest is for giving etcd a new member, and is not remembered.
+	// The rest is not remembered.
+
+	// Quota is the flag --quota-backend-bytes.
+	Quota     int64     `json:"-"`
+	PeerRules PeerRules `json:"-"`
 
 	ListenPeerURLs []string `json:"-"`
 	// ConfigFile is zero unless etcd takes its settings from one.
@@ -65,6 +69,12 @@ type TLS struct {
 	ClientKey  Path `json:"clientKey,omitzero"`
 	// Auto means that etcd signs a certificate for itself, and verifies none. The rest is then zero.
 	Auto bool `json:"auto,omitempty"`
+}
+
+// PeerRules narrow down whose certificate the peer port takes.
+type PeerRules struct {
+	AllowedCNs, AllowedHostnames []string
+	CRL                          Path
 }
 
 // Path is a file that etcd is given. At most one field is set.

@@ -6,13 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/etcddir"
-	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/record"
+	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/verdict"
 )
 
@@ -81,9 +79,7 @@ func (c *PeerCache) AllSilent() bool { return len(c.peers.Answers) == 0 }
 const askAgainAfter = 5 * time.Second
 
 func askedNow(question string) record.Asked {
-	var uptime unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime)
-	return record.Asked{Question: question, Boot: blockdev.BootID(), Uptime: time.Duration(uptime.Nano())}
+	return record.Asked{Question: question, Instant: state.Now()}
 }
 
 func isRecent(a record.Asked, question string) bool {

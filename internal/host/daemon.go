@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -72,20 +73,26 @@ func (h *Host) Run(ctx context.Context, interval time.Duration, jobs *Background
 	h.lookAtAll(ctx)
 	var mu sync.Mutex
 	reports, open := map[string]mounter.Report{}, map[string]bool{}
+	var last atomic.Pointer[[]mounter.Report]
 	h.each(func(v Volume) {
 		var automatic procedure.Automatic
 		var begin sync.Once
+		answerPeers := h.answerPeers(ctx, v, func() []mounter.Report { return *last.Load() })
 		h.keep(ctx, v, watchers[v.Name], interval, func(report mounter.Report, err error) {
 			if automatic.Saw(err); jobs != nil {
 				begin.Do(func() { h.startJobs(ctx, v, *jobs, &automatic) })
 			}
 			h.metrics.SetBackup(v.Name, h.member(v).Backups.Newest(), v.Backups().Every)
 			report = h.complete(v, report)
+			if jobs != nil && jobs.AnswersPeers {
+				defer answerPeers()
+			}
 			mu.Lock()
 			defer mu.Unlock()
 			logNewWarnings(reports[v.Name], report)
 			reports[v.Name], open[v.Name] = report, err == nil
 			all := slices.SortedFunc(maps.Values(reports), func(a, b mounter.Report) int { return strings.Compare(a.ID, b.ID) })
+			last.Store(&all)
 			if h.metrics.SetVolumes(all); jobs != nil {
 				jobs.Passed(all)
 			}

@@ -25,6 +25,8 @@ type BackgroundJobs struct {
 	// MetricsAddress, if set, has the cluster looked at too, at every Interval.
 	MetricsAddress string
 	Interval       time.Duration
+	// AnswersPeers has the daemon tell the other nodes' daemons its status.
+	AnswersPeers bool
 	// Passed is told of every volume's report after each pass.
 	Passed func([]mounter.Report)
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/host/system"
 	"github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/words"
 )
@@ -156,6 +157,30 @@ func (l launcher) HandBack(ctx context.Context) error {
 		}
 		return m.makePlain()
 	})
+}
+
+// Retire leaves only the plain copy of the manifest, in the state directory.
+func (l launcher) Retire(ctx context.Context) error {
+	err := l.withManifest(ctx, l.v.Manifest, func(m *manifest) error {
+		if err := m.hold(); err != nil {
+			return err
+		} else if err := m.remember(m.content(), false); err != nil {
+			return err
+		}
+		return durable.Remove(m.parkedPath())
+	})
+	unit := l.unit()
+	if err != nil || unit == "" {
+		return err
+	}
+	if system.SystemdRuns() {
+		if err := errors.Join(system.Systemctl(ctx, "disable", unit), durable.SyncFilesystem(etcd.ThisHost[0])); err != nil {
+			return err
+		}
+	}
+	err = durable.Remove(filepath.Join(etcd.ThisHost[0], unit+".d", system.DropIn))
+	_ = system.Systemctl(ctx, "daemon-reload") // there may be no systemd
+	return err
 }
 
 // gates reports whether path lies in the dataDir of one of the volumes.

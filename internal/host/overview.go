@@ -4,20 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"net"
-	"net/url"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
-	"k8s.io/klog/v2"
-
+	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/host/install"
-	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -46,19 +40,6 @@ func (h *Host) AddClusterWarnings(ctx context.Context, reports []mounter.Report)
 	asking.Wait()
 }
 
-func (h *Host) addressFile() string { return filepath.Join(h.dir, "metrics-address") }
-
-// noteAddress lets status --cluster find the other nodes' daemons, which are taken to have the same port.
-func (h *Host) noteAddress(address string) {
-	err := durable.Remove(h.addressFile())
-	if address != "" {
-		err = durable.WriteFile(h.addressFile(), h.dir, []byte(address), 0o600)
-	}
-	if err != nil {
-		klog.V(1).ErrorS(err, "Cannot record the metrics address")
-	}
-}
-
 // Document adds the newest backups and the histories to the volumes' reports.
 func (h *Host) Document(reports []mounter.Report) status.Document {
 	d := status.Document{Volumes: []mounter.Report{}, HostVolumes: reports}
@@ -79,22 +60,21 @@ func (h *Host) CheckServes(ctx context.Context, name string) error {
 	return h.member(v).CheckServes(ctx)
 }
 
-// gatesWithin is how long the other daemons have, after the members have had theirs.
-const gatesWithin = 300 * time.Millisecond
+// clustersWithin leaves the other daemons the time that the members have not needed.
+const clustersWithin = 2750 * time.Millisecond
 
 // Clusters shows the cluster of each gated etcd or, with none, of the one that a setup would find. here gives this node's status.
 func (h *Host) Clusters(ctx context.Context, endpoints []string, here func() status.Document) (all []status.Cluster, errs error) {
-	address, _ := os.ReadFile(h.addressFile())
-	_, port, _ := net.SplitHostPort(string(address))
-	show := func(o status.Overview, volume string) status.Cluster {
-		ctx, stop := context.WithTimeout(ctx, gatesWithin)
+	deadline := time.Now().Add(clustersWithin)
+	show := func(o status.Overview, s etcd.Settings, volume string) status.Cluster {
+		ctx, stop := context.WithDeadline(ctx, deadline)
 		defer stop()
-		return status.ClusterOf(o, volume, func(m cluster.Member, local bool) (d status.Document) {
-			if u, err := url.Parse(append(m.PeerURLs, "")[0]); err == nil && port != "" {
-				d, _ = status.Fetch(ctx, net.JoinHostPort(u.Hostname(), port)) // the column stays empty
-			}
+		return status.ClusterOf(o, volume, func(m cluster.Member, local bool) status.Document {
+			d := h.askDaemon(ctx, s, m)
 			if local && d.HostVolumes == nil {
 				return here()
+			} else if local {
+				d.Events, _ = h.log.Events() // the metrics port has none
 			}
 			return d
 		})
@@ -104,7 +84,7 @@ func (h *Host) Clusters(ctx context.Context, endpoints []string, here func() sta
 		if err != nil || found.Source == "" {
 			return nil, cmp.Or(err, errors.New("no etcd is known on this node; run this on one that has a member"))
 		}
-		return []status.Cluster{show(status.OverviewOf(ctx, found.Settings, record.Member{}, endpoints...), "")}, nil
+		return []status.Cluster{show(status.OverviewOf(ctx, found.Settings, record.Member{}, endpoints...), found.Settings, "")}, nil
 	}
 	var mu sync.Mutex
 	h.each(func(v Volume) {
@@ -112,8 +92,9 @@ func (h *Host) Clusters(ctx context.Context, endpoints []string, here func() sta
 			return
 		}
 		o, err := h.member(v).Overview(ctx, endpoints...)
-		c := show(o, v.Name)
-		c.OwnGateOnly = port == ""
+		settings, _ := h.member(v).Settings(ctx) // the overview has that error
+		c := show(o, settings, v.Name)
+		c.HowToSeeGates = h.howToSeeGates(settings)
 		mu.Lock()
 		defer mu.Unlock()
 		if errs = errors.Join(errs, err); err == nil {

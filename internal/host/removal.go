@@ -14,7 +14,7 @@ import (
 func CheckRemoval(volumes []Volume, stateDir string) (errs error) {
 	for _, v := range volumes {
 		if isGated(v, stateDir) {
-			errs = errors.Join(errs, fmt.Errorf("volume %s is still gated, so etcd would not start after a reboot; first stop etcd, and run: %s", v.Name, words.Command("release", v.Name)))
+			errs = errors.Join(errs, fmt.Errorf("volume %s is still gated, so etcd would not start after a reboot; to keep etcd, stop it, and run: %s. To give this member up, run: %s", v.Name, words.Command("release", v.Name), words.Command("retire", v.Name)))
 		}
 	}
 	if errs != nil {

@@ -5,13 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/etcd"
@@ -77,19 +74,7 @@ func (l launcher) CanJoin(roster etcd.Roster) error {
 	} else if l.gates(etcd.Path{Host: path}) {
 		return errors.New(path + " lies on the gated volume")
 	}
-	return checkWritable(kmount.Resolve(path))
-}
-
-// checkWritable finds a read-only filesystem and an immutable flag, which stop root too.
-func checkWritable(path string) error {
-	for _, at := range []string{path, filepath.Dir(path), filepath.Dir(filepath.Dir(path))} {
-		if err := unix.Access(at, unix.W_OK); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fmt.Errorf("%s cannot be written: %w", at, err)
-		} else if err == nil && at != path {
-			break
-		}
-	}
-	return nil
+	return system.CheckWritable(kmount.Resolve(path))
 }
 
 func (l launcher) Join(ctx context.Context, roster etcd.Roster) error {

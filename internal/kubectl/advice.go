@@ -155,7 +155,7 @@ func (r Report) spare() string {
 
 func (r Report) cureOfAlarm() string {
 	if r.Cluster.Alarms[0] == "NOSPACE" {
-		return "Compact and defragment etcd, and then run: etcdctl alarm disarm"
+		return "To make room, and clear it, run: " + r.command("defrag")
 	}
 	return "Replace the member that a warning names: " + statefulset.Command("rejoin", r.Namespace, "POD")
 }

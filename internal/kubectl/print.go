@@ -50,19 +50,15 @@ func (r Report) String() string {
 		for _, problem := range append([]statefulset.Problem{p.Hold}, p.Status.Warnings...) {
 			if problem.Reason != "" && (problem == p.Hold || !slices.Contains(said, problem)) { // each member sees an alarm
 				said = append(said, problem)
-				fmt.Fprintf(&b, "\n%s: %s\n", p.Name, words.Plain(shown(problem).String()))
+				shown := problem
+				if problem == p.Hold || problem.Reason == statefulset.EtcdExited {
+					shown.Next = "" // the advice gives that, for the whole set
+				}
+				fmt.Fprintf(&b, "\n%s: %s\n", p.Name, words.Plain(shown.String()))
 			}
 		}
 	}
 	return b.String() + "\n" + plainLines(r.Next)
-}
-
-// shown leaves out a next step that the advice gives, for the whole set.
-func shown(p statefulset.Problem) statefulset.Problem {
-	if !strings.HasPrefix(p.Reason, "History") {
-		p.Next = ""
-	}
-	return p
 }
 
 func (r Report) cellsOf(p Pod) []string {

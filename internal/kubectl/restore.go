@@ -88,7 +88,7 @@ func (s *session) restore(ctx context.Context, name string, o restoreOptions) er
 	if r.Next = r.advise(); hadFinished { // perhaps long ago
 		return conclude(s, r, fmt.Sprintf("The restore of %s had finished already, so NO DATA WAS CHANGED just now. For a new restore, run this again.", asked.Snapshot))
 	}
-	return conclude(s, r, fmt.Sprintf("Restored %s as cluster %s, with %d voters. Old data lies in member.set-aside-* on each claim.\n"+
+	return conclude(s, r, fmt.Sprintf("Restored %s as cluster %s, with %d voters. Old data lies in member.set-aside-* on each claim, until kubectl mountgate clean deletes it.\n"+
 		"Restart etcd's clients if they cache what is gone.", asked.Snapshot, asked.ClusterID, r.Cluster.Voters))
 }
 

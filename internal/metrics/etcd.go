@@ -21,6 +21,8 @@ var (
 	lackingSeries  = series{"mountgate_cluster_members_lacking_data", "The members that serve without revisions which another has.", ""}
 	unknownSeries  = series{"mountgate_cluster_unknown_members", "The voters that this node cannot ask.", ""}
 	replacedSeries = series{"mountgate_cluster_replaced", "1 while a volume's etcd runs in a cluster of which a peer runs a restore.", ""}
+	dbSeries       = series{"mountgate_etcd_database_bytes", "The size of the database of a volume's etcd.", ""}
+	quotaSeries    = series{"mountgate_etcd_quota_bytes", "The size at which that stops every write; absent if it has no quota.", ""}
 	spareSeries    = series{"mountgate_cluster_spare_members", "How many more voters can be lost; negative with no quorum.", ""}
 )
 
@@ -57,6 +59,11 @@ func (b backups) collect(e emitter) {
 func collectCluster(e emitter, o status.Overview) {
 	if own := o.Own(); !cluster.CannotAsk(own.Status.Err) {
 		e.gauge(servesSeries, oneIf[own.Status.Err == nil && len(o.Alarms) == 0 && !own.LacksData])
+	}
+	if own := o.Own().Status; own.DBBytes > 0 {
+		if e.gauge(dbSeries, float64(own.DBBytes)); own.Quota > 0 {
+			e.gauge(quotaSeries, float64(own.Quota))
+		}
 	}
 	voters, unknown, spare := o.Spare()
 	if voters == 0 {

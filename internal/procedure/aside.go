@@ -32,8 +32,8 @@ func putAside(path, time string) error {
 	return durable.Rename(path, to)
 }
 
-// SetAsideOf lists what putAside has left beside an etcd's directories.
-func SetAsideOf(s etcd.Settings) (found []string) {
+// setAsideOf lists what putAside has left beside an etcd's directories.
+func setAsideOf(s etcd.Settings) (found []string) {
 	for _, path := range []string{filepath.Join(s.DataDir.Host, "member"), s.WALDir.Host} {
 		if filepath.IsAbs(path) {
 			found = append(found, paths.WithPrefix(path+etcddir.SetAside)...)

@@ -87,7 +87,7 @@ const WALRoom = 128_000_000
 
 // checkRoom refuses unless a database and a WAL fit beside the old data. What an interrupted restore has left gives way.
 func (m *Member) checkRoom(database int64) error {
-	advice := cmp.Or(m.HowToMakeRoom, "Old data is never deleted for you: move it off the disk, or use a larger one")
+	advice := cmp.Or(m.HowToMakeRoom, "Old data is never deleted for you. Move it off the disk, or use a larger one")
 	err := m.Data.checkRoom(database+WALRoom, advice, m.Scratch)
 	if err == nil && m.WAL != nil && m.WAL.SeenAt != m.Data.SeenAt {
 		return m.WAL.checkRoom(WALRoom, advice)
@@ -138,11 +138,13 @@ func (m *Member) start(ctx context.Context, reason mounter.Reason, failure error
 
 // whereOldDataLies is for the last words.
 func (m *Member) whereOldDataLies() (lines []string) {
-	for _, path := range SetAsideOf(m.Settings) {
-		lines = append(lines, "Old data, with every Secret, lies in "+path+". Once you no longer need it: rm -r "+words.Quote(path))
+	for _, path := range setAsideOf(m.Settings) {
+		lines = append(lines, "Old data, with every Secret, lies in "+path+".")
 	}
 	if len(lines) == 0 {
 		return []string{"There was no old data on this disk to set aside."}
+	} else if m.HowToClean != "" {
+		lines[len(lines)-1] += " Once you no longer need it, run: " + m.HowToClean
 	}
 	return lines
 }

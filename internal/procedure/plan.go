@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -35,6 +36,8 @@ type Plan struct {
 	Restores Restored
 	// Releases means that the gate serves the volume no more.
 	Releases bool
+	// Record, if set, changes the host's record in the same write that clears the intent.
+	Record func(*state.HostRecord)
 	// End, if set, takes the place of the pass that ends a run, and runs with the volume
 	// unlocked. It is given the run's error. Two such runs never overlap.
 	End func(ctx context.Context, failure error) error

@@ -32,6 +32,22 @@ func (r *rejoiner) takeTurn(ctx context.Context) (done func(), _ error) {
 	return done, nil
 }
 
+// TakeTurn is for any other work that no rejoin may count on a member beside. It lasts until done is called.
+func TakeTurn(ctx context.Context, voters cluster.Voters) (done func(), _ error) {
+	limited, stop := context.WithTimeout(ctx, settleWithin)
+	defer stop()
+	turn := voters.TurnOf(voters.Settings.OwnPeerURLs())
+	if err := turnRefusal(turn.Take(limited)); err != nil {
+		return nil, err
+	}
+	renewing, end := context.WithCancel(ctx)
+	go turn.Keep(renewing)
+	return func() {
+		end()
+		turn.Release(ctx)
+	}, nil
+}
+
 // turnRefusal is nil if the rejoin may go on. Under an alarm it does so with no turn, or the alarm could never be ended.
 func turnRefusal(err error) error {
 	switch {

@@ -18,11 +18,12 @@ type shrinkStep struct{ remove, leader cluster.Member }
 // decideShrink never costs the quorum. Those that do not serve go first, and the leader hands over before it goes.
 func decideShrink(view cluster.View, unwanted func(cluster.Member) bool) (step shrinkStep, _ error) {
 	var heir cluster.Member
+	leader := view.Leader().ID
 	for _, m := range view.Members {
 		switch serves := m.Status.Err == nil && !m.LacksData; {
 		case !unwanted(m) && serves:
 			heir = m
-		case unwanted(m) && (step.remove.ID == 0 || !serves || step.remove.ID == view.Source.Leader):
+		case unwanted(m) && (step.remove.ID == 0 || !serves || step.remove.ID == leader):
 			step.remove = m
 		}
 	}
@@ -31,16 +32,22 @@ func decideShrink(view cluster.View, unwanted func(cluster.Member) bool) (step s
 	switch {
 	case step.remove.ID == 0:
 	case heir.ID == 0:
-		return shrinkStep{}, Obstacle("none of the members that are to stay serves", "Bring one up first")
+		return shrinkStep{}, Obstacle("none of the members that are to stay serves", "Start one of them first")
 	case serving <= voters/2:
-		return shrinkStep{}, Obstacle(fmt.Sprintf("only %d of the %d voters that would be left serve, which is no quorum", serving, voters), "Bring the others up first")
-	case step.remove.ID == view.Source.Leader:
+		return shrinkStep{}, Obstacle(fmt.Sprintf("only %d of the %d voters that would be left serve, which is no quorum", serving, voters), "Start the others first")
+	case step.remove.ID == leader:
 		return shrinkStep{leader: heir}, nil
 	}
 	return step, nil
 }
 
-// Shrink takes one step, on the leader's node. It returns the member that it has removed, if any, and whether all that are left are wanted.
+// CheckRemoval returns why Shrink would not take one member out.
+func CheckRemoval(view cluster.View, id uint64) error {
+	_, err := decideShrink(view, func(m cluster.Member) bool { return m.ID == id })
+	return err
+}
+
+// Shrink takes one step. It returns the member that it has removed, if any, and whether all that are left are wanted.
 func Shrink(ctx context.Context, s etcd.Settings, view cluster.View, unwanted func(cluster.Member) bool) (removed cluster.Member, done bool, _ error) {
 	step, err := decideShrink(view, unwanted)
 	if err != nil || step.remove.ID == 0 && step.leader.ID == 0 {
@@ -48,16 +55,18 @@ func Shrink(ctx context.Context, s etcd.Settings, view cluster.View, unwanted fu
 	}
 	ctx, stop := context.WithTimeout(ctx, settleWithin)
 	defer stop()
-	voters := cluster.Voters{Settings: s, ClusterID: view.ClusterID, URLs: s.OwnClientURLs()[:1], Waiting: func(error) {}}
+	voters := cluster.Voters{Settings: s, ClusterID: view.ClusterID, URLs: view.Serving(step.remove.ID), Waiting: func(error) {}}
 	if step.leader.ID != 0 {
+		voters.URLs = []string{view.Leader().Status.URL}
 		return removed, false, voters.MoveLeader(ctx, step.leader.ID)
 	}
 	// A rejoin that has the turn may be counting on a voter. A learner's own may never give it back.
-	if turn := voters.TurnOf(s.OwnPeerURLs()); !step.remove.IsLearner {
-		defer turn.Release(ctx)
-		if err := turnRefusal(turn.Take(ctx)); err != nil {
+	if !step.remove.IsLearner {
+		done, err := TakeTurn(ctx, voters)
+		if err != nil {
 			return removed, false, err
 		}
+		defer done()
 	}
 	if err := voters.Remove(ctx, step.remove.ID, view.Peers()); err != nil {
 		return removed, false, err

@@ -72,6 +72,8 @@ type Member struct {
 	HowToRestore, HowToReadmit, HowToRepeat string
 	// HowToMakeRoom is for a site whose operator cannot move old data away.
 	HowToMakeRoom string
+	// HowToClean is the command that deletes old data, if the site has one.
+	HowToClean string
 
 	Dialog dialog.Dialog
 	// Time names what this run sets aside.

@@ -3,7 +3,6 @@ package record
 import (
 	"cmp"
 	"slices"
-	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
@@ -136,8 +135,7 @@ type Toleration struct {
 type Asked struct {
 	Question string `json:"question"`
 	// A machine that is rolled back brings its notes with it, so one counts only in its own boot.
-	Boot   string        `json:"boot"`
-	Uptime time.Duration `json:"uptime"`
+	state.Instant
 }
 
 // Starts counts those that etcd has made with no progress.

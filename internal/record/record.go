@@ -86,10 +86,11 @@ type Claim struct {
 
 // Recovery is what is remembered of a member's procedures.
 type Recovery struct {
-	// Rejoin, Restore and Setup are zero unless one is under way.
+	// Each of these four is zero unless one is under way.
 	Rejoin  Rejoin  `json:"rejoin,omitzero"`
 	Restore Restore `json:"restore,omitzero"`
 	Setup   Setup   `json:"setup,omitzero"`
+	Move    Move    `json:"move,omitzero"`
 	// OwesStart means that a command has stopped kubelet or etcd's unit, and has yet to start it.
 	OwesStart bool `json:"owesStart,omitempty"`
 	// RestoreIDs are those that this node has finished a restore under.
@@ -143,3 +144,17 @@ type Setup struct {
 	TakesOver bool `json:"takesOver,omitempty"`
 	GoesBack  bool `json:"goesBack,omitempty"`
 }
+
+// Move is a move to another disk that has not finished.
+type Move struct {
+	// To has no filesystem until that is made.
+	From state.DiskAt `json:"from"`
+	To   state.DiskAt `json:"to"`
+	// Subdir is the directory that is shown, of either.
+	Subdir string `json:"subdir"`
+	// Restarts means that it has found etcd running.
+	Restarts bool `json:"restarts,omitempty"`
+}
+
+// Underway reports whether there is one.
+func (m Move) Underway() bool { return m.To.Device != "" }

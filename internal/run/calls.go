@@ -7,7 +7,10 @@ import (
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/channel"
 	"github.com/mountgate/mountgate/internal/procedure"
+	"github.com/mountgate/mountgate/internal/procedure/defrag"
+	"github.com/mountgate/mountgate/internal/procedure/leftovers"
 	"github.com/mountgate/mountgate/internal/record"
+	"github.com/mountgate/mountgate/internal/room"
 	"github.com/mountgate/mountgate/internal/statefulset"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/internal/words"
@@ -23,6 +26,8 @@ func (k *keeper) status(ctx context.Context, _ struct{}) (statefulset.PodStatus,
 	if now.files.MemberID == here.MemberID {
 		s.Index, s.Revision = now.files.Position.Index, now.files.Revision
 	}
+	s.FreeBytes, _ = room.Free(k.settings.DataDir.Host) // 0 is not known
+	s.HasOldData = len(leftovers.OfMember(k.settings)) > 0
 	o := k.overview(ctx, now.known)
 	s.Cluster.ID = o.ClusterID
 	s.Cluster.Voters, _, s.Cluster.Spare = o.Spare()
@@ -47,8 +52,12 @@ func (k *keeper) status(ctx context.Context, _ struct{}) (statefulset.PodStatus,
 	report := mounter.Report{Warnings: o.Warnings(k.Name())}
 	k.pod.backups.Describe(&report, true)
 	s.History = k.history()
-	for _, w := range report.Warnings { // their cures are a host's
-		s.Warnings = append(s.Warnings, statefulset.Problem{Reason: string(w.Reason), Found: w.Found})
+	for _, w := range report.Warnings {
+		problem := statefulset.Problem{Reason: string(w.Reason), Found: w.Found} // its own cure is a host's
+		if w.Reason == status.NearQuota {
+			problem.Next = "To make room, run: " + k.pod.command(defrag.Command, k.pod.Name)
+		}
+		s.Warnings = append(s.Warnings, problem)
 	}
 	for _, w := range s.History.Warnings {
 		s.Warnings = append(s.Warnings, statefulset.Problem(w))

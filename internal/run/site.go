@@ -102,7 +102,7 @@ func (s *site) member(ctx context.Context, r record.Record, lost bool, done stri
 		cures := s.Cures(r)
 		m.Settings, m.Backups, m.OthersFollow = s.pod.settings(), s.pod.backups, true
 		m.Scratch, m.Data.Device = filepath.Join(s.ownDir(), "restore"+etcddir.Unfinished), paths.DeviceUnder(m.Data.Path())
-		m.HowToMakeRoom = s.howToMakeRoom()
+		m.HowToMakeRoom, m.HowToClean = s.howToMakeRoom(), s.pod.command("clean", s.pod.Name)
 		m.HowToRestore, m.HowToReadmit, m.HowToRepeat = "run: "+cures.Restore, "run: "+cures.Rejoin, "run: "+cures.Rejoin
 	}
 	if r.Recovery.Restore.ID != "" {

@@ -3,9 +3,12 @@ package state
 import (
 	"maps"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/google/uuid"
 )
 
 const hostDirName = "host"
@@ -64,6 +67,11 @@ type HostRecord struct {
 	Config   HostConfig `json:"config"`
 	Paused   bool       `json:"paused,omitempty"`
 	Released bool       `json:"released,omitempty"`
+	// Retired goes with Released: the member has left its cluster too.
+	Retired bool `json:"retired,omitempty"`
+	// MovedAt is when a move last changed Config's device, and OldDisks are those that have been left with data on them.
+	MovedAt  Instant  `json:"movedAt,omitzero"`
+	OldDisks []DiskAt `json:"oldDisks,omitempty"`
 	// Moving is the command whose move of the data is unfinished.
 	Moving string `json:"moving,omitempty"`
 	// MovingTo is the filesystem and directory that adopt is moving the data to.
@@ -72,6 +80,20 @@ type HostRecord struct {
 	Original string `json:"original,omitempty"`
 	// Failure is the last pass's error, if it was none of the gate's refusals.
 	Failure string `json:"failure,omitempty"`
+}
+
+// DiskAt is a filesystem, and the path at which it was.
+type DiskAt struct {
+	Device string    `json:"device"`
+	FSUUID uuid.UUID `json:"fsUUID,omitzero"`
+}
+
+// NoteOldDisk keeps the last few.
+func (r *HostRecord) NoteOldDisk(old DiskAt) {
+	const few = 8
+	if old.FSUUID != uuid.Nil && !slices.Contains(r.OldDisks, old) {
+		r.OldDisks = append(r.OldDisks[max(len(r.OldDisks)+1-few, 0):], old)
+	}
 }
 
 // migrate takes the schedule out of the params, where the first records that had one kept it.

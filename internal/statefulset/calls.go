@@ -18,6 +18,8 @@ const (
 	CallDiscard  = "discard"  // the flag of ExportName; nothing
 	CallRejoin   = "rejoin"   // a Rejoin; a Plan
 	CallAccept   = "accept"   // an Accept; a Plan
+	CallDefrag   = "defrag"   // a Defrag; a Plan
+	CallClean    = "clean"    // a Clean; a Plan
 	CallPreview  = "preview"  // a Restore, of which only Snapshot, Source and NoChecksum count, and Revision as the highest that any pod has seen; a Plan
 )
 
@@ -58,10 +60,14 @@ type PodStatus struct {
 	MemberID  string `json:"memberID,omitempty"`
 	ClusterID string `json:"clusterID,omitempty"`
 	// Index and Revision are how far it is known to have come.
-	Index    uint64   `json:"index,omitempty"`
-	Revision int64    `json:"revision,omitempty"`
-	Cluster  Cluster  `json:"cluster"`
-	Backups  []Backup `json:"backups,omitempty"`
+	Index    uint64 `json:"index,omitempty"`
+	Revision int64  `json:"revision,omitempty"`
+	// FreeBytes is what its claim has.
+	FreeBytes int64 `json:"freeBytes,omitempty"`
+	// HasOldData means that a rejoin or a restore has set some aside there.
+	HasOldData bool     `json:"hasOldData,omitempty"`
+	Cluster    Cluster  `json:"cluster"`
+	Backups    []Backup `json:"backups,omitempty"`
 	// History is zero if backups are not scheduled.
 	History  summary.Status `json:"history,omitzero"`
 	Warnings []Problem      `json:"warnings,omitempty"`
@@ -116,7 +122,22 @@ type Accept struct {
 	DryRun bool `json:"dryRun,omitempty"`
 }
 
-// Plan is what the operator agrees to.
+// Defrag is for the whole cluster.
+type Defrag struct {
+	DryRun  bool `json:"dryRun,omitempty"`
+	Compact bool `json:"compact,omitempty"`
+	// FreeBytes is by pod.
+	FreeBytes map[string]int64 `json:"freeBytes,omitempty"`
+	By        string           `json:"by,omitempty"`
+}
+
+// Clean is for one pod's old data.
+type Clean struct {
+	DryRun bool   `json:"dryRun,omitempty"`
+	By     string `json:"by,omitempty"`
+}
+
+// Plan is what the operator agrees to. After a defrag or a clean, it is what has been done.
 type Plan struct {
 	Text []string `json:"text"`
 	// Restore is what to put on the StatefulSet, after a preview.

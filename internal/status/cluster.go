@@ -9,7 +9,10 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/mountgate/mountgate/internal/audit"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
+	"github.com/mountgate/mountgate/internal/moment/when"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -30,8 +33,8 @@ type Cluster struct {
 	// Holder names the member with the data, if others lack it and the gates do not contradict that.
 	Holder string `json:"holder,omitempty"`
 	Advice string `json:"advice"`
-	// OwnGateOnly means that this node does not know where the others' daemons serve.
-	OwnGateOnly bool `json:"-"`
+	// HowToSeeGates is said if a member that runs has told of no gate.
+	HowToSeeGates string `json:"-"`
 }
 
 // Member is one row. What is not known is zero.
@@ -54,6 +57,9 @@ type Member struct {
 	Trouble string    `json:"trouble,omitempty"`
 	Gate    string    `json:"gate,omitempty"`
 	Backup  time.Time `json:"backup,omitzero"`
+	// LastCommand and LastRestore are from its node's log.
+	LastCommand audit.Event `json:"lastCommand,omitzero"`
+	LastRestore audit.Event `json:"lastRestore,omitzero"`
 
 	// lost names its volume, if that has lost its data.
 	lost string
@@ -137,12 +143,19 @@ func RowOf(m cluster.Member, alarms []cluster.Alarm) Member {
 	return row
 }
 
-// addGate prefers the volume of the same name as this node's.
 func (m *Member) addGate(node Document, volume string) {
 	if len(node.HostVolumes) == 0 {
 		return
 	}
-	r := node.HostVolumes[max(slices.IndexFunc(node.HostVolumes, func(r mounter.Report) bool { return r.ID == volume }), 0)]
+	r := node.HostVolume(volume)
+	for _, e := range node.Events {
+		if e.Volume == r.ID && e.IsCommand() {
+			m.LastCommand = e
+		}
+		if e.Volume == r.ID && e.Action == "restore" && e.Outcome == outcome.Done {
+			m.LastRestore = e
+		}
+	}
 	if m.Gate = Brief(r); reasonOf(r) == mounter.DiskBlank || slices.Contains(verdict.Losses, reasonOf(r)) || slices.Contains(m.Alarms, "CORRUPT") {
 		m.lost = r.ID
 	}
@@ -166,9 +179,11 @@ func (c Cluster) String() string {
 			fmt.Fprintf(&b, "\n%s\n", w)
 		}
 	}
-	if c.OwnGateOnly && len(c.Members) > 1 {
-		b.WriteString("\nThe other nodes' GATE and BACKUP are not known. To see them, put MOUNTGATE_FLAGS=--metrics-address=:9810\n" +
-			"in /etc/default/mountgate on each node, and restart mountgate.\n")
+	if restored := slices.MaxFunc(append(c.Members, Member{}), func(a, b Member) int { return a.LastRestore.Time.Compare(b.LastRestore.Time) }); !restored.LastRestore.Time.IsZero() {
+		fmt.Fprintf(&b, "\nLast restore: on %s, by %s, at %s\n", words.Plain(restored.Name), words.Plain(restored.LastRestore.Who), when.UTC(restored.LastRestore.Time))
+	}
+	if c.HowToSeeGates != "" && slices.ContainsFunc(c.Members, func(m Member) bool { return m.runs && !m.Local && m.Gate == "" }) {
+		b.WriteString("\n" + c.HowToSeeGates + "\n")
 	}
 	return b.String() + "\n" + c.Advice
 }

@@ -2,11 +2,7 @@ package status
 
 import (
 	"cmp"
-	"context"
-	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
 	"slices"
 	"strings"
 	"time"
@@ -92,19 +88,12 @@ func (d Document) Problem(serves func(volume string) error) string {
 	return ""
 }
 
-// Fetch asks a daemon for its node's status, through no proxy.
-func Fetch(ctx context.Context, address string) (d Document, _ error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/status", nil)
-	if err != nil {
-		return d, err
+// HostVolume prefers the one of this name, since the nodes may call theirs differently. It is zero if there is none.
+func (d Document) HostVolume(name string) mounter.Report {
+	if len(d.HostVolumes) == 0 {
+		return mounter.Report{}
 	}
-	response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
-	if err != nil {
-		return d, err
-	}
-	defer response.Body.Close()
-	err = json.NewDecoder(io.LimitReader(response.Body, 1<<20)).Decode(&d)
-	return d, err
+	return d.HostVolumes[max(slices.IndexFunc(d.HostVolumes, func(r mounter.Report) bool { return r.ID == name }), 0)]
 }
 
 // StateReleased is the state of a volume that the gate no longer serves.

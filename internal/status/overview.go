@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -26,6 +27,17 @@ func (o Overview) Own() cluster.Member {
 		return o.Members[i]
 	}
 	return cluster.Member{Status: cluster.Status{Err: errors.New("the cluster does not list it")}}
+}
+
+// Fullest returns the member whose database has the largest share of its quota, or zero.
+func (o Overview) Fullest() (fullest cluster.Member) {
+	share := func(m cluster.Member) float64 { return float64(m.Status.DBBytes) / float64(cmp.Or(m.Status.Quota, 1)) }
+	for _, m := range o.Members {
+		if share(m) > share(fullest) {
+			fullest = m
+		}
+	}
+	return fullest
 }
 
 // OverviewOf asks the members that the record names, or else the settings. It also asks at endpoints, which are client URLs.

@@ -19,6 +19,7 @@ const (
 	MembersDiffer mounter.Reason = "MembersDiffer"
 	EtcdAlarm     mounter.Reason = "EtcdAlarm"
 	CannotAsk     mounter.Reason = "CannotAsk"
+	NearQuota     mounter.Reason = "NearQuota"
 )
 
 // StopsWrites reports whether a warning means that the cluster takes no write, or must take none.
@@ -41,6 +42,12 @@ func (o Overview) Warnings(volume string) (warnings []mounter.Warning) {
 	}
 	for _, alarm := range o.Alarms {
 		warnings = append(warnings, o.alarmWarning(alarm, volume))
+	}
+	if full := o.Fullest(); len(o.Alarms) == 0 && full.Status.NearQuota(full.Status.DBBytes) {
+		warnings = append(warnings, mounter.Warning{
+			Reason: NearQuota, Next: "To make room, run: " + words.Command("defrag", volume),
+			Found: fmt.Sprintf("the database of %s has %s, and at %s the cluster stops taking writes", DisplayName(full), words.Size(full.Status.DBBytes), words.Size(full.Status.Quota)),
+		})
 	}
 	for _, m := range o.Members {
 		if m.NoRaft != nil && !m.At(o.OwnURLs) {
@@ -85,7 +92,7 @@ func (o Overview) alarmWarning(alarm cluster.Alarm, volume string) mounter.Warni
 	}
 	switch {
 	case alarm.Kind == "NOSPACE":
-		w.Next = "If a database is full, compact and defragment it. Then run: etcdctl alarm disarm"
+		w.Next = "To make room, and clear it, run: " + words.Command("defrag", volume)
 	case alarm.Kind == "CORRUPT" && owner >= 0:
 		w.Next = fmt.Sprintf("On %s, run: %s", DisplayName(o.Members[owner]), words.Command("rejoin", volume))
 	default:

@@ -76,7 +76,7 @@ func (g *Gate) Acknowledge(id string, reasons ...Reason) error {
 const lowSpaceBytes = 200 << 20
 
 func lowSpace(free int64) Warning {
-	return Warning{LowSpace, fmt.Sprintf("%d MiB are free", free>>20), "Compact and defragment etcd, or grow the volume"}
+	return Warning{LowSpace, fmt.Sprintf("%d MiB are free", free>>20), "Delete old data, defragment etcd, or use a larger disk"}
 }
 
 func unsealed(path string) Warning {

@@ -25,7 +25,7 @@ import (
 
 // Commands returns them all.
 func Commands() []*cobra.Command {
-	return []*cobra.Command{historyCommand(), undeleteCommand(), restoreCommand(), trialCommand()}
+	return []*cobra.Command{restoreCommand(), undeleteCommand(), historyCommand(), trialCommand()}
 }
 
 func historyCommand() *cobra.Command {

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -20,6 +21,8 @@ import (
 // probeWithin is how long a member has to answer, a read through its leader included.
 const probeWithin = 2500 * time.Millisecond
 
+const defaultQuota = 2 << 30
+
 // probeKey is read, and need not exist.
 const probeKey = "health"
 
@@ -32,7 +35,9 @@ type Status struct {
 	Position         etcddir.Position
 	Revision         int64
 	DBBytes          int64
-	Learner          bool
+	// InUseBytes is what a defragmentation would leave of that. etcd raises NOSPACE at Quota, unless that is negative.
+	InUseBytes, Quota int64
+	Learner           bool
 	// Alarms are this member's own. ClusterAlarms are all that it knows of, and any of them stops every write.
 	Alarms        []string
 	ClusterAlarms []Alarm
@@ -46,6 +51,9 @@ type Status struct {
 	// unreached means that no etcd has taken the connection.
 	unreached bool
 }
+
+// NearQuota reports whether a database of this size leaves the member under a fifth of its quota.
+func (st Status) NearQuota(bytes int64) bool { return st.Quota > 0 && bytes > st.Quota/5*4 }
 
 // Alarm is one of etcd's.
 type Alarm struct {
@@ -99,7 +107,7 @@ func probe(ctx context.Context, s etcd.Settings, url string, read bool) Status {
 }
 
 func probeAsUser(ctx context.Context, s etcd.Settings, url string, read bool) Status {
-	st := Status{URL: url}
+	st := Status{URL: url, Quota: cmp.Or(s.Quota, defaultQuota)} // before 3.6 no member tells its own, so this one's stands for it
 	st.Err = withClient(s, url, func(c *Client) error {
 		err := st.fill(ctx, c, read)
 		dropped := st.MemberID == 0 && status.Code(err) == codes.Unavailable
@@ -123,7 +131,8 @@ func (st *Status) fill(ctx context.Context, c *Client, read bool) error {
 	}
 	st.ClusterID, st.MemberID, st.Leader, st.Learner = hex(r.Header.ClusterId), r.Header.MemberId, r.Leader, r.IsLearner
 	st.Position, st.Revision, st.DBBytes = etcddir.Position{Term: r.RaftTerm, Index: r.RaftIndex}, r.Header.Revision, r.DbSize
-	st.ClusterAlarms = alarmsIn(r.Errors)
+	st.ClusterAlarms, st.InUseBytes = alarmsIn(r.Errors), r.DbSizeInUse
+	st.Quota = cmp.Or(r.DbSizeQuota, st.Quota)
 	for _, alarm := range st.ClusterAlarms {
 		if alarm.MemberID == hex(st.MemberID) {
 			st.Alarms = append(st.Alarms, alarm.Kind)

@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"hash/crc32"
-	"math"
 	"slices"
 	"strings"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
-	"google.golang.org/grpc"
 
 	"github.com/mountgate/mountgate/internal/retry"
 )
@@ -31,7 +29,7 @@ const (
 
 // Why a turn has not been taken.
 var (
-	ErrTurnTaken = errors.New("another member's rejoin is under way")
+	ErrTurnTaken = errors.New("another member's rejoin, removal or defragmentation is under way")
 	ErrNoLeases  = errors.New("the cluster has an alarm, and grants no lease")
 )
 
@@ -76,7 +74,7 @@ func (t Turn) take(ctx context.Context, leases etcdserverpb.LeaseClient) error {
 
 // checkFree goes by the time that a lease has left: under CORRUPT, an expired one stays listed.
 func (t Turn) checkFree(ctx context.Context, leases etcdserverpb.LeaseClient) error {
-	all, err := leases.LeaseLeases(ctx, &etcdserverpb.LeaseLeasesRequest{}, grpc.MaxCallRecvMsgSize(math.MaxInt32))
+	all, err := leases.LeaseLeases(ctx, &etcdserverpb.LeaseLeasesRequest{})
 	if err != nil {
 		return err
 	}

@@ -25,9 +25,6 @@ import (
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
-// copyDir, at the disk's root, holds the copy until the move is on record. No search looks into it.
-const copyDir = "mountgate-copy" + etcddir.Unfinished
-
 // copyIn is the move of a member from the disk under dataDir to the volume.
 type copyIn struct {
 	situation
@@ -154,7 +151,7 @@ func (c *copyIn) checkContents(root string, disk gate.Disk) error {
 		return c.Refusal(mounter.DataElsewhere, fmt.Sprintf("the directory %q of the disk holds other files", subdir),
 			untouched+"Copy beside it with: "+words.Command(volume.AdoptCommand, c.Name, "--subdir", unusedName(disk.Names)))
 	}
-	free, err := room.Free(root, filepath.Join(root, copyDir), filepath.Join(root, treecopy.Scratch(copyDir)))
+	free, err := room.Free(root, filepath.Join(root, volume.CopyDir), filepath.Join(root, treecopy.Scratch(volume.CopyDir)))
 	return cmp.Or(err, checkRoom(c.Device, c.size, free))
 }
 
@@ -185,7 +182,7 @@ func (c *copyIn) onDisk(ctx context.Context, work func(copied, destination strin
 	}
 	return c.withRoot(ctx, request, func(root *kmount.Dir, staged mounter.Report) error {
 		c.plan.Intent.FSUUID = staged.FSUUID // a blank disk had none to plan with
-		return work(filepath.Join(root.Pinned(), copyDir), filepath.Join(root.Pinned(), c.plan.Intent.Subdir))
+		return work(filepath.Join(root.Pinned(), volume.CopyDir), filepath.Join(root.Pinned(), c.plan.Intent.Subdir))
 	})
 }
 

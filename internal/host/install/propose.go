@@ -87,7 +87,7 @@ func (in *Installer) choose(volumes []config.Volume) (config.Volume, error) {
 		return (in.Device == "" || isDevice) && (in.Name == "" || v.Name == in.Name)
 	})
 	if i < 0 {
-		return config.Volume{}, fmt.Errorf("this node has its disk: %s puts volume %s on %s. Nothing was changed. To replace a dead disk, put the new one's name there as device, restart mountgate, and run: mountgate rejoin %[2]s", in.Config, volumes[0].Name, volumes[0].Device)
+		return config.Volume{}, fmt.Errorf("this node has its disk: %s puts volume %s on %s. Nothing was changed. If that disk works, run: mountgate move %[2]s --device DISK. If it is dead, put the new one's name in the config as device, restart mountgate, and run: mountgate rejoin %[2]s", in.Config, volumes[0].Name, volumes[0].Device)
 	}
 	v := volumes[i]
 	dir := v.Backups().Dir

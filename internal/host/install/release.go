@@ -67,10 +67,10 @@ func (r release) shown() string { return filepath.Join(r.Report.Staging, r.Repor
 
 func (r release) check(ctx context.Context) (text []string, _ error) {
 	if !r.Verified {
-		return nil, fmt.Errorf("volume %s cannot be released while its gate is not open, since its data is out of reach; see: mountgate status", r.Name)
+		return nil, fmt.Errorf("volume %s cannot be released while its gate is not open, since its data is out of reach. If this node is to have no member any more, run: %s", r.Name, words.Command(volume.RetireCommand, r.Name))
 	}
-	if r.Holds {
-		return nil, r.Verdict // with no gate, etcd would start on it
+	if r.Holds { // with no gate, etcd would start on it
+		return nil, fmt.Errorf("%w\nIf this node is to have no member any more, run: %s", r.Verdict, words.Command(volume.RetireCommand, r.Name))
 	}
 	if err := cmp.Or(r.checkStoppedOrStops(r.Report.Members, r.DataDir), r.checkNoMountBelow()); err != nil {
 		return nil, err

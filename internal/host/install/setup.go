@@ -28,6 +28,8 @@ const CannotSetUp mounter.Reason = "CannotSetUp"
 // SmallestDisk has room for a filesystem and a new member.
 const SmallestDisk = 2 * procedure.WALRoom
 
+const stopsEtcd = "etcd will be stopped meanwhile, and so will kubelet and the API server, if it is a static pod on this node."
+
 // ErrSetUp means that a setup has nothing to do.
 var ErrSetUp = errors.New("it is set up already")
 
@@ -69,8 +71,8 @@ func (u *setup) check(ctx context.Context) (text []string, err error) {
 	text, err = u.checkDisk(ctx)
 	if err == nil && u.Running && (u.copies || u.unmounts) {
 		var dangers []string
-		dangers, err = u.checkPeers(ctx)
-		u.Restarts, text = true, append(text, "etcd will be stopped meanwhile, and so will kubelet and the API server, if it is a static pod on this node.")
+		dangers, err = checkPeers(ctx, u.settings)
+		u.Restarts, text = true, append(text, stopsEtcd)
 		text = append(text, dangers...)
 	}
 	return slices.Concat(missing, text, u.installer.notes), err
@@ -102,7 +104,7 @@ func (u *setup) checkDisk(ctx context.Context) (text []string, err error) {
 		}
 		return []string{"The gate will be opened."}, nil
 	case at.Mounted || u.Dangling != "" || u.Leftover != "":
-		return nil, procedure.Obstacle(u.DataDir+" is, or leads to, a mount that is not "+u.Device, "Name the disk that etcd is on. Once that is gated, the runbook shows how to replace it")
+		return nil, procedure.Obstacle(u.DataDir+" is, or leads to, a mount that is not "+u.Device, "Name the disk that etcd is on. Once that is gated, mountgate move takes it to another")
 	default:
 		if hidden, _ := volume.HiddenBy(u.DataDir); len(hidden) > 0 {
 			return nil, procedure.Obstacle(fmt.Sprintf("%s holds no etcd, but other files that a mount would hide, such as %q", u.DataDir, hidden[0]), "If they are not needed, move them away")

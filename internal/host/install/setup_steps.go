@@ -71,7 +71,7 @@ func (u *setup) start(ctx context.Context) error {
 	}
 	lines := slices.Concat([]string{done}, u.notes, []string{gateByHand, etcdByHand})
 	if rec, _ := u.Volume.Load(); rec.Original != "" && paths.IsThere(rec.Original) {
-		lines = append(lines, "The original, with every Secret, lies in "+rec.Original+". Once you no longer need it: rm -r "+words.Quote(rec.Original))
+		lines = append(lines, "The original, with every Secret, lies in "+rec.Original+". Once you no longer need it, run: "+words.Command("clean", u.Name))
 	}
 	u.Dialog.Conclude(slices.DeleteFunc(lines, func(line string) bool { return line == "" })...)
 	return u.note(ctx, record.Setup{})
@@ -89,18 +89,25 @@ func (u *setup) measure(ctx context.Context) error {
 		if err := u.Volume.Stage(ctx, u.Volume.Request); err != nil {
 			return err
 		}
-		result, err := fitness.Measure(ctx, u.Volume.Request.Staging, 2*time.Second, func(int64, int64) {})
-		if err != nil {
-			return err
-		}
-		line := fmt.Sprintf("The disk's fsync has a p99 of %s.", result.P99.Round(10*time.Microsecond))
-		if !result.Pass {
-			line = fmt.Sprintf("WARNING: %s That is too slow: etcd needs under %s, or it may miss heartbeats.", line, fitness.Guidance)
-			u.notes = append(u.notes, line)
-		}
-		u.Dialog.Say(line)
-		return nil
+		warnings, err := u.measureFsync(ctx, u.Volume.Request.Staging)
+		u.notes = append(u.notes, warnings...)
+		return err
 	})
+}
+
+// measureFsync says the result, and returns it too if the disk is too slow.
+func (s situation) measureFsync(ctx context.Context, dir string) (warnings []string, _ error) {
+	result, err := fitness.Measure(ctx, dir, 2*time.Second, func(int64, int64) {})
+	if err != nil {
+		return nil, err
+	}
+	line := fmt.Sprintf("The disk's fsync has a p99 of %s.", result.P99.Round(10*time.Microsecond))
+	if !result.Pass {
+		line = fmt.Sprintf("WARNING: %s That is too slow: etcd needs under %s, or it may miss heartbeats.", line, fitness.Guidance)
+		warnings = append(warnings, line)
+	}
+	s.Dialog.Say(line)
+	return warnings, nil
 }
 
 // halt is the last moment at which the cluster has lost nothing.
@@ -109,7 +116,7 @@ func (u *setup) halt(ctx context.Context) error {
 		return nil
 	}
 	if u.Running {
-		if _, err := u.checkPeers(ctx); err != nil {
+		if _, err := checkPeers(ctx, u.settings); err != nil {
 			return err
 		}
 	}
@@ -153,26 +160,13 @@ func (u *setup) unmount(ctx context.Context) error {
 		return nil
 	}
 	err := u.part(ctx, func(_ context.Context, s situation) (*procedure.Plan, error) {
-		isMounted := func() bool {
-			at, _ := kmount.Look(s.DataDir)
-			return at.Mounted
-		}
-		checkIdle := func(ctx context.Context) error {
-			// A container lets go of it a moment after its etcd has ended.
-			for tries := 0; isMounted() && kmount.Busy(ctx, s.DataDir); tries++ {
-				if tries == 10 {
-					return s.Refusal(mounter.InUse, "a process has a file or its working directory in "+s.DataDir, "Stop it; this shows who: fuser -vm "+words.Quote(s.DataDir))
-				}
-			}
-			return nil
-		}
 		unmount := func(ctx context.Context) error {
-			if err := system.RetireMount(ctx, s.DataDir); err != nil || !isMounted() {
+			if err := system.RetireMount(ctx, s.DataDir); err != nil || !s.isMounted() {
 				return err
 			}
 			return kmount.Unmount(ctx, s.DataDir)
 		}
-		return &procedure.Plan{Intent: procedure.Intent{Command: volume.SetupCommand}, Prepare: []procedure.Action{checkIdle}, Steps: []procedure.Action{unmount, s.sealDataDir}}, nil
+		return &procedure.Plan{Intent: procedure.Intent{Command: volume.SetupCommand}, Prepare: []procedure.Action{s.checkIdle}, Steps: []procedure.Action{unmount, s.sealDataDir}}, nil
 	})
 	if mounter.RefusedFor(err, mounter.WrongDisk) { // it has yet to be adopted
 		return nil

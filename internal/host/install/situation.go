@@ -15,6 +15,7 @@ import (
 	"github.com/mountgate/mountgate/internal/linux/kmount"
 	"github.com/mountgate/mountgate/internal/procedure"
 	"github.com/mountgate/mountgate/internal/room"
+	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -102,6 +103,21 @@ func (s situation) checkNoMountBelow() error {
 func checkRoom(where string, need, free int64) error {
 	if err := room.Check("the copy", where, need, free); err != nil {
 		return fmt.Errorf("%w; nothing was changed", err)
+	}
+	return nil
+}
+
+func (s situation) isMounted() bool {
+	at, _ := kmount.Look(s.DataDir)
+	return at.Mounted
+}
+
+// checkIdle is for a mount that is to go. A container lets go of it a moment after its etcd has ended.
+func (s situation) checkIdle(ctx context.Context) error {
+	for tries := 0; s.isMounted() && kmount.Busy(ctx, s.DataDir); tries++ {
+		if tries == 10 {
+			return s.Refusal(mounter.InUse, "a process has a file or its working directory in "+s.DataDir, "Stop it; this shows who: fuser -vm "+words.Quote(s.DataDir))
+		}
 	}
 	return nil
 }

@@ -65,7 +65,8 @@ func (s *site) gather(ctx context.Context) error {
 	s.member = procedure.Member{
 		Name: s.Name, Site: s, Record: v.Record(), Settings: settings, Backups: v.Backups, Scratch: v.Scratch(),
 		Recovery: s.Record.Recovery, Unfinished: s.Unfinished.Command, Dialog: s.Dialog, Time: s.Time,
-		HowToRestore: "restore a snapshot: " + words.Command(procedure.RestoreCommand, s.Name), HowToReadmit: rejoin, HowToRepeat: rejoin,
+		HowToRestore: "restore the cluster: " + words.Command(procedure.RestoreCommand, s.Name), HowToReadmit: rejoin, HowToRepeat: rejoin,
+		HowToClean: words.Command("clean", s.Name),
 	}
 	if err := s.member.CheckSettings(); err != nil {
 		return err

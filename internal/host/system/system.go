@@ -4,7 +4,9 @@ package system
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -12,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"k8s.io/klog/v2"
 
 	"github.com/mountgate/mountgate/internal/linux/durable"
@@ -60,4 +63,16 @@ func Rewrite(path string, content []byte) error {
 		return err
 	}
 	return durable.Rename(next, path)
+}
+
+// CheckWritable finds a read-only filesystem and an immutable flag, which stop root too.
+func CheckWritable(path string) error {
+	for _, at := range []string{path, filepath.Dir(path), filepath.Dir(filepath.Dir(path))} {
+		if err := unix.Access(at, unix.W_OK); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fmt.Errorf("%s cannot be written: %w", at, err)
+		} else if err == nil && at != path {
+			break
+		}
+	}
+	return nil
 }

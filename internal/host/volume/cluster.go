@@ -3,6 +3,7 @@ package volume
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
@@ -63,4 +64,17 @@ func (v *Volume) CheckServes(ctx context.Context) error {
 		return o.Own().Status.Err
 	}
 	return own.Err
+}
+
+// Reach returns how the volume's etcd is reached, and a survey of its cluster for a command that changes it.
+func (v *Volume) Reach(ctx context.Context, endpoints ...string) (etcd.Settings, func(context.Context) status.Overview, error) {
+	settings, known, err := v.reach(ctx)
+	if err != nil {
+		return settings, nil, fmt.Errorf("how etcd is reached is not known: %w", err)
+	} else if len(settings.PeerURLs) == 0 {
+		settings.PeerURLs = known.OwnURLs
+	}
+	return settings, func(ctx context.Context) status.Overview {
+		return status.OverviewForChange(ctx, settings, known, endpoints...)
+	}, nil
 }

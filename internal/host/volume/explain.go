@@ -28,6 +28,7 @@ const (
 	// Warnings.
 	PausedWarning      mounter.Reason = "Paused"
 	OriginalKept       mounter.Reason = "OriginalKept"
+	OldDiskKept        mounter.Reason = "OldDiskKept"
 	DeviceMoved        mounter.Reason = "DeviceMoved"
 	HiddenFiles        mounter.Reason = "HiddenFiles"
 	SealKept           mounter.Reason = "SealKept"
@@ -43,11 +44,7 @@ func (f Facts) Refusal(reason mounter.Reason, found, next string) *mounter.Refus
 
 // UnfinishedMove refuses while an intent is on record.
 func (f Facts) UnfinishedMove() *mounter.Refusal {
-	what := "move of its data"
-	if f.Finisher != AdoptCommand && f.Finisher != ReleaseCommand {
-		what = f.Finisher
-	}
-	return f.Refusal(MoveUnfinished, "a "+what+" has not finished", "Nothing is lost. Run it again: "+words.Command(f.Finisher, f.Name))
+	return f.Refusal(MoveUnfinished, "mountgate "+f.Finisher+" has not finished", "Nothing is lost. Run it again: "+words.Command(f.Finisher, f.Name))
 }
 
 // HowToFinish is the last line of a command that has failed half way.

@@ -89,7 +89,7 @@ func (v *Volume) Unfinished(ctx context.Context) string {
 }
 
 func underway(r record.Recovery) (commands []string) {
-	for command, is := range map[string]bool{procedure.RejoinCommand: r.Rejoin.Underway(), procedure.RestoreCommand: r.Restore != record.Restore{}, SetupCommand: r.Setup.Begun} {
+	for command, is := range map[string]bool{procedure.RejoinCommand: r.Rejoin.Underway(), procedure.RestoreCommand: r.Restore != record.Restore{}, SetupCommand: r.Setup.Begun, MoveCommand: r.Move.Underway()} {
 		if is {
 			commands = append(commands, command)
 		}
@@ -113,10 +113,8 @@ func (v *Volume) run(ctx context.Context, planner Procedure, d dialog.Dialog) er
 		return err
 	}
 	if agreed.End != nil {
-		unlock, err := v.Record().LockProcedure(ctx, 2*time.Second) // the daemon takes it for a moment
-		if state.IsLocked(err) {
-			return ErrBusy
-		} else if err != nil {
+		unlock, err := v.LockProcedure(ctx)
+		if err != nil {
 			return err
 		}
 		defer unlock()
@@ -189,6 +187,9 @@ func (v *Volume) carryOut(ctx context.Context, plan *procedure.Plan, rec *state.
 	if err == nil {
 		rec.Moving, rec.MovingTo, rec.Failure = "", "", ""
 		rec.Released, rec.Paused = plan.Releases, rec.Paused && !plan.Releases
+		if rec.Retired = rec.Retired && rec.Released; plan.Record != nil {
+			plan.Record(rec)
+		}
 		err = v.Save(rec)
 	}
 	if err != nil && plan.Intent != (procedure.Intent{}) {
@@ -210,6 +211,15 @@ func (v *Volume) begin(ctx context.Context, plan *procedure.Plan, rec *state.Hos
 	}
 	recordIntent(plan.Intent, rec)
 	return v.Save(rec)
+}
+
+// LockProcedure keeps other procedures off the member. It fails with ErrBusy.
+func (v *Volume) LockProcedure(ctx context.Context) (unlock func(), _ error) {
+	unlock, err := v.Record().LockProcedure(ctx, 2*time.Second) // the daemon takes it for a moment
+	if state.IsLocked(err) {
+		return nil, ErrBusy
+	}
+	return unlock, err
 }
 
 // ErrBusy refuses a second procedure.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 
 	"github.com/mountgate/mountgate/internal/backup"
@@ -12,9 +11,6 @@ import (
 	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/history/capture"
 	"github.com/mountgate/mountgate/internal/linux/blockdev"
-	"github.com/mountgate/mountgate/internal/linux/kmount"
-	"github.com/mountgate/mountgate/internal/linux/paths"
-	"github.com/mountgate/mountgate/internal/procedure"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/status"
@@ -33,6 +29,7 @@ func (v *Volume) Status(ctx context.Context) (mounter.Report, error) {
 	}
 	f.Done = Publish
 	report := v.describe(rec, f, Next(rec, f))
+	describeOldDisks(ctx, &report, rec)
 	if f.Verified && rec.Failure != "" {
 		report.Warnings = append(report.Warnings, gate.CheckFailure("the daemon's last pass failed: "+rec.Failure))
 	}
@@ -70,6 +67,9 @@ func (v *Volume) describe(rec *state.HostRecord, f Facts, d Decision) mounter.Re
 	case d.Phase == Released:
 		r.State, r.Refusal, r.Warnings = status.StateReleased, nil, nil
 		r.Checks = []mounter.Check{{Name: "released", OK: true, Detail: "etcd's data lies in " + f.DataDir + "; the disk keeps an old copy, in *" + etcddir.Released + "*"}}
+		if rec.Retired {
+			r.Checks[0] = mounter.Check{Name: "retired", OK: true, Detail: "this node has no member and no gate any more"}
+		}
 	case d.Cause == nil:
 		r.Refusal = nil
 	case refused:
@@ -91,7 +91,7 @@ func (v *Volume) describe(rec *state.HostRecord, f Facts, d Decision) mounter.Re
 		r.Warn(DeviceMoved, f.Device+" no longer leads to the disk that is mounted", "Correct it before the next boot, which would be refused")
 	}
 	if f.Verified || d.Phase == Released {
-		describeLeftBehind(&r, rec, f)
+		v.describeLeftBehind(&r, rec, f)
 	}
 	if d.Phase != Released {
 		r.Checks = append(r.Checks, v.describeEtcd(f))
@@ -112,49 +112,6 @@ func (v *Volume) describeEtcd(f Facts) mounter.Check {
 	return check
 }
 
-// describeLeftBehind warns of what has been set aside, hidden or kept sealed on the root disk.
-func describeLeftBehind(r *mounter.Report, rec *state.HostRecord, f Facts) {
-	for _, path := range setAside(rec, f.DataDir) {
-		r.Warn(OriginalKept, path+" holds what mountgate has set aside, maybe with every Secret", "Once etcd is healthy, delete it: rm -r "+words.Quote(path))
-	}
-	for _, path := range f.Record.Host.Seals {
-		if at, _ := kmount.Look(path); at.Sealed {
-			r.Warn(SealKept, path+" was dataDir, and stays sealed so that no etcd starts empty there",
-				fmt.Sprintf("Once nothing names it, run: chattr -i %s && rmdir %[1]s", words.Quote(path)))
-		}
-	}
-	if hidden, _ := HiddenBy(f.DataDir); len(hidden) > 0 && f.Verified {
-		r.Warn(HiddenFiles, fmt.Sprintf("the mount at %s hides %q", f.DataDir, hidden[:min(len(hidden), 3)]),
-			"They do no harm, and release sets them aside. To reach them, bind the parent elsewhere: mount --bind "+words.Quote(filepath.Dir(f.DataDir))+" /mnt")
-	}
-}
-
-// The marks in the names of what is set aside beside dataDir.
-const (
-	OriginalMark = ".before-mountgate-"
-	HiddenMark   = ".hidden-by-mountgate-"
-)
-
-func setAside(rec *state.HostRecord, dataDir string) []string {
-	found := slices.Concat(paths.WithPrefix(dataDir+OriginalMark), paths.WithPrefix(dataDir+HiddenMark))
-	if paths.IsThere(rec.Original) && !slices.Contains(found, rec.Original) { // dataDir has changed since
-		return append(found, rec.Original)
-	}
-	return found
-}
-
-// HiddenBy lists the bare directory under any mount at path.
-func HiddenBy(path string) ([]string, error) {
-	bare, err := kmount.OpenBare(path)
-	if err != nil || bare.File == nil {
-		return nil, err
-	}
-	defer bare.Close()
-	names, err := bare.File.Readdirnames(0)
-	slices.Sort(names)
-	return names, err
-}
-
 func (v *Volume) describeRecovery(report *mounter.Report, f Facts, d Decision) {
 	r := f.Record.Recovery
 	for _, command := range underway(r) {
@@ -162,16 +119,9 @@ func (v *Volume) describeRecovery(report *mounter.Report, f Facts, d Decision) {
 			report.Warn(RecoveryUnfinished, "a "+command+" is running, or has been interrupted", "If it has, run it again: "+words.Command(command, f.Name))
 		}
 	}
-	if f.Report.Usage != nil && d.Phase != Moving && r.Restore == (record.Restore{}) && paths.IsThere(v.Scratch()) {
-		report.Warn(RecoveryUnfinished, "a restore is running, or was interrupted before it changed anything, and has a copy of its snapshot, with every Secret, in "+v.Scratch(),
-			"If it was interrupted, run it again, or delete that: rm -r "+words.Quote(v.Scratch()))
-	}
+
 	if r.Obstacle != nil && d.Phase != Open && v.OnLoss == record.AutoRejoin {
 		report.Warnings = append(report.Warnings, *r.Obstacle)
 	}
-	if settings, err := v.Etcd(f.Record, f.Running); err == nil && f.Verified && settings.Under(f.DataDir) != "" {
-		for _, path := range procedure.SetAsideOf(settings) {
-			report.Warn(OriginalKept, path+" holds a member that has been replaced, with every Secret", "Once etcd is healthy, delete it: rm -r "+words.Quote(path))
-		}
-	}
+
 }

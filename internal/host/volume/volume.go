@@ -63,6 +63,9 @@ type Launcher interface {
 	// HandBack lets etcd start with no gate from now on.
 	HandBack(context.Context) error
 
+	// Retire keeps etcd from ever being started again, with or without the gate.
+	Retire(context.Context) error
+
 	// The rest is for a procedure that gives etcd a new member.
 
 	// VolumeOf returns the gated volume that holds one of etcd's directories, or nil.
@@ -115,7 +118,17 @@ func (v *Volume) Load() (*state.HostRecord, error) {
 	if !state.Replaceable(err) {
 		return rec, fmt.Errorf("%w; fix that, or delete the file", err)
 	}
+	if rec.MovedAt.IsAfterStart() { // so the config that this process has read is out of date
+		v.UseDisk(rec.Config)
+	}
 	return rec, nil
+}
+
+// UseDisk takes the device, and any fsUUID, of a config that a move has changed.
+func (v *Volume) UseDisk(c state.HostConfig) {
+	params, _, _ := mounter.ParseParams(c.Params) // checked with the config
+	v.Config.Device, v.Config.Params = c.Device, c.Params
+	v.Request.Devices, v.Request.FSUUID = []string{c.Device}, params.FSUUID
 }
 
 // Locked runs work under the volume's lock.
@@ -186,7 +199,7 @@ func (v *Volume) Forget(ctx context.Context, confirm func(uuid.UUID) error) erro
 		if err != nil {
 			return err
 		}
-		if MovesWithinDisk(intentOf(rec)) {
+		if r, _ := v.Record().Load(ctx); MovesWithinDisk(intentOf(rec)) || rec.Moving == MoveCommand && !r.Recovery.Move.Underway() {
 			rec.Moving, rec.MovingTo = "", ""
 		}
 		return v.Save(rec)

@@ -17,10 +17,10 @@ import (
 
 // checkPeers refuses unless the other members serve, and this node could tell when its own does again.
 // It needs no login. It returns what the plan must warn of.
-func (u *setup) checkPeers(ctx context.Context) (dangers []string, _ error) {
-	u.settings = cluster.WithPeerURLs(ctx, u.settings)
-	own := u.settings.OwnPeerURLs()
-	view := cluster.Survey(ctx, u.settings, cluster.Query{PeerURLs: slices.Concat(own, u.settings.Peers())})
+func checkPeers(ctx context.Context, s etcd.Settings) (dangers []string, _ error) {
+	s = cluster.WithPeerURLs(ctx, s)
+	own := s.OwnPeerURLs()
+	view := cluster.Survey(ctx, s, cluster.Query{PeerURLs: slices.Concat(own, s.Peers())})
 	if len(view.Members) == 0 {
 		return nil, procedure.Obstacle("etcd runs, but no member answers ("+words.OneLine(cmp.Or(view.Trouble, cluster.ErrSilent))+")", "Fix that first")
 	}
@@ -28,14 +28,14 @@ func (u *setup) checkPeers(ctx context.Context) (dangers []string, _ error) {
 		switch err := m.Status.Err; {
 		case err == nil:
 		case m.At(own) && cluster.CannotAsk(err):
-			if err := cluster.ProbeOwn(ctx, u.settings).Err; err != nil {
+			if err := cluster.ProbeOwn(ctx, s).Err; err != nil {
 				return nil, procedure.Obstacle("this node cannot tell that its own etcd serves, so it could not after the move: "+words.OneLine(err), "Fix that first. A plain URL in etcd's --listen-metrics-urls is enough to tell")
 			}
 		case m.At(own) && len(view.Members) > 1:
-		case cluster.CannotAsk(err) && u.keepsRunning(ctx, m):
+		case cluster.CannotAsk(err) && keepsRunning(ctx, s, m):
 			dangers = append(dangers, fmt.Sprintf("Member %s runs, but this node cannot ask whether it serves. If it does not, the cluster may be down meanwhile.", status.DisplayName(m)))
 		default:
-			return nil, procedure.Obstacle(fmt.Sprintf("member %q does not serve: %v", cmp.Or(m.Name, m.MemberID()), err), "Bring it back first, and set up one node at a time")
+			return nil, procedure.Obstacle(fmt.Sprintf("member %q does not serve: %v", cmp.Or(m.Name, m.MemberID()), err), "Bring it back first, and do one node at a time")
 		}
 	}
 	if len(view.Members) <= 2 {
@@ -45,8 +45,8 @@ func (u *setup) checkPeers(ctx context.Context) (dangers []string, _ error) {
 }
 
 // keepsRunning tells a voter whose client port is out of reach from one that is stopping, which closes that port first.
-func (u *setup) keepsRunning(ctx context.Context, m cluster.Member) bool {
+func keepsRunning(ctx context.Context, s etcd.Settings, m cluster.Member) bool {
 	retry.Sleep(ctx, time.Second)
-	answers, _ := u.settings.Ask(ctx, m.PeerURLs)
+	answers, _ := s.Ask(ctx, m.PeerURLs)
 	return !m.IsLearner && slices.ContainsFunc(answers, func(a etcd.Answer) bool { return !a.Empty })
 }
