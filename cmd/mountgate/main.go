@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -46,15 +47,21 @@ func rootCommand() *cobra.Command {
 	klog.InitFlags(logging)
 	logging.Lookup("v").Usage = "log verbosity; 2 logs every call"
 	root.PersistentFlags().AddGoFlag(logging.Lookup("v"))
-	root.AddCommand(csiCommand(), hostCommand(), statusCommand(), adoptCommand(), acceptCommand(), forgetCommand(), pauseCommand(true), pauseCommand(false))
-	for _, cmd := range []*cobra.Command{setupCommand(), rejoinCommand()} {
-		cmd.PreRun = cli.LogOnlyErrors
-		root.AddCommand(cmd)
+	setup, rejoin := setupCommand(), rejoinCommand()
+	setup.PreRun, rejoin.PreRun = cli.LogOnlyErrors, cli.LogOnlyErrors
+	cobra.EnableCommandSorting = false
+	group := func(title string, commands ...*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title})
+		for _, cmd := range commands {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
 	}
-	root.AddCommand(backupCommand(), runCommand(), copyCommand(), callCommand())
-	root.AddCommand(releaseCommand(), disksCommand(), checkCommand(), certsCommand(), issueCommand(), readyCommand(), versionCommand())
-	root.AddCommand(historycmd.Commands()...)
-	root.AddCommand(buildCommands...)
+	group("When something is wrong:", slices.Concat([]*cobra.Command{statusCommand(), rejoin}, historycmd.Commands(), []*cobra.Command{defragCommand(), acceptCommand()})...)
+	group("Planned work:", setup, backupCommand(), moveCommand(), retireCommand(), cleanCommand(), pauseCommand(true), pauseCommand(false))
+	group("Disks:", disksCommand(), checkCommand(), adoptCommand(), forgetCommand(), releaseCommand())
+	group("For units and pods:", hostCommand(), csiCommand(), runCommand(), copyCommand(), callCommand(), readyCommand(), certsCommand(), issueCommand())
+	root.AddCommand(append(buildCommands, versionCommand())...)
 	cli.AcceptDays(root)
 	return root
 }

@@ -57,7 +57,7 @@ func (s *session) root() *cobra.Command {
 	flags.StringVar(&s.context, "context", "", "the kubeconfig's context to use")
 	flags.StringVar(&s.kubeconfig, "kubeconfig", "", "the kubeconfig `file` to use")
 	flags.StringVarP(&s.output, "output", "o", "text", "text or json")
-	root.AddCommand(s.statusCommand(), s.backupCommand(), s.restoreCommand(), s.rejoinCommand(), s.acceptCommand(), s.historyCommand(), s.undeleteCommand())
+	root.AddCommand(s.statusCommand(), s.backupCommand(), s.restoreCommand(), s.rejoinCommand(), s.acceptCommand(), s.historyCommand(), s.undeleteCommand(), s.defragCommand(), s.cleanCommand())
 	return root
 }
 

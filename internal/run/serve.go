@@ -36,6 +36,8 @@ func (k *keeper) serve(ctx context.Context) error {
 	calls := http.NewServeMux()
 	calls.Handle("/"+statefulset.CallStatus, call(k.status))
 	calls.Handle("/"+statefulset.CallBackup, call(k.backUpNow))
+	calls.Handle("/"+statefulset.CallDefrag, call(k.defrag))
+	calls.Handle("/"+statefulset.CallClean, call(k.clean))
 	calls.Handle("/"+CallHome, call(k.home))
 	calls.Handle("/"+statefulset.CallDiscard, call(k.discard))
 	calls.Handle("/"+statefulset.CallRejoin, call(order(k, k.rejoinNow)))
