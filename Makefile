@@ -32,7 +32,7 @@ demo: packages build $(TOOLS)/etcd $(TOOLS)/etcdctl ## Watch the gate keep a rea
 TEST_TOOLS := $(addprefix $(TOOLS)/,etcd etcd-3.5 etcd-3.5.19 etcd-3.7 etcd-debs etcdctl etcdutl versitygw) $(RELEASED)/bin/mountgate
 
 # Packages start in the order given, and a long one that starts late ends alone.
-LONGEST := $(addprefix ./tests/,proof set history recovery member setup faults manual host configs)
+LONGEST := $(addprefix ./tests/,proof set history recovery upkeep member setup faults manual host configs)
 
 # One package more than two cores would take: much of each is a wait for etcd.
 # The tests start thousands of processes, which by default collect garbage while they initialize.

@@ -18,8 +18,10 @@ type victim struct {
 	q        *Quorum
 	root     string
 	rootDisk *Disk
-	cuts     bool
-	boot     func()
+	// other is a second disk, or nil.
+	other *Disk
+	cuts  bool
+	boot  func()
 }
 
 func newVictim(t *testing.T, o QuorumOptions, cuts bool) *victim {
@@ -74,6 +76,10 @@ func (v *victim) prime(trap *Trap) {
 	if v.cuts {
 		trap.First = func() {
 			mounts, _ := kmount.MountsOf(blockdev.NumberAt(v.Disk.Path))
+			if v.other != nil {
+				more, _ := kmount.MountsOf(blockdev.NumberAt(v.other.Path))
+				mounts = append(mounts, more...)
+			}
 			for _, path := range mounts {
 				_ = TryShutdown(path) // it may be dead already
 			}
@@ -90,6 +96,9 @@ func (v *victim) comeBack(trap *Trap, step int) {
 		UnmountUnder(v.root)
 		v.rootDisk.UntilFree()
 		v.Disk.UntilFree()
+		if v.other != nil {
+			v.other.UntilFree()
+		}
 		v.rootDisk.Mount(v.root)
 		v.boot()
 	case step%2 == 0:

@@ -85,6 +85,7 @@ type Reply struct {
 	}
 	Token   string
 	Hash    uint32
+	DBSize  int64 `json:"dbSize,string"`
 	KVs     []keyValue
 	Leader  uint64 `json:",string"`
 	Members []struct {

@@ -1,0 +1,34 @@
+package set
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/mountgate/mountgate/internal/statefulset"
+	. "github.com/mountgate/mountgate/tests/testbed"
+)
+
+func TestASetIsDefragmentedAndCleaned(t *testing.T) {
+	s := withKey(newSet(t), 3)
+	first, last := s.Pods[0], s.Pods[2]
+	first.Raise(t, "NOSPACE")
+	_, err := Call[statefulset.Plan](first, statefulset.CallDefrag, statefulset.Defrag{FreeBytes: map[string]int64{"etcd-1": 1}})
+	Contains(t, fmt.Sprint(err), "the disk of etcd-1")
+	done, err := Call[statefulset.Plan](first, statefulset.CallDefrag, statefulset.Defrag{By: "alice"})
+	Must(t, err)
+	Contains(t, strings.Join(done.Text, "\n"), "3 members", "NOSPACE is cleared")
+	s.API.UntilHas(events, "Defragmented", "alice")
+
+	_, err = Call[statefulset.Plan](last, statefulset.CallRejoin, statefulset.Rejoin{})
+	Must(t, err)
+	s.UntilWhole(nil)
+	Eventually(t, "the plan", func() error {
+		_, err := Call[statefulset.Plan](last, statefulset.CallClean, statefulset.Clean{DryRun: true})
+		return err
+	})
+	Equal(t, "old data after a dry run", hasSetAside(last), true)
+	_, err = Call[statefulset.Plan](last, statefulset.CallClean, statefulset.Clean{By: "alice"})
+	Must(t, err)
+	Equal(t, "old data", hasSetAside(last), false)
+}
