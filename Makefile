@@ -18,7 +18,7 @@ GO_TEST := go test -count=1 -exec '$(AS_ROOT)'
 
 export CGO_ENABLED := 0
 
-.PHONY: help build demo test fixture e2e e2e-ha e2e-sample restarts playground vmtest race proof soak fuzz bench lint manifests image dist clean packages node-parts
+.PHONY: help build demo test fixture e2e e2e-ha e2e-sample restarts playground vmtest race proof soak fuzz bench lint manifests image dist release clean packages node-parts
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -68,8 +68,9 @@ bench: packages build $(addprefix $(TOOLS)/,etcd etcdctl etcdutl versitygw) $(RE
 	@tests/tools/packages.sh fio time
 	@go run -exec '$(AS_ROOT)' ./tests/bench $(ARGS)
 
-e2e: node-parts $(TOOLS)/etcd-next ## Install on a real kubelet, in private namespaces
-	$(GO_TEST) -tags e2e -timeout 30m -v ./tests/e2e $(ARGS)
+e2e: node-parts $(TOOLS)/etcd-next $(RELEASED)/dist ## Install both packages, and the driver on a real kubelet, in private namespaces
+	@tests/tools/packages.sh rpm
+	$(GO_TEST) -tags e2e -timeout 30m -v ./tests/e2e ./tests/packages $(ARGS)
 
 e2e-ha: node-parts $(addprefix $(TOOLS)/,k8s-previous etcd-3.5 etcd-debs) $(RELEASED)/dist ## Run the manual on three kubeadm machines; ARGS='-run NAME' runs one scenario
 	$(GO_TEST) -tags ha -timeout 2h -v ./tests/ha $(ARGS)
@@ -95,11 +96,13 @@ vmtest: packages build $(TOOLS)/etcd $(TOOLS)/kernel ## Boot Debian's kernel, ud
 	@tests/tools/packages.sh qemu-system-x86 systemd udev kmod cpio
 	$(GO_TEST) -tags vm -timeout 30m -v ./tests/vm $(ARGS)
 
-lint: $(addprefix $(TOOLS)/,golangci-lint k8s debian) ## Check the code, the scripts, the charts and the alerts
+lint: build $(addprefix $(TOOLS)/,golangci-lint k8s debian actionlint) ## Check the code, the scripts, the manual, the workflow, the charts and the alerts
 	@tests/tools/packages.sh shellcheck
 	go vet -tags e2e,ha,man,vm ./...
 	$(TOOLS)/golangci-lint run
 	shellcheck .ci/run $(shell git ls-files '*.sh')
+	go run ./tests/doccheck $(BINARY) README.md CHANGELOG.md docs/*.md
+	$(TOOLS)/actionlint/bin/actionlint .github/workflows/*.yml
 	$(TOOLS)/k8s/bin/helm lint --strict --quiet deploy/chart deploy/etcd
 	$(RENDER_DRIVER) | diff -u deploy/manifests/mountgate.yaml - || { echo 'The manifests are stale; run: make manifests'; exit 1; }
 	$(RENDER_ETCD) | diff -u deploy/examples/etcd-statefulset.yaml - || { echo 'The example is stale; run: make manifests'; exit 1; }
@@ -119,8 +122,12 @@ manifests: $(TOOLS)/k8s ## Generate deploy/manifests and the example from the ch
 image: packages build ## Assemble dist/image.tar, named $(IMAGE), with no daemon or registry
 	deploy/image/assemble.sh dist/image.tar $(IMAGE) bin/mountgate mkfs.ext4 e2fsck resize2fs mkfs.xfs xfs_growfs blkid
 
-dist: ## Build tarballs, .deb packages, the kubectl plugin and checksums in dist/
+dist: $(TOOLS)/nfpm ## Build tarballs, .deb and .rpm packages, the kubectl plugin and checksums in dist/
 	deploy/package/dist.sh $(VERSION) $(ARCHES)
+
+REPOSITORY ?= localhost/mountgate
+release: dist $(TOOLS)/k8s ## Add the charts, which name the image in $(REPOSITORY)
+	deploy/package/charts.sh $(REPOSITORY)
 
 clean: ## Remove what was built
 	rm -rf bin dist
@@ -143,6 +150,7 @@ $(eval $(call tool,etcd-3.5,etcd-3.5,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,etcd-3.5.19,etcd-3.5.19,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,etcd-3.7,etcd-3.7,go.etcd.io/etcd/server/v3))
 $(eval $(call tool,versitygw,s3,github.com/versity/versitygw/cmd/versitygw))
+$(eval $(call tool,nfpm,nfpm,github.com/goreleaser/nfpm/v2/cmd/nfpm))
 $(eval $(call tool,crictl,crictl,sigs.k8s.io/cri-tools/cmd/crictl))
 $(eval $(call tool,csi-provisioner,sidecars,github.com/kubernetes-csi/external-provisioner/v6/cmd/csi-provisioner))
 $(eval $(call tool,csi-resizer,sidecars,github.com/kubernetes-csi/external-resizer/v2/cmd/csi-resizer))
@@ -167,6 +175,9 @@ endef
 
 $(TOOLS)/k8s:
 	$(call kubernetes,1.34.3,kubernetes-helm=4.2.0 coredns=1.8.4)
+
+$(TOOLS)/actionlint:
+	micromamba create -qy -p $@ -c conda-forge actionlint=1.7.12 >/dev/null
 
 $(TOOLS)/k8s-previous:
 	$(call kubernetes,1.33.4)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a tarball, a .deb and the kubectl plugin for each architecture, a krew manifest, and their checksums, in dist/.
+# Builds a tarball, a .deb, an .rpm and the kubectl plugin for each architecture, a krew manifest, and their checksums, in dist/.
 # The manifest expects the plugin's archives at RELEASE_URL. SYSTEMS are those to build the plugin for.
 #
 #   dist.sh VERSION ARCH...
@@ -7,25 +7,24 @@ set -euo pipefail
 cd "$(dirname "$0")/../.."
 version=$1
 shift
-# A Debian version starts with a digit; an untagged build sorts before every release.
-[[ $version =~ ^v[0-9] ]] && number=${version#v} || number=0~$version
+number=$(deploy/package/version.sh)
+checkout=$PWD
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 umask 022
 mkdir -p dist
 rm -f dist/mountgate_* dist/kubectl-mountgate_* dist/SHA256SUMS
-sed "s/@VERSION@/$([[ $version =~ ^v[0-9] ]] && echo "$version" || echo "v0.0.0-g$version")/" deploy/package/krew.yaml >dist/krew.yaml
+sed "s/@VERSION@/v$number/" deploy/package/krew.yaml >dist/krew.yaml
 
 # The man pages and the completions are the commands' own help.
-share=$work/share
-mkdir -p "$share"/{man/man8,bash-completion/completions,zsh/vendor-completions,fish/vendor_completions.d}
-go build -tags man -o "$work/help" ./cmd/mountgate
-"$work/help" man "$share/man/man8"
-gzip -9n "$share"/man/man8/*
-"$work/help" completion bash >"$share/bash-completion/completions/mountgate"
-"$work/help" completion zsh >"$share/zsh/vendor-completions/_mountgate"
-"$work/help" completion fish >"$share/fish/vendor_completions.d/mountgate.fish"
+mkdir -p "$work/help/man8"
+go build -tags man -o "$work/helper" ./cmd/mountgate
+"$work/helper" man "$work/help/man8"
+gzip -9n "$work"/help/man8/*
+for shell in bash zsh fish; do
+	"$work/helper" completion $shell >"$work/help/$shell"
+done
 
 for arch; do
 	name=mountgate_${number}_$arch
@@ -34,23 +33,11 @@ for arch; do
 	cp -r LICENSE README.md CHANGELOG.md docs deploy "$work/$name"
 	tar -C "$work" --owner=0 --group=0 -czf "dist/$name.tar.gz" "$name"
 
-	deb=$work/deb-$arch
-	# In a directory of its own, which etcd's pod mounts for the readiness probe.
-	install -D "$work/$name/mountgate" "$deb/usr/lib/mountgate/mountgate"
-	mkdir -p "$deb/usr/bin" "$deb/usr/share" "$deb/usr/lib/systemd/system"
-	cp -rT "$share" "$deb/usr/share"
-	ln -s ../lib/mountgate/mountgate "$deb/usr/bin/mountgate"
-	ln -s ../lib/mountgate/mountgate "$deb/usr/bin/kubectl-mountgate"
-	cp -r deploy/host "$deb/usr/share/mountgate"
-	mv "$deb/usr/share/mountgate/"*.service "$deb/usr/lib/systemd/system"
-	install -D -m 644 -t "$deb/usr/share/doc/mountgate" README.md CHANGELOG.md docs/*.md
-	install -m 644 LICENSE "$deb/usr/share/doc/mountgate/copyright"
-	mkdir "$deb/DEBIAN"
-	for script in postinst prerm; do
-		install "deploy/package/$script.sh" "$deb/DEBIAN/$script"
+	# To both package managers, ~ sorts before the end, as a release candidate must.
+	for packager in deb rpm; do
+		(cd "$work/$name" && ARCH=$arch PACKAGE_VERSION=${number//-/\~} "$checkout/bin/tools/nfpm" package \
+			--config deploy/package/nfpm.yaml --packager $packager --target "$checkout/dist/$name.$packager" >/dev/null)
 	done
-	sed "s/@VERSION@/$number/; s/@ARCH@/$arch/" deploy/package/control >"$deb/DEBIAN/control"
-	dpkg-deb --root-owner-group -Zgzip --build "$deb" "dist/$name.deb" >/dev/null
 
 	for system in ${SYSTEMS-linux darwin}; do
 		archive=kubectl-mountgate_${number}_${system}_$arch.tar.gz
@@ -58,10 +45,10 @@ for arch; do
 		tar --owner=0 --group=0 -czf "dist/$archive" LICENSE -C "$work" kubectl-mountgate
 		cat >>dist/krew.yaml <<-EOF
 			    - selector: {matchLabels: {os: $system, arch: $arch}}
-			      uri: ${RELEASE_URL:-https://github.com/mountgate/mountgate/releases/download/$version}/$archive
+			      uri: ${RELEASE_URL:-https://github.com/mountgate/mountgate/releases/download/v$number}/$archive
 			      sha256: $(sha256sum <"dist/$archive" | cut -d' ' -f1)
 			      bin: kubectl-mountgate
 		EOF
 	done
 done
-(cd dist && sha256sum -- *mountgate_* | tee SHA256SUMS)
+(cd dist && sha256sum -- *mountgate_* krew.yaml | tee SHA256SUMS)
