@@ -64,6 +64,19 @@ groups:
         annotations:
           summary: "The members of {{ or $labels.claim $labels.volume }}'s cluster serve different data"
           description: "Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status --cluster on the node{{ end }}, which names the member that has it all."
+      - alert: MountgateTwoClusters
+        expr: max_over_time(mountgate_cluster_replaced[2m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "The etcd of {{ or $labels.claim $labels.volume }} runs in a cluster that has been restored without it"
+          description: "Run {{ if $labels.claim }}kubectl mountgate status -n {{ $labels.namespace }}{{ else }}mountgate status --cluster on the node{{ end }}."
+      - alert: MountgateNearQuota
+        expr: mountgate_etcd_database_bytes / mountgate_etcd_quota_bytes > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The database of {{ or $labels.claim $labels.volume }} has {{ $value | humanizePercentage }} of its quota, at which writes stop"
+          description: "Run {{ if $labels.claim }}kubectl mountgate defrag -n {{ $labels.namespace }}{{ else }}mountgate defrag {{ $labels.volume }} on the node{{ end }}."
       - alert: MountgateCannotAsk
         expr: mountgate_cluster_unknown_members > 0
         for: 15m

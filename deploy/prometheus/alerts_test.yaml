@@ -43,7 +43,27 @@ tests:
       - {series: 'mountgate_cluster_members_lacking_data{instance="n",volume="a"}', values: 0x10}
       - {series: 'mountgate_cluster_unknown_members{instance="n",volume="barred"}', values: 2x20}
       - {series: 'mountgate_cluster_unknown_members{instance="n",volume="a"}', values: 0x20}
+      - {series: 'mountgate_cluster_replaced{instance="n",volume="old"}', values: 1x10}
+      - {series: 'mountgate_cluster_replaced{instance="n",volume="a"}', values: 0x10}
+      - {series: 'mountgate_etcd_database_bytes{instance="n",volume="full"}', values: 85x10}
+      - {series: 'mountgate_etcd_database_bytes{instance="n",volume="a"}', values: 79x10}
+      - {series: 'mountgate_etcd_quota_bytes{instance="n",volume="full"}', values: 100x10}
+      - {series: 'mountgate_etcd_quota_bytes{instance="n",volume="a"}', values: 100x10}
     alert_rule_test:
+      - eval_time: 1m
+        alertname: MountgateTwoClusters
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: "n", volume: old}
+            exp_annotations:
+              summary: The etcd of old runs in a cluster that has been restored without it
+              description: Run mountgate status --cluster on the node.
+      - eval_time: 6m
+        alertname: MountgateNearQuota
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: "n", volume: full}
+            exp_annotations:
+              summary: The database of full has 85% of its quota, at which writes stop
+              description: Run mountgate defrag full on the node.
       - eval_time: 2m
         alertname: MountgateEtcdAlarm
         exp_alerts:
