@@ -224,10 +224,10 @@ func wipeAndRestart(c cluster) {
 func withoutMountgate(c cluster) {
 	c.powerOff()
 	c.start("containerd", "kubelet")
-	c.follow("without-mountgate.md", "Start a static pod")
+	c.follow("by-hand.md", "Start a static pod")
 	c.hasKey("kept")
 	before := etcdPids()
-	c.follow("without-mountgate.md", "Go back")
+	c.follow("by-hand.md", "Go back")
 	c.untilLinked()
 	Unmount(c, "/mnt")
 	Equal(c, "the gate", Status(c, stateDir, "etcd-main").State, mounter.StateOpen)
@@ -249,7 +249,7 @@ func release(c cluster) {
 	Equal(c, "sealed with the gate down", fmt.Sprint(SealedUnder(dataDir)), "["+dataDir+"]")
 
 	// The manual's other way out works on the seal.
-	c.shell("mount $DISK /mnt\n" + CommandsOf(c, "without-mountgate.md", "Run on the root disk") + "umount /mnt")
+	c.shell("mount $DISK /mnt\n" + CommandsOf(c, "by-hand.md", "Run on the root disk") + "umount /mnt")
 	Contains(c, Names(c, dataDir), "member")
 	Must(c, os.RemoveAll(dataDir))
 

@@ -118,7 +118,7 @@ func TestANamespaceIsUndeletedAndAllMachinesAreRebuilt(t *testing.T) {
 	join := first.Follow("history.md", "4. Join the others")
 	join = strings.TrimSpace(join[strings.LastIndex(join, "kubeadm join"):])
 	for _, m := range c.Machines[1:] {
-		m.Follow("kubeadm.md", "A new node")
+		m.Follow("install.md", "A new kubeadm node")
 		m.Write("/etc/kubernetes/pki/encryption.yaml", first.Run("cat /root/rebuild/needed/etc/kubernetes/pki/encryption.yaml"))
 		m.Run(join + " --ignore-preflight-errors=SystemVerification")
 	}

@@ -16,7 +16,7 @@ func TestCertsRenew(t *testing.T) {
 	onCluster(t, func(c *lab.Cluster, first, second, _ *lab.Machine) {
 		const serial = "cat /etc/kubernetes/pki/etcd/peer.crt"
 		cert, pid := first.Run(serial), first.EtcdPid()
-		c.Downtime("renewing the certificates", c.Etcd(first), func() { first.Follow("kubeadm.md", "Renew the certificates") })
+		c.Downtime("renewing the certificates", c.Etcd(first), func() { first.Follow("install.md", "Renew the certificates") })
 		Equal(c, "a new certificate and a new etcd", first.Run(serial) != cert && first.EtcdPid() != pid, true)
 		c.Serves(first)
 

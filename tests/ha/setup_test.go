@@ -11,12 +11,12 @@ import (
 )
 
 // protect follows a page's steps on a running member, and then sees that a second run changes nothing.
-func protect(m *lab.Machine, page string, member EtcdClient) {
+func protect(m *lab.Machine, member EtcdClient) {
 	m.Helper()
-	m.Follow(page, "1. Install the package")
-	Contains(m, m.Follow(page, "2. Choose the disk"), " yes ", "Choose one")
-	m.Downtime("setup by "+page, member, func() { Contains(m, m.Follow(page, "3. Set up"), "serves from") })
-	Contains(m, m.Follow(page, "4. Check"), "1 more member can be lost.")
+	m.Follow("install.md", "1. Install the package")
+	Contains(m, m.Follow("install.md", "2. Choose the disk"), " yes ", "Choose one")
+	m.Downtime("setup", member, func() { Contains(m, m.Follow("install.md", "3. Set up"), "serves from") })
+	Contains(m, m.Follow("install.md", "4. Check"), "1 more member can be lost.")
 	Equal(m, "the check", m.Run("mountgate status --check"), "OK: etcd-main: open")
 	m.Until("systemd's status line", func() error {
 		return Expect(m.Run("systemctl show --value -p StatusText mountgate"), "etcd-main: open")
@@ -26,7 +26,7 @@ func protect(m *lab.Machine, page string, member EtcdClient) {
 		return err
 	})
 	before := m.EtcdPid()
-	Contains(m, m.Follow(page, "3. Set up"), "set up already")
+	Contains(m, m.Follow("install.md", "3. Set up"), "set up already")
 	Equal(m, "its etcd", m.EtcdPid(), before)
 }
 
@@ -52,7 +52,7 @@ func TestSetupOfAKubeadmCluster(t *testing.T) {
 	c := lab.NewCluster(newLab(t), lab.Options{Ungated: true, OnRootDisk: 2})
 	c.Verify()
 	for _, m := range c.Machines {
-		protect(m, "kubeadm.md", c.Etcd(m))
+		protect(m, c.Etcd(m))
 	}
 	c.Verify()
 	c.Machines[0].Run("test -s /usr/share/man/man8/mountgate-setup.8.gz && bash -n /usr/share/bash-completion/completions/mountgate")
@@ -73,7 +73,7 @@ func TestSetupWhenSystemdRefusesAStart(t *testing.T) {
 	d := newDebianCluster(t)
 	d.startUngated()
 	m := d.Machines[0]
-	m.Follow("systemd.md", "1. Install the package")
+	m.Follow("1. Install the package")
 	const obstacle = "/etc/systemd/system/mountgate.service.d/refuse.conf"
 	m.Run("mkdir -p $(dirname " + obstacle + ") && printf '[Unit]\\nAssertPathExists=/nowhere\\n' >" + obstacle + " && systemctl daemon-reload")
 	out, err := m.Try(`mountgate setup --yes --device "$DISK" 2>&1`)
@@ -93,7 +93,7 @@ func TestSetupOfDebiansEtcd(t *testing.T) {
 	d.Machines[1].Run(`chown etcd: "$DATA"`)
 	d.startUngated()
 	for _, m := range d.Machines {
-		protect(m, "systemd.md", plainEtcd(m))
+		protect(m, plainEtcd(m))
 	}
 	d.serve(d.Machines...)
 	outlastsAPowerCut(d.Lab, d.serve)

@@ -91,7 +91,7 @@ func TestShutdownAndRemovalUnderAUnit(t *testing.T) {
 		m.Run("systemctl start --no-block etcd")
 	}
 	m := d.Machines[0]
-	m.Follow("systemd.md", "A new member")
+	m.Follow("install.md", "A new systemd member")
 	d.serve(d.Machines...)
 	keepsItsDiskAtShutdown(m, "etcd", d.serve)
 	d.serve(m)

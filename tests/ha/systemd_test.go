@@ -75,7 +75,7 @@ func TestDebiansEtcd(t *testing.T) {
 	second.Run(`chown etcd: "$DATA"`)
 	first.Run("systemctl start --no-block etcd")
 	second.Run("systemctl start etcd")
-	third.Follow("systemd.md", "A new member")
+	third.Follow("install.md", "A new systemd member")
 	serve(l.Machines...)
 	for m, adopt := range map[*lab.Machine]string{first: "2. Adopt from the root disk", second: "2. Adopt a disk that etcd has already"} {
 		l.Downtime("adopt of a systemd etcd", plainEtcd(m), func() { m.Follow("by-hand.md", "1. Stop a systemd etcd", adopt, "3. Start a systemd etcd") })
@@ -102,9 +102,9 @@ func TestDebiansEtcd(t *testing.T) {
 	second.Boot()
 	second.Run("systemctl stop etcd mountgate")
 	second.Plug(disk)
-	second.Follow("without-mountgate.md", "Start a systemd etcd")
+	second.Follow("by-hand.md", "Start a systemd etcd")
 	serve(second)
-	second.Follow("without-mountgate.md", "Go back")
+	second.Follow("by-hand.md", "Go back")
 	allOpen(l)
 
 	l.Downtime("release of a systemd etcd", plainEtcd(third), func() { third.Follow("maintenance.md", "From a systemd etcd") })

@@ -12,7 +12,7 @@ func NewLoners(l *Lab) *Cluster {
 	c.images = map[Version][]string{Current: {Image(c, PauseImage, "pause"), Image(c, c.ImagesOf(Current)["etcd"], "etcd")}}
 	for _, m := range c.Machines {
 		c.Prepare(m)
-		m.Follow("kubeadm.md", "A new node")
+		m.Follow("install.md", "A new kubeadm node")
 		m.Write("/var/lib/kubelet/config.yaml", Read(c, Root()+"/tests/lab/testdata/alone.yaml"))
 		m.Write("/etc/systemd/system/kubelet.service.d/alone.conf", "[Service]\nExecStart=\nExecStart=/usr/local/bin/kubelet --config=/var/lib/kubelet/config.yaml\n")
 		m.Write(Patches+"/etcd1+strategic.yaml", "spec: {containers: [{name: etcd}, "+restarts.Nudger(c, lanIP)+"]}")

@@ -63,10 +63,10 @@ func NewCluster(l *Lab, o Options) *Cluster {
 		case o.Ungated:
 			m.MountByFstab()
 		case o.Deb != "": // an earlier one, whose setup writes an onLoss
-			m.Follow("kubeadm.md", "A new node")
+			m.Follow("install.md", "A new kubeadm node")
 			m.Run("sed -i /onLoss/d /etc/mountgate/host.yaml && sync -f /etc && systemctl restart mountgate")
 		default:
-			m.Follow("kubeadm.md", "A new node")
+			m.Follow("install.md", "A new kubeadm node")
 		}
 		if i > 0 {
 			c.Join(m)
