@@ -73,7 +73,7 @@ func TestSetupWhenSystemdRefusesAStart(t *testing.T) {
 	d := newDebianCluster(t)
 	d.startUngated()
 	m := d.Machines[0]
-	m.Follow("1. Install the package")
+	m.Follow("install.md", "1. Install the package")
 	const obstacle = "/etc/systemd/system/mountgate.service.d/refuse.conf"
 	m.Run("mkdir -p $(dirname " + obstacle + ") && printf '[Unit]\\nAssertPathExists=/nowhere\\n' >" + obstacle + " && systemctl daemon-reload")
 	out, err := m.Try(`mountgate setup --yes --device "$DISK" 2>&1`)

@@ -70,6 +70,6 @@ func TestThePackageIsRemovedWithTheDiskGone(t *testing.T) {
 	Must(t, os.Remove(m.disk))
 	m.reboot()
 	m.removalIsRefused(release)
-	m.follow("maintenance.md", "If the disk is gone")
+	Run(t, "mountgate", "retire", "etcd-main", "--local", "--yes")
 	m.removalIsAllowed()
 }

@@ -9,7 +9,7 @@ var (
 	heading    = regexp.MustCompile(`(?m)^##+ `)
 	shellBlock = regexp.MustCompile("(?s)```(?:sh|text)\n(.*?)```")
 	// An operator reads the plan of these, and answers.
-	asking = regexp.MustCompile(`(?m)^(mountgate (rejoin|restore|undelete|setup --device)|kubectl mountgate restore) .*$`)
+	asking = regexp.MustCompile(`(?m)^(mountgate (rejoin|restore|undelete|defrag|move|retire|clean|setup --device)|kubectl mountgate restore)\b.*$`)
 )
 
 // CommandsOf returns the shell commands that the manual has under a heading, up to the next one.
