@@ -93,7 +93,7 @@ func forgetPlan(id string, old uuid.UUID, holds bool) string {
 	}
 	then := "etcd will start EMPTY on it, also after a reboot, unless you have disabled kubelet or its unit"
 	if holds {
-		then = "etcd will be held down as MemberMissing; mountgate status then names the cure"
+		then = "etcd will be held down as MemberMissing; mountgate status then names the next step"
 	}
 	return fmt.Sprintf("Volume %s will forget %s.\nA blank disk at its path will then be formatted, and %s.", id, what, then)
 }

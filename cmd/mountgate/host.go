@@ -133,12 +133,12 @@ func notifySystemd(ctx context.Context) {
 
 func pauseCommand(pause bool) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "resume VOLUME", Short: "Give a paused host volume back to the gate",
+		Use: "resume VOLUME", Short: "End the pause of a host volume's gate",
 		Example: "  mountgate resume etcd-main", Args: cli.OneArgument("volume"),
 	}
 	done := "Resumed."
 	if pause {
-		cmd.Use, cmd.Short, cmd.Example = "pause VOLUME", "Stop all repair and withdrawal for a host volume", "  mountgate pause etcd-main"
+		cmd.Use, cmd.Short, cmd.Example = "pause VOLUME", "Pause a host volume's gate, to work on the volume by hand", "  mountgate pause etcd-main"
 		done = "Paused, also across reboots: nothing is mounted, repaired or withdrawn until you run mountgate resume."
 	}
 	which := cli.AddVolumeFlags(cmd)

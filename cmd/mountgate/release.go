@@ -18,7 +18,7 @@ import (
 func releaseCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "release {VOLUME | --all-csi}",
-		Short: "Take a volume out of the gate's hands",
+		Short: "Remove the gate from a volume, and keep its data",
 		Long: `For a host volume: copy its data back to the disk under dataDir, leave a plain
 manifest, and take the gate away. If it is interrupted, run it again.
 

@@ -24,8 +24,8 @@ func runCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "run [flags] -- etcd [ETCD FLAGS]",
 		Short: "Gate etcd's member from inside its pod or unit, and then become etcd",
-		Long: `Judge etcd's data directory, ask its peers, and then become etcd, with its signals
-and its exit status. It needs no privilege and no daemon. An empty member founds a
+		Long: `Check etcd's data directory, ask its peers, and then become etcd, with its signals
+and its exit status. It needs no privilege and no daemon. An empty member bootstraps a
 cluster only if every other initial member says that it is empty too, so all of
 them must be started this way. On a volume of mountgate's CSI driver, it also asks
 the driver.

@@ -101,7 +101,7 @@ func listCandidates(ctx context.Context, o install.Options, format *cli.Output) 
 	} else if format.IsJSON() {
 		return cli.PrintJSON(all)
 	}
-	table, next := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0), "No disk can serve. Attach a blank one, and run this again."
+	table, next := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0), "No disk is usable. Attach a blank one, and run this again."
 	_, _ = fmt.Fprintln(table, "DISK\tSIZE\tCAN SERVE\tWHY")
 	volumes, _ := config.Load(o.Config, o.StateDir) // there is none as a rule
 	for _, c := range all {
@@ -138,7 +138,7 @@ func findCandidates(ctx context.Context, o install.Options) ([]candidate, error)
 			d.Why = "it is mounted at " + mounts[0]
 		}
 		if serves && d.Size < install.SmallestDisk {
-			serves, d.Why = false, "it is too small for etcd's log"
+			serves, d.Why = false, "it is too small for etcd's WAL"
 		}
 		all = append(all, candidate{d.Path, d.Size, serves, d.Why})
 	}

@@ -32,7 +32,7 @@ func (s *Set) Describe(r *mounter.Report, needsSchedule bool) {
 		r.Warn(DirUnavailable, "no backup can be saved or found: "+l.Unavailable, "Bring it back. "+s.howToAcceptDir(dir))
 	}
 	if l.Failure != "" && dir != "" {
-		r.Warn(Failed, "the last backup has failed: "+l.Failure, "Fix the cause; it is tried again")
+		r.Warn(Failed, "the last backup has failed: "+l.Failure, "Fix the cause; it is retried automatically")
 	}
 	if last := l.last(); !last.isGood() {
 		r.Warn(Doubtful, fmt.Sprintf("the last backup, of %s, does not count and deletes none, because %s", last.clusterName(), last.Doubt), nextAfter(last.Doubt))

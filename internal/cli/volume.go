@@ -50,7 +50,7 @@ func (f VolumeFlags) FindHost(name string) (*host.Host, host.Volume, error) {
 	if err != nil && f.Cmd.Flags().Changed("config") && (!f.ConfigMayBeGone || !errors.Is(err, fs.ErrNotExist)) {
 		return nil, host.Volume{}, err
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		fmt.Fprintln(os.Stderr, "Going by the volumes last served, because", err)
+		fmt.Fprintln(os.Stderr, "Using the volumes that were last served, because", err)
 	}
 	if !slices.ContainsFunc(volumes, func(v host.Volume) bool { return v.Name == name }) {
 		volumes = nil

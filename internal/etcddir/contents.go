@@ -203,11 +203,11 @@ func (c Contents) mismatch() string {
 	switch {
 	case c.Place.Data == "" || c.Place.WAL == "":
 	case c.HasLog && !c.HasDB:
-		return "it has a log, and no database"
+		return "it has a WAL, and no database"
 	case !c.HasLog && c.Applied > 0:
-		return "it has a database, and no log"
+		return "it has a database, and no WAL"
 	case c.HasLog && c.Applied > c.Last:
-		return fmt.Sprintf("its log ends at index %d, before the %d that its database has applied", c.Last, c.Applied)
+		return fmt.Sprintf("its WAL ends at index %d, before the %d that its database has applied", c.Last, c.Applied)
 	// etcd finishes by itself the arrival of a leader's database.
 	case c.Applied < c.snapshot && !slices.Contains(c.received, receivedName(c.snapshot)):
 		return fmt.Sprintf("its database has applied index %d, which is behind its snapshot at %d", c.Applied, c.snapshot)

@@ -30,7 +30,7 @@ type Position struct {
 
 func (p Position) String() string {
 	if p == (Position{}) {
-		return "no log that can be read"
+		return "no WAL that can be read"
 	}
 	return fmt.Sprintf("term %d, index %d", p.Term, p.Index)
 }
@@ -55,7 +55,7 @@ type Log struct {
 	checksum uint32
 }
 
-var errUnknownRecord = errors.New("its log has a kind of record that we do not know")
+var errUnknownRecord = errors.New("its WAL has a kind of record that this mountgate does not know")
 
 func (l *Log) apply(record *walpb.Record) (err error) {
 	switch record.Type {
@@ -179,12 +179,12 @@ func (c *Contents) readLog(ctx context.Context, segments []segmentFile) error {
 		case errors.Is(end.why, errUnknownRecord):
 			c.Unknown = end.why.Error()
 		default:
-			c.Damage = fmt.Sprintf("its log is broken before its tail, in %s at byte %d (%v)", segment.name, end.offset, end.why)
+			c.Damage = fmt.Sprintf("its WAL is broken before its tail, in %s at byte %d (%v)", segment.name, end.offset, end.why)
 		}
 		return nil
 	}
 	if first, _ := parseSegmentName(segments[0].name); first > c.snapshot {
-		c.Damage = fmt.Sprintf("its log begins at index %d, but its snapshot ends at %d: a segment is missing", first, c.snapshot)
+		c.Damage = fmt.Sprintf("its WAL begins at index %d, but its snapshot ends at %d: a segment is missing", first, c.snapshot)
 	}
 	return nil
 }

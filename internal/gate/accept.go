@@ -30,8 +30,8 @@ func (f Finding) DescribeAccept(r mounter.Report) ([]string, error) {
 	danger := map[mounter.Reason]string{
 		verdict.Unknown:      "nothing shows that these files are this node's newest data.",
 		mounter.RecordTooNew: "all that a newer mountgate has recorded of the member is dropped, so an old copy would go unseen.",
-		verdict.Missing:      "etcd will start EMPTY. Unless it joins its cluster as a new member, it founds an empty one. A Kubernetes on that deletes every workload.",
-		verdict.Damaged:      "etcd will fail, or drop part of its log in silence. Copy the directory first.",
+		verdict.Missing:      "etcd will start EMPTY. Unless it joins its cluster as a new member, it bootstraps an empty one. A Kubernetes on that deletes every workload.",
+		verdict.Damaged:      "etcd will fail, or drop part of its WAL with no error. Copy the directory first.",
 		verdict.Foreign:      "etcd will run as that member. That is right after a restore of every member; if that member runs elsewhere too, it corrupts their cluster.",
 		verdict.Stale:        "etcd will run without what it has lost. That is right after a restore of every member; beside members that were not restored, it can lose their writes too.",
 	}

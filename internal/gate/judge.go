@@ -168,7 +168,7 @@ func (f Finding) AddTo(r *mounter.Report) {
 		r.Warn(f.Verdict.Reason, strings.TrimSuffix(f.Verdict.Found+"; expected "+f.Verdict.Expected, "; expected "), f.Verdict.Next)
 	}
 	if found.Unknown != "" && f.Reason != verdict.Unknown {
-		r.Warn(verdict.Unknown, "etcd's member cannot be judged, and may start all the same: "+found.Unknown, "If a newer etcd wrote it, upgrade mountgate")
+		r.Warn(verdict.Unknown, "etcd's member cannot be checked, and may start all the same: "+found.Unknown, "If a newer etcd wrote it, upgrade mountgate")
 	}
 	if f.Record.Rebuilt {
 		r.Warn(mounter.RecordDamaged, "this node's record of the member was damaged, so until then only the peers could show an old copy",

@@ -115,7 +115,7 @@ const CheckFailed mounter.Reason = "CheckFailed"
 
 // CheckFailure warns of a check that has proved nothing.
 func CheckFailure(cause string) mounter.Warning {
-	return mounter.Warning{Reason: CheckFailed, Found: cause, Next: "Fix the cause; it is tried again"}
+	return mounter.Warning{Reason: CheckFailed, Found: cause, Next: "Fix the cause; it is retried automatically"}
 }
 
 // Drop forgets the member of a volume that has been deleted.

@@ -93,7 +93,7 @@ func (r *Reader) NoteKeyProof(ctx context.Context) (notes []string) {
 		if err := put(); err != nil && !errors.Is(err, fs.ErrExist) {
 			return []string{fmt.Sprintf("The key works, but the nodes will go on warning, because that could not be noted in the store: %v.", err)}
 		}
-		notes = append(notes, "The private key of "+recipient+" restores this store. Keep it off the nodes, where you will find it on the bad day.")
+		notes = append(notes, "The private key of "+recipient+" restores this store. Keep it off the nodes, where you will find it for a restore.")
 		if _, isDir := r.Store.(store.Dir); !isDir && put() == nil {
 			notes = append(notes, "This server ignores If-None-Match, and lets a file be overwritten. mountgate never uses a name twice; against others, turn versioning on.")
 		}

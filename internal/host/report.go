@@ -50,7 +50,7 @@ func (h *Host) complete(v Volume, r mounter.Report) mounter.Report {
 		return r
 	}
 	if r.State == mounter.StateOpen && paths.IsThere(h.stoppedFile()) && h.needsListener(v) {
-		r.Warn(volume.GateStopped, "the daemon has stopped, and a command has opened the gate since, so etcd would start unjudged", "Run: systemctl start mountgate")
+		r.Warn(volume.GateStopped, "the daemon has stopped, and a command has opened the gate since, so etcd would start unchecked", "Run: systemctl start mountgate")
 	}
 	settings, err := launcher{h, v}.Etcd()
 	if v.Manifest != "" {

@@ -40,7 +40,7 @@ func (h *Host) listen(ctx context.Context, watchers map[string]*events) (stop fu
 	})
 	if starts != nil {
 		if err := keepInSystemd(starts.Fd()); err != nil {
-			klog.ErrorS(err, "If the daemon is killed, an etcd may start unjudged until systemd has noticed")
+			klog.ErrorS(err, "If the daemon is killed, an etcd may start unchecked until systemd has noticed")
 		}
 	}
 	return func() {

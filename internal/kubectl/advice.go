@@ -127,7 +127,7 @@ func (r Report) adviseOnRestore() string {
 	case len(held) > 0:
 		return begins + r.cureOf(held[0])
 	}
-	return begins + "To see it through, run: " + r.command("restore")
+	return begins + "To finish it, run: " + r.command("restore")
 }
 
 // servesAnother reports whether a pod takes writes for another cluster than the report's.
@@ -182,7 +182,7 @@ func (r Report) cureOf(p Pod) string {
 	case p.NodeTrouble == nodeCordoned:
 		return fmt.Sprintf("%s waits for its node. When that is done, run: kubectl uncordon %s", p.Name, p.Node)
 	case p.NodeTrouble != "":
-		return fmt.Sprintf("Bring up node %s. Only if it is gone for good, run: kubectl delete node %[1]s && %s", p.Node, afresh)
+		return fmt.Sprintf("Start node %s. Only if it is gone for good, run: kubectl delete node %[1]s && %s", p.Node, afresh)
 	case len(inTheWay) > 0:
 		return fmt.Sprintf("%s cannot start, because %s has taken its node. That pod has no data. To move it, run: %s", p.Name, inTheWay[0].Name, r.newClaims(inTheWay[0]))
 	case !p.answers():

@@ -40,7 +40,7 @@ func TestTheNextStep(t *testing.T) {
 		"No more members can be lost. etcd-1 is held. Its own cure":                  func(r *Report) { r.lose(1) },
 		"kubectl uncordon node1":                                                     func(r *Report) { r.silence(1, nodeCordoned) },
 		"kubectl delete -n ns pvc/data-etcd-1 pvc/backups-etcd-1 pod/etcd-1":         func(r *Report) { r.silence(1, nodeGone) },
-		"Bring up node node1. Only if it is gone for good":                           func(r *Report) { r.silence(1, "not ready") },
+		"Start node node1. Only if it is gone for good":                              func(r *Report) { r.silence(1, "not ready") },
 		"from etcd-2, which has its data, run: kubectl mountgate restore -n ns etcd": func(r *Report) { r.lose(0, 1) },
 		"Only if the data of etcd-1 is lost":                                         func(r *Report) { r.lose(0); r.silence(1, "") },
 		"To restore the backup of 1970-01-01T00:00:00Z":                              func(r *Report) { r.lose(0, 1, 2); r.Pods[2].Status.Backups = backups },

@@ -63,9 +63,9 @@ func (s *session) restore(ctx context.Context, name string, o restoreOptions) er
 			return err
 		}
 	case given != "" && given != r.Restore.Given && given != r.Restore.Snapshot:
-		return fmt.Errorf("an earlier restore, of another snapshot, has not been seen through, so nothing was changed. First finish it with %s, or give it up with --cancel", r.command("restore"))
+		return fmt.Errorf("an earlier restore, of another snapshot, has not finished, so nothing was changed. First finish it with %s, or give it up with --cancel", r.command("restore"))
 	default:
-		if s.say(fmt.Sprintf("Restore %s, of %s, has been asked for already, and will be seen through.", r.Restore.ID, r.Restore.Snapshot)); s.dryRun {
+		if s.say(fmt.Sprintf("Restore %s, of %s, has been asked for already, and will be finished.", r.Restore.ID, r.Restore.Snapshot)); s.dryRun {
 			return outcome.ErrDryRun
 		}
 	}
@@ -229,7 +229,7 @@ func (s *session) cancelRestore(ctx context.Context, r Report, peersLost bool) e
 	case !r.Restore.Pending():
 		return errors.New("no restore is under way")
 	case slices.ContainsFunc(restored, isSource):
-		return fmt.Errorf("%s has been restored already, so nothing was changed; to see it through, run: %s", namesOf(restored), r.command("restore"))
+		return fmt.Errorf("%s has been restored already, so nothing was changed; to finish it, run: %s", namesOf(restored), r.command("restore"))
 	case len(restored) > 0: // the source has been lost since
 		plan, r.Restore.Done = "Restore "+r.Restore.ID+" has been carried out on "+namesOf(restored)+", and will only be closed.", true
 	case !slices.ContainsFunc(r.wanted(Pod.answers), isSource) && !peersLost:

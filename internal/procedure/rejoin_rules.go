@@ -130,7 +130,7 @@ func (f rejoinFacts) checkNewcomer() error {
 	}
 	return Obstacle(
 		"the cluster does not list this node, and takes no new member beside one that does not serve: "+strings.Join(names, ", "),
-		"Bring that one up first. If it is gone for good, and this node takes its place, "+f.readmit+" --replace "+down[0].MemberID(),
+		"Start that one first. If it is gone for good, and this node takes its place, "+f.readmit+" --replace "+down[0].MemberID(),
 	)
 }
 
@@ -199,7 +199,7 @@ func (f rejoinFacts) nobodyServes() error {
 	case f.view.ClusterID == "":
 		return Obstacle("no peer answers"+words.InBrackets(f.view.Trouble), "Fix this, or wait: they may only be booting. Only if they are lost too, "+f.restore)
 	}
-	return Obstacle("the peers answer, but none of them serves"+words.InBrackets(f.view.Trouble), "Fix this, or bring the other members up. Only if most of them are lost too, "+f.restore)
+	return Obstacle("the peers answer, but none of them serves"+words.InBrackets(f.view.Trouble), "Fix this, or start the other members. Only if most of them are lost too, "+f.restore)
 }
 
 func (f rejoinFacts) noQuorum(voters, serving int) error {
@@ -212,5 +212,5 @@ func (f rejoinFacts) noQuorum(voters, serving int) error {
 	if f.whole {
 		return Obstacle(found, "No problem was found with this member; to find the one that is lost, run: mountgate status --cluster")
 	}
-	return Obstacle(found, "Bring the other members up first")
+	return Obstacle(found, "Start the other members first")
 }

@@ -31,7 +31,7 @@ type candidate struct {
 	nonVoter, unsure bool
 }
 
-const nameTheMembers = "name today's members with --initial-cluster"
+const nameTheMembers = "name the current members with --initial-cluster"
 
 // chooseMembers returns a value for --initial-cluster. The node's record outranks the snapshot's list, which is older.
 func chooseMembers(f memberFacts) (string, error) {

@@ -66,7 +66,7 @@ func (c Command) Keep(ctx context.Context) error {
 		return err
 	}
 	k := &keeper{waiter: c.waiter(s), argv: c.Argv, wake: make(chan struct{}, 1), orders: make(chan func(context.Context)), exits: exitBackoff, trouble: onChange(say)}
-	k.shown.Store(&shown{held: waitFor("it has yet to be judged")})
+	k.shown.Store(&shown{held: waitFor("it has not been checked yet")})
 	if c.Set.Backups.Every > 0 {
 		k.recorder = k.newRecorder()
 	}
@@ -116,7 +116,7 @@ func (k *keeper) step(ctx context.Context) time.Duration {
 	}
 	held, err := k.startIfAllowed(ctx)
 	if err != nil {
-		held = hold{Reason: string(gate.CheckFailed), Found: words.OneLine(explainPermission(err)), Next: "It is tried again"}
+		held = hold{Reason: string(gate.CheckFailed), Found: words.OneLine(explainPermission(err)), Next: "It is retried automatically"}
 	}
 	if k.now.held, k.now.refusal = held, k.refusal(); held == (hold{}) {
 		k.now.refusal, k.told = nil, notice{}

@@ -104,8 +104,8 @@ func (c *Cluster) findHolder(highest, volume string) {
 		return
 	}
 	w := &c.Warnings[differ]
-	w.Found = fmt.Sprintf("the members serve different data: %s has the highest revision, but its gate has a verdict", words.Plain(highest))
-	w.Next = "Rejoin no member yet. Run mountgate status on each node, and back up one that has no verdict"
+	w.Found = fmt.Sprintf("the members serve different data: %s has the highest revision, but its gate reports a loss", words.Plain(highest))
+	w.Next = "Rejoin no member yet. Run mountgate status on each node, and back up one whose gate reports none"
 	if intact := slices.IndexFunc(c.Members, func(m Member) bool { return m.LacksData && m.Gate != "" && m.lost == "" }); intact >= 0 {
 		c.Holder = c.Members[intact].Name
 		w.Next = fmt.Sprintf("Do not rejoin %s, which may hold the only copy. There, run: %s --to DIR", words.Plain(c.Holder), words.Command("backup", volume))

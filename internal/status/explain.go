@@ -16,8 +16,8 @@ import (
 // headlines say in a few words what each refusal means.
 var headlines = map[mounter.Reason]string{
 	verdict.Missing: "its data is missing",
-	verdict.Stale:   "its data is older than it has been",
-	verdict.Foreign: "its data is not of today's member",
+	verdict.Stale:   "its data has been rolled back",
+	verdict.Foreign: "its data is of another member or cluster",
 	verdict.Damaged: "its data is damaged",
 	verdict.Unknown: "its data cannot be checked",
 
@@ -39,7 +39,7 @@ var headlines = map[mounter.Reason]string{
 	mounter.DataElsewhere:   "etcd would not find its data",
 	mounter.InUse:           "the volume is in use",
 	mounter.InProgress:      "another operation is running",
-	mounter.RecordTooNew:    "a newer mountgate has been here",
+	mounter.RecordTooNew:    "a newer mountgate has written its record",
 
 	"DataOnRootDisk": "etcd's data is not on the gated disk yet",
 	"LeftoverMount":  "the disk is mounted twice",

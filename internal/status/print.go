@@ -38,7 +38,7 @@ func Text(kind string, r mounter.Report) string {
 		}
 		line("etcd", "%s; member %s of cluster %s; database file %s", running, cmp.Or(m.MemberID, "unknown"), cmp.Or(m.ClusterID, "unknown"), words.Size(m.DBBytes))
 		if m.Position.Term != 0 || m.Mark.Term != 0 {
-			line("log", "%q is at term %d, commit index %d; its mark is term %d, index %d", m.Name, m.Position.Term, m.Position.Index, m.Mark.Term, m.Mark.Index)
+			line("WAL", "%q is at term %d, commit index %d; last recorded at term %d, index %d", m.Name, m.Position.Term, m.Position.Index, m.Mark.Term, m.Mark.Index)
 		}
 	}
 	for _, c := range r.Checks {

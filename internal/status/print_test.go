@@ -32,7 +32,7 @@ volume a: open
   filesystem  ext4 ` + id + `
   space       512 MiB free of 2.0 GiB
   etcd        running; member a1 of cluster c1; database file 20 KiB
-  log         "node1" is at term 3, commit index 90; its mark is term 2, index 80
+  WAL         "node1" is at term 3, commit index 90; last recorded at term 2, index 80
   ok          mount: read-write
 `},
 		"a nested member that is not read": {mounter.Report{State: "staged", FSUUID: uuid.MustParse(id), Member: &etcddir.Member{Path: "etcd"}}, `

@@ -72,11 +72,11 @@ func (o Overview) membersDiffer(lacking []string, volume string) mounter.Warning
 	w := mounter.Warning{
 		Reason: MembersDiffer,
 		Found:  fmt.Sprintf("the members serve different data: %s has it up to revision %d, which is missing on %s", DisplayName(highest), highest.Status.Revision, they),
-		Next: fmt.Sprintf("Run mountgate status on %s: with a verdict, it has started empty and only written more. If it has none, back up %s, stop etcd there, and run: %s",
+		Next: fmt.Sprintf("Run mountgate status on %s. If its gate reports a loss, it has started empty and only written more. If not, back up %s, stop etcd there, and run: %s",
 			DisplayName(highest), they, words.Command("rejoin", volume)),
 	}
 	if voters, _, _ := o.Spare(); voters-len(lacking) <= voters/2 {
-		w.Next = fmt.Sprintf("Do not rejoin %s, which holds the only copy. Unless its own gate has a verdict, stop etcd on the others, and run on %[1]s: %s",
+		w.Next = fmt.Sprintf("Do not rejoin %s, which holds the only copy. Unless its own gate reports a loss, stop etcd on the others, and run on %[1]s: %s",
 			DisplayName(highest), words.Command("restore", volume, "--alone", "--peers-lost"))
 	}
 	return w

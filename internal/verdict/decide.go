@@ -43,7 +43,7 @@ func (e evidence) judge() Decision {
 	case e.isAccepted():
 		return Decision{}
 	case found.Unknown != "" && !e.mayRunUnjudged():
-		return e.verdict(Unknown, "the member in %s cannot be judged, and no etcd has been seen to run on it: %s", found.Unknown)
+		return e.verdict(Unknown, "the member in %s cannot be checked, and no etcd has been seen to run on it: %s", found.Unknown)
 	case found.Unknown != "" && !found.LogRead:
 		return Decision{}
 	}
@@ -91,7 +91,7 @@ func (e evidence) damaged() Decision {
 	case found.Damage != "":
 		return e.verdict(Damaged, damaged, found.Damage)
 	case e.Known().MemberID != "" && found.MemberID == "" && !e.walElsewhere():
-		return e.verdict(Damaged, damaged, "its log is gone, or cannot be read")
+		return e.verdict(Damaged, damaged, "its WAL is gone, or cannot be read")
 	}
 	return Decision{}
 }
@@ -103,7 +103,7 @@ func (e evidence) cutShort() Decision {
 	if found.Running || !found.HasLog || found.Position.Term > 0 || mayHaveLeader {
 		return Decision{}
 	}
-	return e.verdict(Damaged, "the first start in %s was cut short, and has left a log with no entry, on which etcd would never serve. It holds nothing, so remove member/")
+	return e.verdict(Damaged, "the first start in %s was cut short, and has left a WAL with no entry, on which etcd would never serve. It holds nothing, so remove member/")
 }
 
 func (e evidence) stale() Decision {
@@ -111,15 +111,15 @@ func (e evidence) stale() Decision {
 	switch {
 	case e.isSuccessor():
 	case found.HasLog && !found.Position.Reaches(known.Position):
-		return e.verdict(Stale, "the member in %s is at %s, behind the %s that it has had", found.Position, known.Position)
+		return e.verdict(Stale, "the member in %s is at %s, but was last seen at %s", found.Position, known.Position)
 	case e.behindRevision():
-		return e.verdict(Stale, "the member in %s is at revision %d, behind the %d that it has had", found.Revision, known.Revision)
+		return e.verdict(Stale, "the member in %s is at revision %d, but was last seen at revision %d", found.Revision, known.Revision)
 	case found.BegunAgain:
-		return e.verdict(Stale, "the log in %s lacks the last record that the member is known to have written, so it has begun again or was rolled back")
+		return e.verdict(Stale, "the WAL in %s lacks the last record that the member is known to have written, so it has begun again or was rolled back")
 	}
 	switch {
 	case e.acknowledged() > found.Last:
-		return e.verdict(Stale, "the log in %s ends at index %d, but the member has acknowledged %d to its leader", found.Last, e.acknowledged())
+		return e.verdict(Stale, "the WAL in %s ends at index %d, but the member has acknowledged %d to its leader", found.Last, e.acknowledged())
 	case e.ranStale() && !e.startedOver():
 		return e.verdict(Stale, "etcd has run on an old copy in %s, from %s on, and has forgotten its votes", e.Stale.At)
 	}

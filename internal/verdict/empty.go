@@ -41,7 +41,7 @@ func (e evidence) hadMember() bool {
 // judgeNew lets a member that has never run join its cluster, or found it with the others.
 func (e evidence) judgeNew(missing Decision) Decision {
 	wait := func(why string) Decision {
-		return Decision{Wait: "it holds no member, and " + why + ", so no new cluster is founded"}
+		return Decision{Wait: "it holds no member, and " + why + ", so no new cluster is bootstrapped"}
 	}
 	listings := e.listings()
 	newest := max(slices.IndexFunc(listings, func(l Listing) bool { return l.By.Leader != nil }), 0)

@@ -28,7 +28,7 @@ func (d Decision) Explain(volume string, c Cures) *mounter.Refusal {
 	case d.Reason == "" && loss == nil:
 		return nil
 	case d.Reason == "":
-		r.Reason, r.Expected, r.Found = mounter.Reason(loss.Reason), words.Plain(loss.Expected), "onLoss: warn has let etcd start on a loss: "+words.Plain(loss.Found)
+		r.Reason, r.Expected, r.Found = mounter.Reason(loss.Reason), words.Plain(loss.Expected), "etcd was allowed to start after a loss, because onLoss is warn: "+words.Plain(loss.Found)
 		r.Next = "If that was a mistake, replace the member, or restore a backup. To end this warning, run: " + c.Accept
 		return r
 	case d.Reason == Unknown:

@@ -19,7 +19,7 @@ const (
 	Damaged mounter.Reason = "MemberDamaged"
 	Foreign mounter.Reason = "MemberForeign"
 	Stale   mounter.Reason = "MemberStale"
-	// Unknown is for files that cannot be judged. That is no proof of a loss, so no member is replaced for it.
+	// Unknown is for files that cannot be checked. That is no proof of a loss, so no member is replaced for it.
 	Unknown mounter.Reason = "MemberUnknown"
 )
 

@@ -7,7 +7,7 @@ import (
 
 // Advice is sentences that name commands. Each command follows a colon, and has its words quoted as Quote does.
 
-var namedCommand = regexp.MustCompile(`: ((?:mountgate|kubectl|kubeadm|helm|systemctl|etcdctl|udevadm|u?mount|blkdiscard|e2fsck|partx|chattr|fuser|rm|mv) (?:'[^'\n]*'|[^'\n])*?)(?:[.;,] +| (\()|\.?(?:\n|$))`)
+var namedCommand = regexp.MustCompile(`: ((?:mountgate|kubectl|kubeadm|helm|systemctl|etcdctl|udevadm|u?mount|blkdiscard|e2fsck|partx|chattr|fuser|rm|mv) (?:'[^'\n]*'|\\'|[^'\n])*?)(?:[.;,] +| (\()|\.?(?:\n|$))`)
 
 // CommandsIn lists those that advice names.
 func CommandsIn(advice string) (commands []string) {

@@ -42,7 +42,7 @@ func wrongDisk(v Volume, rec state.Disk, d diskFacts, expected string) *Refusal 
 func wrongSerial(v Volume, d diskFacts) *Refusal {
 	return &Refusal{
 		Reason: WrongDisk, Found: fmt.Sprintf("%s has the serial %q", d.path, d.serial), Expected: strconv.Quote(v.Serials[0]),
-		Next: untouched + "Check that the volume is attached to this machine; a stale link is cured by: udevadm trigger",
+		Next: untouched + "Check that the volume is attached to this machine; if the link is stale, run: udevadm trigger",
 	}
 }
 

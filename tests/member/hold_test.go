@@ -296,7 +296,7 @@ func TestStatusShowsTheMember(t *testing.T) {
 	Equal(t, "its mark", now.Mark, before.Mark)
 	Equal(t, "it has moved on", before.Position.Behind(now.Position), true)
 	Contains(t, r.us.Etcdctl(r.t, "member", "list"), now.MemberID+", started, a,")
-	Contains(t, r.Says(), fmt.Sprintf(`"a" is at term %d`, now.Position.Term), fmt.Sprintf("its mark is term %d", now.Position.Term))
+	Contains(t, r.Says(), fmt.Sprintf(`"a" is at term %d`, now.Position.Term), fmt.Sprintf("last recorded at term %d", now.Position.Term))
 }
 
 func TestEveryReleaseOfEtcd(t *testing.T) {

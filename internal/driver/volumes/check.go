@@ -28,7 +28,7 @@ func (n *Node) Enforce(ctx context.Context, id string) (mounter.Report, error) {
 	return report, err
 }
 
-// MayStart is Enforce for an etcd that waits. A member that cannot be judged does not start.
+// MayStart is Enforce for an etcd that waits. A member that cannot be checked does not start.
 func (n *Node) MayStart(ctx context.Context, id string) bool {
 	var report mounter.Report
 	var f gate.Finding

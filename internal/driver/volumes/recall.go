@@ -22,7 +22,7 @@ const HistoryUnknown mounter.Reason = "HistoryUnknown"
 func historyUnknown(id, what string, cause error) error {
 	return &mounter.Refusal{
 		Volume: id, Reason: HistoryUnknown, Found: fmt.Sprintf("%s, and the API server cannot be asked whether it has had data: %v", what, cause),
-		Next: "Nothing was changed. Fix that; kubelet tries again by itself",
+		Next: "Nothing was changed. Fix this; kubelet tries again by itself",
 	}
 }
 

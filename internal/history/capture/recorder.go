@@ -167,7 +167,7 @@ const (
 )
 
 func (r *Recorder) warningOf(j job, cause string) summary.Warning {
-	const triedAgain = "Fix the cause; it is tried again, and catches up"
+	const triedAgain = "Fix the cause; it is retried automatically, and catches up"
 	switch j {
 	case capturing:
 		return summary.Warning{Reason: NotCaptured, Found: "no change is being kept: " + cause, Next: triedAgain}
@@ -180,7 +180,7 @@ func (r *Recorder) warningOf(j job, cause string) summary.Warning {
 	case keeping:
 		return summary.Warning{Reason: RemoteFailed, Found: fmtRemote("snapshots cannot be kept in", r.Remote, cause), Next: triedAgain}
 	}
-	return summary.Warning{Reason: KeyUnproved, Found: cause, Next: "A wrong key must be found now, and not on the bad day. Run: " + r.Command("verify", "--from", "remote", "--identity", "KEY_FILE")}
+	return summary.Warning{Reason: KeyUnproved, Found: cause, Next: "A wrong key must be found now, and not during a restore. Run: " + r.Command("verify", "--from", "remote", "--identity", "KEY_FILE")}
 }
 
 func fmtRemote(what string, remote history.Remote, cause string) string {

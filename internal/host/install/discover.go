@@ -148,7 +148,7 @@ func (f Found) gatedDir(device, stateDir string) (string, error) {
 		dir = parent
 	}
 	if _, inside := f.WALDir.Under(dir); f.WALDir != (etcd.Path{}) && !inside {
-		return "", fmt.Errorf("etcd keeps its log in %s, outside %s, so one disk cannot take both; write the config by hand, with a volume for each", f.WALDir, dir)
+		return "", fmt.Errorf("etcd keeps its WAL in %s, outside %s, so one disk cannot take both; write the config by hand, with a volume for each", f.WALDir, dir)
 	}
 	return dir, nil
 }

@@ -87,7 +87,7 @@ func (m *move) plan(ctx context.Context) (*procedure.Plan, error) {
 	case device == "":
 		return nil, outcome.WrongCall.Errorf("name the new disk with --device; to list the blank ones, run: mountgate setup")
 	case m.Phase != volume.Open && !m.isOnlyFrozen(), m.Verdict != nil && m.Reason != "", m.Files.Unknown != "":
-		return nil, procedure.Obstacle("the gate does not show a whole member on a working disk, so there is nothing to copy", "For the next step, run: mountgate status")
+		return nil, procedure.Obstacle("the gate does not show a valid member on a working disk, so there is nothing to copy", "For the next step, run: mountgate status")
 	case isSameDisk(device, m.Device) || blockdev.NumberAt(device) == m.Report.Device:
 		return m.planToStay(), nil
 	}
@@ -97,9 +97,17 @@ func (m *move) plan(ctx context.Context) (*procedure.Plan, error) {
 	}
 	text, err := m.check(ctx)
 	return &procedure.Plan{
-		Text: text, Intent: procedure.Intent{Command: volume.MoveCommand}, Claim: m.prepareDisk,
+		Text: text, Intent: procedure.Intent{Command: volume.MoveCommand}, Claim: m.claim,
 		Prepare: []procedure.Action{m.stop, m.copy, m.stoppedIn(m.DataDir)}, Steps: m.steps(), Record: m.record, End: m.end,
 	}, err
+}
+
+// claim is what can be done while etcd runs.
+func (m *move) claim(ctx context.Context) error {
+	if err := m.prepareDisk(ctx); err != nil {
+		return err
+	}
+	return m.halt(ctx)
 }
 
 // isOnlyFrozen is a volume as a stopped daemon or a killed move leaves it, which the next pass opens.

@@ -67,6 +67,16 @@ func (m *move) prepareDisk(ctx context.Context) error {
 	return err
 }
 
+// halt stops kubelet and the API server. That needs the manifest, so it comes before etcd is held.
+func (m *move) halt(ctx context.Context) error {
+	if !m.Restarts {
+		return nil
+	} else if err := m.note(ctx, func(r *record.Recovery) { r.OwesStart = true }); err != nil {
+		return err
+	}
+	return m.Volume.Launcher.Ready(ctx, false)
+}
+
 func removeCopy(root *kmount.Dir) error {
 	copied := filepath.Join(root.Pinned(), volume.CopyDir)
 	return errors.Join(os.RemoveAll(copied), os.RemoveAll(treecopy.Scratch(copied)))
@@ -99,13 +109,6 @@ func removeIfEmpty(dir string) { _ = unix.Rmdir(dir) }
 func (m *move) stop(ctx context.Context) error {
 	if err := m.Dirs.Freeze(); err != nil {
 		return err
-	} else if err := m.note(ctx, func(r *record.Recovery) { r.OwesStart = m.Restarts }); err != nil {
-		return err
-	}
-	if m.Restarts {
-		if err := m.Volume.Launcher.Ready(ctx, false); err != nil {
-			return err
-		}
 	}
 	wasUp, err := m.StopEtcd(ctx, m.etcdsInDataDir, m.stoppedIn(m.DataDir))
 	m.Restarts = m.Restarts || wasUp

@@ -29,13 +29,13 @@ func checkPeers(ctx context.Context, s etcd.Settings) (dangers []string, _ error
 		case err == nil:
 		case m.At(own) && cluster.CannotAsk(err):
 			if err := cluster.ProbeOwn(ctx, s).Err; err != nil {
-				return nil, procedure.Obstacle("this node cannot tell that its own etcd serves, so it could not after the move: "+words.OneLine(err), "Fix that first. A plain URL in etcd's --listen-metrics-urls is enough to tell")
+				return nil, procedure.Obstacle("this node cannot tell that its own etcd serves, so it could not after the move: "+words.OneLine(err), "Fix this first. A plain URL in etcd's --listen-metrics-urls is enough to tell")
 			}
 		case m.At(own) && len(view.Members) > 1:
 		case cluster.CannotAsk(err) && keepsRunning(ctx, s, m):
 			dangers = append(dangers, fmt.Sprintf("Member %s runs, but this node cannot ask whether it serves. If it does not, the cluster may be down meanwhile.", status.DisplayName(m)))
 		default:
-			return nil, procedure.Obstacle(fmt.Sprintf("member %q does not serve: %v", cmp.Or(m.Name, m.MemberID()), err), "Bring it back first, and do one node at a time")
+			return nil, procedure.Obstacle(fmt.Sprintf("member %q does not serve: %v", cmp.Or(m.Name, m.MemberID()), err), "Start it first, and do one node at a time")
 		}
 	}
 	if len(view.Members) <= 2 {

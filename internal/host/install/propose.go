@@ -54,7 +54,7 @@ func (in *Installer) propose() ([]config.Volume, error) {
 	if err != nil {
 		return nil, err
 	} else if blockdev.NumberAt(in.Device) == 0 {
-		return nil, fmt.Errorf("%s is no disk; to list those that could serve, run: mountgate setup", in.Device)
+		return nil, fmt.Errorf("%s is no disk; to list the usable ones, run: mountgate setup", in.Device)
 	}
 	p := proposal{Name: SetupName, Device: blockdev.StableName(in.Device), Manifest: found.Manifest, OnLoss: string(record.Hold)}
 	if p.DataDir, err = found.gatedDir(in.Device, in.StateDir); err != nil {

@@ -115,7 +115,7 @@ func (u *setup) checkDisk(ctx context.Context) (text []string, err error) {
 	if refusal, refused := errors.AsType[*mounter.Refusal](diskErr); refused && mounter.RefusedFor(diskErr, mounter.WrongDisk) {
 		return nil, u.notBlank(ctx, refusal.Found)
 	} else if disk.Blank && disk.Size < SmallestDisk {
-		return nil, procedure.Obstacle(fmt.Sprintf("%s has %s, and etcd's log alone takes %s", u.Device, words.Size(disk.Size), words.Size(procedure.WALRoom)), "Use a larger disk")
+		return nil, procedure.Obstacle(fmt.Sprintf("%s has %s, and etcd's WAL alone takes %s", u.Device, words.Size(disk.Size), words.Size(procedure.WALRoom)), "Use a larger disk")
 	} else if disk.Blank {
 		u.formats = true
 		text = slices.Insert(text, 0, fmt.Sprintf("%s (%s) is blank, and will be FORMATTED.", u.Device, words.Size(disk.Size)))

@@ -37,7 +37,7 @@ func RejoinAutomatically(ctx context.Context, v *volume.Volume, automatic *proce
 	} else if errors.Is(err, procedure.ErrOvertaken) {
 		return noteIfIdle(ctx, v, func(r *record.Recovery) { r.Rejoin, r.Obstacle = record.Rejoin{}, nil })
 	}
-	w := mounter.Warning{Reason: procedure.RejoinWaits, Found: err.Error(), Next: "It is tried again"}
+	w := mounter.Warning{Reason: procedure.RejoinWaits, Found: err.Error(), Next: "It is retried automatically"}
 	if refusal, refused := errors.AsType[*mounter.Refusal](err); refused {
 		w.Found, w.Next = refusal.Found, refusal.Next
 	}

@@ -42,7 +42,7 @@ func (s *site) findParts(ctx context.Context) (err error) {
 	settings, launcher := s.member.Settings, s.Volume.Launcher
 	data, isHere := settings.DataDir.Under(s.DataDir)
 	if home := launcher.VolumeOf(settings.DataDir); !isHere && home != nil {
-		return procedure.Obstacle("etcd's data directory is on volume "+home.Config.Name, "This takes care of the log too: "+words.Command(s.command, home.Config.Name))
+		return procedure.Obstacle("etcd's data directory is on volume "+home.Config.Name, "This covers the WAL too: "+words.Command(s.command, home.Config.Name))
 	} else if !isHere {
 		return procedure.Obstacle(fmt.Sprintf("etcd keeps its data in %s, outside this volume", settings.DataDir), "Point it at "+s.DataDir)
 	}
@@ -58,7 +58,7 @@ func (s *site) findParts(ctx context.Context) (err error) {
 	}
 	switch other, path := launcher.VolumeOf(log), kmount.Resolve(log.Host); {
 	case log.Host == "":
-		return procedure.Obstacle("etcd keeps its log in "+log.String(), "Put its --wal-dir on a hostPath")
+		return procedure.Obstacle("etcd keeps its WAL in "+log.String(), "Put its --wal-dir on a hostPath")
 	case walIsHere:
 		s.wal = new(*s.data)
 		s.wal.Inside = wal
@@ -67,7 +67,7 @@ func (s *site) findParts(ctx context.Context) (err error) {
 	default:
 		rec, err := other.Load()
 		if phase := volume.RecordedPhase(rec); err != nil || phase != "" {
-			return cmp.Or(err, procedure.Obstacle("the log's volume "+other.Config.Name+" is "+string(phase), "See: mountgate status"))
+			return cmp.Or(err, procedure.Obstacle("the WAL's volume "+other.Config.Name+" is "+string(phase), "See: mountgate status"))
 		}
 		s.wal = &part{volume: other, facts: other.Look(ctx, rec)}
 		wal, _ = log.Under(s.wal.facts.DataDir)
@@ -76,7 +76,7 @@ func (s *site) findParts(ctx context.Context) (err error) {
 		}
 	}
 	if at, _ := kmount.Look(s.wal.Shown()); at.Mounted || s.wal.Inside == "." || strings.HasPrefix(s.data.Shown(), s.wal.Shown()+"/") {
-		return procedure.Obstacle("etcd's --wal-dir is a mountpoint or its data directory, where it cannot create a log", "Make it a directory below that")
+		return procedure.Obstacle("etcd's --wal-dir is a mountpoint or its data directory, where it cannot create a WAL", "Make it a directory below that")
 	}
 	return nil
 }

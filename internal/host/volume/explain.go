@@ -49,7 +49,7 @@ func (f Facts) UnfinishedMove() *mounter.Refusal {
 
 // HowToFinish is the last line of a command that has failed half way.
 func HowToFinish(command, volume string) string {
-	return "Fix that, and then finish with: " + words.Command(command, volume)
+	return "Fix this, and then finish with: " + words.Command(command, volume)
 }
 
 func notMounted(f Facts, paused bool) *mounter.Refusal {
@@ -114,7 +114,7 @@ func (v *Volume) NameRejoin(ctx context.Context, err error) error {
 	if settings, unknown := v.Etcd(r, false); r.Known().Place == (etcddir.Place{}) || unknown != nil || settings.Embedder != "" {
 		return errors.Join(err, loadErr)
 	}
-	cure := "run: " + words.Command(procedure.RejoinCommand, v.Config.Name) + " (with too few other members left, it names the restore)"
+	cure := "run: " + words.Command(procedure.RejoinCommand, v.Config.Name) + ". If too few other members are left, that names the restore to run instead"
 	if refusal.Reason == mounter.DiskBlank {
 		refusal.Next = untouched + "Attach the right disk; or, if this one replaces it, " + cure
 	} else {

@@ -162,14 +162,14 @@ func (v *Volume) OwnData(ctx context.Context) (*snapshot.Survivor, record.Member
 	if err := cmp.Or(err, f.Unsure, unknown); err != nil {
 		return nil, record.Member{}, err
 	} else if !f.Verified || f.Verdict != nil || f.Files.Empty() || f.Dirs.Data == "" {
-		return nil, record.Member{}, errors.New("its gate does not show a whole member")
+		return nil, record.Member{}, errors.New("its gate does not show a valid member")
 	}
 	known := f.Next.Known()
 	if other := v.Launcher.VolumeOf(settings.WALDir); other != nil && other.Config.Name != v.Config.Name {
 		rec, err := other.Load()
 		log := other.Look(ctx, rec)
 		if known = log.Next.Known(); err != nil || !log.Verified || log.Verdict != nil {
-			return nil, known, errors.New("the gate of its WAL does not show a whole one")
+			return nil, known, errors.New("the gate of its WAL does not show a valid one")
 		}
 	}
 	return &snapshot.Survivor{DataDir: filepath.Join(f.DataDir, f.Dirs.Data), WALDir: settings.WALDir.Host}, known, nil

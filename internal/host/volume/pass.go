@@ -45,7 +45,7 @@ func (v *Volume) Pass(ctx context.Context, limit time.Duration) (mounter.Report,
 	return report, err
 }
 
-// MayStart is a pass for a start of etcd that waits. pid is its process, or 0. A member that cannot be judged does not start.
+// MayStart is a pass for a start of etcd that waits. pid is its process, or 0. A member that cannot be checked does not start.
 func (v *Volume) MayStart(ctx context.Context, pid int) (d Decision, mayStart bool) {
 	settings, _ := etcd.FromProcess(pid) // then it goes by the launcher's
 	v.starting = &settings

@@ -78,7 +78,7 @@ func (v *Volume) describe(rec *state.HostRecord, f Facts, d Decision) mounter.Re
 	case f.Unsure != nil && r.State == mounter.StateOpen:
 		r.Refusal, r.Warnings = nil, append(r.Warnings, gate.CheckFailure(d.Cause.Error()))
 	default:
-		r.State, r.Refusal = mounter.StateShut, f.Refusal(GateFailed, d.Cause.Error(), "Fix the cause; it is tried again")
+		r.State, r.Refusal = mounter.StateShut, f.Refusal(GateFailed, d.Cause.Error(), "Fix the cause; it is retried automatically")
 	}
 	f.AddTo(&r)
 	if f.Holds && f.Flagged {

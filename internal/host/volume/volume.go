@@ -116,7 +116,7 @@ func (v *Volume) Save(rec *state.HostRecord) error { return v.hostRecords().Save
 func (v *Volume) Load() (*state.HostRecord, error) {
 	rec, err := v.hostRecords().Load(v.Config.Name)
 	if !state.Replaceable(err) {
-		return rec, fmt.Errorf("%w; fix that, or delete the file", err)
+		return rec, fmt.Errorf("%w; fix this, or delete the file", err)
 	}
 	if rec.MovedAt.IsAfterStart() { // so the config that this process has read is out of date
 		v.UseDisk(rec.Config)

@@ -170,7 +170,7 @@ func (r *run) end(ctx context.Context, f facts) error {
 		}
 		r.AlarmCleared, lines = true, append(lines, "The alarm NOSPACE is cleared, and the cluster takes writes.")
 	}
-	if f.needsCompaction() {
+	if f.staysNearQuota() {
 		lines = append(lines, "The database is still near its quota. Delete keys, or raise etcd's --quota-backend-bytes on every member.")
 	}
 	r.dialog.Conclude(lines...)

@@ -41,8 +41,10 @@ func (f facts) order() (members []cluster.Member) {
 	return members
 }
 
-// needsCompaction means that a defragmentation alone would leave some member near its quota.
-func (f facts) needsCompaction() bool {
+func (f facts) needsCompaction() bool { return f.hasAlarm("NOSPACE") || f.staysNearQuota() }
+
+// staysNearQuota means that a defragmentation alone leaves some member there.
+func (f facts) staysNearQuota() bool {
 	return slices.ContainsFunc(f.order(), func(m cluster.Member) bool { return m.Status.NearQuota(m.Status.InUseBytes) })
 }
 
