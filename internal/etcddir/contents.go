@@ -165,7 +165,7 @@ func (o *Outline) addDatabase(top Top, dir string) error {
 func (o Outline) Check(ctx context.Context) (Contents, error) {
 	c := Contents{Outline: o, Unknown: o.unknown}
 	if o.HasLog && o.unknown == "" {
-		if err := c.orUnreadable("its log", c.readLog(ctx, o.segments)); err != nil {
+		if err := c.orUnreadable("its WAL", c.readLog(ctx, o.segments)); err != nil {
 			return c, err
 		}
 		c.LogRead = c.Damage == "" && c.Unknown == ""
@@ -250,7 +250,7 @@ func (o Outline) Follow(cursor *Cursor) (c Contents, err error) {
 	} else {
 		c.LogRead = err == nil && c.MemberID != ""
 	}
-	err = c.orUnreadable("its log", err)
+	err = c.orUnreadable("its WAL", err)
 	return c, err
 }
 

@@ -51,7 +51,9 @@ func Text(kind string, r mounter.Report) string {
 		}
 	}
 	if r.Refusal != nil {
-		b.WriteString("\n" + Explain(r.Refusal) + "\n")
+		named := *r.Refusal
+		named.Volume = r.ID
+		b.WriteString("\n" + Explain(&named) + "\n")
 	}
 	return b.String()
 }

@@ -46,19 +46,24 @@ volume a: staged
 		}, `
 volume a: shut
   FAILED      identity: differs
-  REFUSED     WrongDisk: theirs
-    expected  ours
-    next      Attach ours
+
+a: this is the wrong disk (WrongDisk)
+  found     theirs
+  expected  ours
+Attach ours
 `},
 		"refused, with a warning": {mounter.Report{
-			State: "shut", Refusal: &mounter.Refusal{Reason: "MemberMissing", Found: "no member", Next: "Rejoin"},
+			State: "shut", Refusal: &mounter.Refusal{Reason: "MemberMissing", Found: "no member", Next: "Nothing was changed. To take the data from them, run: mountgate rejoin a"},
 			Warnings: []mounter.Warning{{Reason: "SlowDisk", Found: "40 ms", Next: "Use an SSD"}},
 		}, `
 volume a: shut
-  REFUSED     MemberMissing: no member
-    next      Rejoin
   warning     SlowDisk: 40 ms
     next      Use an SSD
+
+a: etcd is held, because its data is missing (MemberMissing)
+  found     no member
+Nothing was changed. To take the data from them, run:
+  mountgate rejoin a
 `},
 	} {
 		c.report.ID = "a"

@@ -121,7 +121,7 @@ func TestNestedWipeUnderARestartedEtcd(t *testing.T) {
 	Contains(t, health(r.v), "DATA_LOSS Member")
 	Contains(t, health(r.v.Down().Up()), "DATA_LOSS Member")
 	_, err := r.node.CLI("adopt", r.v.ID, "--subdir", "typo")
-	Contains(t, fmt.Sprint(err), "refused")
+	Contains(t, fmt.Sprint(err), "(InUse)")
 	r.node.MustCLI("adopt", r.v.ID)
 	Lacks(t, health(r.v), "DATA_LOSS")
 }

@@ -76,7 +76,7 @@ func TestOpaqueIDsAndLetterCase(t *testing.T) {
 		Run(t, "sh", "-c", `"$0" forget --state-dir "$1" `+cure, Binary(), node.StateDir)
 		v.Up().Down()
 	}
-	Equal(t, "the state directory", Names(t, node.StateDir), "pool records volumes")
+	Equal(t, "the state directory", Names(t, node.StateDir), "audit pool records volumes")
 }
 
 func TestWrongFSType(t *testing.T) {

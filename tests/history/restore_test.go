@@ -23,7 +23,7 @@ func TestALostDiskCostsNoChangeThatWasKept(t *testing.T) {
 	for _, signal := range []unix.Signal{unix.SIGINT, unix.SIGHUP} {
 		asking, _ := Ask(t, n.Command("restore", "etcd-main"))
 		Must(t, unix.Kill(asking.Pid, signal))
-		Equal(t, "the exit code", asking.Wait(), 1)
+		Equal(t, "the exit code", asking.Wait(), 69)
 		Equal(t, "copies that are left", len(FilesBelow(n.backups, ".")), 0)
 	}
 	Contains(t, n.Do("restore", "etcd-main", "--yes"), fmt.Sprint("Restored revision ", last))

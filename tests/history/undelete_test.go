@@ -13,7 +13,8 @@ import (
 
 func (n node) undelete(flags ...string) undelete.Result {
 	n.T.Helper()
-	return must[undelete.Result](n.T)(decoded[undelete.Result](with(n.own(), append([]string{"undelete", "etcd-main", "--yes"}, flags...)...)...))
+	type report struct{ Result undelete.Result }
+	return must[report](n.T)(decoded[report](with(n.own(), append([]string{"undelete", "etcd-main", "--yes"}, flags...)...)...)).Result
 }
 
 func TestUndeleteWritesOnlyKeysThatAreAbsent(t *testing.T) {

@@ -196,7 +196,7 @@ func TestTwoCopiesAreCompared(t *testing.T) {
 		var out string
 		r.disk.Untouched(func() { out, _ = r.Try("adopt", "etcd-main") })
 		Contains(t, out, "both "+r.DataDir+" (term ", `"data" on `+r.Device+" (term ")
-		cures := regexp.MustCompile(`run: (.*)`).FindStringSubmatch(out)
+		cures := regexp.MustCompile(`run:\n  (.*)`).FindStringSubmatch(out)
 		Lacks(t, cures[1], "run:")
 		Run(t, "sh", "-ec", `mountgate() { "$0" "$@" --config `+r.Config+` --state-dir `+r.StateDir+`; }; `+cures[1], Binary())
 		Equal(t, "the gate", r.Status().State, "open")

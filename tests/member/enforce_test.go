@@ -65,7 +65,7 @@ func TestEtcdThatStartedBeforeTheLossGoesOn(t *testing.T) {
 			r.watch()
 			Run(t, "sh", "-c", `cd "$0" && `+lose, r.DataDir)
 			untilFrozen(t, r.DataDir, true)
-			r.Fails("host --once", "refused (Member")
+			r.Fails("host --once", "etcd is held", "(Member")
 			Contains(t, r.Entry(), "link to")
 			r.write(1)
 			r.us.Kill()
@@ -156,7 +156,7 @@ func TestDataAndWALOnTwoVolumes(t *testing.T) {
 	r.us.Stop()
 	for volume, part := range map[string]string{"etcd-main": r.DataDir + "/member", "etcd-wal": r.Dir + "/log/wal"} {
 		Must(t, os.Rename(part, part+"-old"))
-		r.Fails("host --once", volume+" refused (MemberMissing)")
+		r.Fails("host --once", volume+": etcd is held", "(MemberMissing)")
 		Equal(t, "the manifest", r.Entry(), "absent")
 		r.Do("pause", volume)
 		Must(t, os.Rename(part+"-old", part))

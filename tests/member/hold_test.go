@@ -21,10 +21,10 @@ func TestWipedMember(t *testing.T) {
 		whole := r.copyOf(r.us)
 		r.wipe()
 		if r.others == nil {
-			r.holds(verdict.Missing, "holds no member", "restore a snapshot", "mountgate accept etcd-main")
+			r.holds(verdict.Missing, "holds no member", "mountgate restore etcd-main", "mountgate accept etcd-main")
 		} else {
 			r.write(1) // they have a leader
-			r.holds(verdict.Missing, "its peers have a quorum", "To replace the member with the peers' data, run: mountgate rejoin etcd-main")
+			r.holds(verdict.Missing, "its peers have a quorum", "To take the data from them, run:\n  mountgate rejoin etcd-main")
 			r.killOthers()
 			r.holds(verdict.Missing, "no peer answers", "wait for the peers")
 			r.start(r.others...)

@@ -208,7 +208,7 @@ func (r *rig) holds(reason mounter.Reason, parts ...string) {
 	r.t.Helper()
 	Equal(r.t, "it is a reason", slices.Contains(verdict.Losses, reason) || reason == verdict.Unknown, true)
 	for range 2 {
-		r.Fails("host --once", append(parts, "refused ("+string(reason)+")")...)
+		r.Fails("host --once", append(parts, "("+string(reason)+")")...)
 		Equal(r.t, "the manifest", r.Entry(), "absent")
 		r.cannotStart()
 		status := r.Status()

@@ -180,7 +180,7 @@ func TestRemovedAndAddedByHand(t *testing.T) {
 	r.write(1)
 	r.wipe()
 	flags := r.readd()
-	r.holds(verdict.Missing, "is set to found a cluster of its own")
+	r.holds(verdict.Missing, "is set to bootstrap a cluster of its own")
 	r.us.flags = flags
 	r.declare()
 	r.Do("host", "--once")

@@ -216,7 +216,7 @@ func TestADaemonThatCannotStartDropsTheLastOnesMarks(t *testing.T) {
 	defer func() { _ = systemd.Close() }()
 	daemon := exec.Command(Binary(), "host", "--no-such-flag")
 	daemon.Env = append(os.Environ(), "NOTIFY_SOCKET="+systemd.LocalAddr().String(), "LISTEN_FDNAMES=mountgate-starts")
-	Equal(t, "its exit code", Start(t, daemon).Wait(), 1)
+	Equal(t, "its exit code", Start(t, daemon).Wait(), 64)
 	Must(t, systemd.SetReadDeadline(time.Now().Add(time.Second))) // it has been sent by now
 	text := make([]byte, 4096)
 	n, err := systemd.Read(text)
@@ -247,7 +247,7 @@ func TestAStartIsJudgedByTheVolumeOfItsWAL(t *testing.T) {
 	untilWaits(t, r.us.Process, r.DataDir)
 	resume()
 	isRefused(t, r.us.Process)
-	r.Fails("host --once", "etcd-wal refused (MemberStale)")
+	r.Fails("host --once", "etcd-wal: etcd is held", "(MemberStale)")
 }
 
 // kubelet may start a container from the manifest before last.

@@ -79,8 +79,7 @@ func surface(t *testing.T) []string {
 }
 
 func flags(t *testing.T) (lines []string) {
-	_, commands, _ := strings.Cut(Run(t, Binary(), "--help"), "Commands:")
-	commands, _, _ = strings.Cut(commands, "\nFlags:")
+	commands, _, _ := strings.Cut(Run(t, Binary(), "--help"), "\nFlags:")
 	for _, command := range regexp.MustCompile(`(?m)^  ([a-z-]+) +[A-Z]`).FindAllStringSubmatch(commands, -1) {
 		_, help, _ := strings.Cut(Run(t, Binary(), command[1], "--help"), "Flags:")
 		for _, flag := range regexp.MustCompile(`(?m)^ +(?:(-\w), )?(--[\w-]+)`).FindAllStringSubmatch(help, -1) {

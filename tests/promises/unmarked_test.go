@@ -49,7 +49,7 @@ func TestWipeWithNoMarkIsFrozenAtOnce(t *testing.T) {
 				passWithoutMarks(h)
 			}
 			bootOnHold(h)
-			h.Fails("host --once", "refused (MemberMissing)")
+			h.Fails("host --once", "(MemberMissing)")
 			Equal(t, "the manifest", h.Entry(), "absent")
 			Contains(t, fmt.Sprint(os.Mkdir(h.DataDir+"/member", 0o700)), "operation not permitted")
 		})

@@ -63,7 +63,7 @@ func heldPowerCuts(t *testing.T, fs string, cuts int) {
 		h.Kill()
 		writer.Stop()
 		flood.Wait()
-		Lacks(t, h.Log(), "refused (Member")
+		Lacks(t, h.Log(), "(Member")
 		UnmountUnder(root)
 		rootDisk.UntilFree()
 		disk.UntilFree()

@@ -94,7 +94,7 @@ func TestWhatAKilledRestoreLeavesIsNamed(t *testing.T) {
 	killed.Kill()
 	Must(t, syscall.Kill(pid, syscall.SIGCONT))
 	m.Do("host", "--once")
-	Contains(t, fmt.Sprint(m.Status().Warnings), "RecoveryUnfinished", m.Staging+"/mountgate-restore.tmp")
+	Contains(t, fmt.Sprint(m.Status().Warnings), "OriginalKept", m.Staging+"/mountgate-restore.tmp")
 
 	m.Do(command...)
 	Lacks(t, Names(t, m.Staging), ".tmp")

@@ -198,7 +198,7 @@ func TestARejoinNeverCostsTheQuorum(t *testing.T) {
 	rejoining := Start(t, a.Command("rejoin", "etcd-main", "--yes"))
 	Eventually(t, "the stop", func() error { return Expect(strings.Contains(rejoining.Log(), "Stopping etcd."), true) })
 	c.Kubelet.Off()
-	Equal(t, "the exit code", rejoining.Wait(), 1)
+	Equal(t, "the exit code", rejoining.Wait(), 69)
 	a.Has("key", "without a")
 	Equal(t, "the member, and what was set aside", fmt.Sprint(a.Standing(t).Header.MemberID, setAside(a)), fmt.Sprint(id, []string(nil)))
 	Lacks(t, a.Says(), "Unfinished")

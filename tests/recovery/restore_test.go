@@ -102,7 +102,7 @@ func TestEachGuardOfRestore(t *testing.T) {
 	q.AllHave("key", "newer")
 	a.Wipe()
 	b.Wipe()
-	refuses(a, command+" --peers-lost", "survives, with revision 3", "mountgate backup")
+	refuses(a, command+" --peers-lost", "survives, with revision 3", "mountgate restore etcd-main --alone")
 
 	// It has no quorum, and still gives the file that loses nothing.
 	command = restore + " --snapshot " + c.Backup()

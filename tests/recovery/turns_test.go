@@ -68,7 +68,7 @@ func TestATurnEndsWithItsHolder(t *testing.T) {
 	Equal(t, "it waits", waiting.Alive(), true)
 
 	dying.Kill()
-	Equal(t, "the exit code beside the learner that is left", waiting.Wait(), 1)
+	Equal(t, "the exit code beside the learner that is left", waiting.Wait(), 69)
 	Contains(t, waiting.Log(), "CannotRejoin", "learner")
 	Lacks(t, waiting.Log(), "restore")
 	Equal(t, "the member that has waited is untouched", lists(c, id) && b.Kubelet.Pid() == pid, true)

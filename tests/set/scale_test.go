@@ -99,6 +99,6 @@ func TestBadFlagsOfASet(t *testing.T) {
 		set + "-- etcd --name=etcd-0 --initial-advertise-peer-urls=http://etcd-0.a:2380": "needs a service account",
 	} {
 		out, err := exec.Command(Binary(), strings.Fields("run "+flags)...).CombinedOutput()
-		Contains(t, fmt.Sprint(err, string(out)), "exit status 1", want)
+		Contains(t, fmt.Sprint(err, string(out)), "exit status", want)
 	}
 }

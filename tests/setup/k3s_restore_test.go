@@ -49,7 +49,8 @@ initial-advertise-peer-urls: %[2]q, initial-cluster: "a=%[2]s", heartbeat-interv
 		}
 		k3s := start()
 		Run(t, Binary(), "host", "--once")
-		Lacks(t, Run(t, Binary(), "status", "-o", "json"), `"refusal"`, "MemberMissing", "MemberStale", "MemberForeign", "Rollback")
+		volumes, _, _ := strings.Cut(Run(t, Binary(), "status", "-o", "json"), `"events"`)
+		Lacks(t, volumes, `"refusal"`, "MemberMissing", "MemberStale", "MemberForeign", "Rollback")
 		return k3s
 	}
 

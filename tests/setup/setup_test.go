@@ -77,7 +77,7 @@ func TestAClusterIsProtectedNodeByNode(t *testing.T) {
 }
 
 func TestALostDiskNamesTheRejoin(t *testing.T) {
-	const rejoin = "run: mountgate rejoin etcd-main"
+	const rejoin = "\n  mountgate rejoin etcd-main\n"
 	a := quorum(t, QuorumOptions{}).Members[0]
 	a.LoseDisk()
 	Contains(t, a.Says(), "DiskBlank", rejoin)
@@ -169,7 +169,7 @@ func TestSetupNeverGoesBackToAnOlderCopy(t *testing.T) {
 	Eventually(t, "the stop", func() error { return Expect(a.Kubelet.Pid(), 0) })
 	b.Kubelet.Off()
 	a.Kubelet.On()
-	Equal(t, "the exit code", running.Wait(), 1)
+	Equal(t, "the exit code", running.Wait(), 75)
 	Contains(t, running.Log(), "nothing is put back", "etcd's log", "mountgate setup etcd-main")
 	Contains(t, a.Says(), ": open", "RecoveryUnfinished")
 	b.Kubelet.On()
