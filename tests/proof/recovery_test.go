@@ -44,14 +44,26 @@ func thin(cuts bool) int {
 	return *stride * *stride
 }
 
+// everyInFull is like thin, but in full it has the power cut at every step too.
+func everyInFull(cuts bool) int {
+	if *stride == 1 {
+		return 1
+	}
+	return thin(cuts)
+}
+
 // interrupted runs a scenario's steps on one cluster.
 func interrupted(t *testing.T, name string, o QuorumOptions, scenario func(v *victim) func(t *testing.T, trap *Trap, step int)) {
+	interruptedAt(t, thin, name, o, scenario)
+}
+
+func interruptedAt(t *testing.T, strideOf func(cuts bool) int, name string, o QuorumOptions, scenario func(v *victim) func(t *testing.T, trap *Trap, step int)) {
 	for how, cuts := range interruptions {
 		t.Run(name+"-"+how, func(t *testing.T) {
 			t.Parallel()
 			v := newVictim(t, o, cuts)
 			atStep := scenario(v)
-			atSteps(t, thin(cuts), func(t *testing.T, trap *Trap, step int) {
+			atSteps(t, strideOf(cuts), func(t *testing.T, trap *Trap, step int) {
 				v.q.During(t)
 				atStep(t, trap, step)
 			})

@@ -13,7 +13,7 @@ import (
 func TestAMoveToAnotherDiskIsInterruptedAtEveryStep(t *testing.T) {
 	t.Parallel()
 	// A lone member would bootstrap an empty cluster at once, and has nobody to get a lost write from.
-	interrupted(t, "lone", QuorumOptions{Size: 1, Disk: 400 << 20}, func(v *victim) func(*testing.T, *Trap, int) {
+	interruptedAt(t, everyInFull, "lone", QuorumOptions{Size: 1, Disk: 400 << 20}, func(v *victim) func(*testing.T, *Trap, int) {
 		v.other = NewDiskOfSize(v.T, 400<<20)
 		writer := v.q.StartWriter()
 		return func(t *testing.T, trap *Trap, step int) {
@@ -37,7 +37,7 @@ func TestARetirementIsInterruptedAtEveryStep(t *testing.T) {
 	for how, cuts := range interruptions {
 		t.Run(how, func(t *testing.T) {
 			t.Parallel()
-			atSteps(t, thin(cuts), func(t *testing.T, trap *Trap, step int) {
+			atSteps(t, everyInFull(cuts), func(t *testing.T, trap *Trap, step int) {
 				v := newVictim(t, QuorumOptions{Size: 2, Disk: DiskSize}, cuts) // one of two must be removed while it runs
 				other, retire := v.q.Members[1], []string{"retire", "etcd-main", "--yes"}
 				writer := v.q.StartWriter()
