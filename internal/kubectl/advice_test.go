@@ -48,7 +48,7 @@ func TestTheNextStep(t *testing.T) {
 		"although etcd-0, etcd-1, etcd-2 have their data":                            func(r *Report) { r.Cluster.Spare = -1 },
 		"kubectl scale -n ns statefulset etcd --replicas=7":                          func(r *Report) { r.Cluster.Voters, r.Cluster.Spare = 7, -1 },
 		"the alarm NOSPACE":                                                          func(r *Report) { r.Cluster.Alarms = []string{"NOSPACE"} },
-		"Restore r1 has not finished. To see it through":                             func(r *Report) { r.Restore = statefulset.Restore{ID: "r1", Pod: "etcd-0"} },
+		"Restore r1 has not finished. To finish it":                                  func(r *Report) { r.Restore = statefulset.Restore{ID: "r1", Pod: "etcd-0"} },
 		"It needs etcd-4, which is scaled away":                                      func(r *Report) { r.Restore = statefulset.Restore{ID: "r1", Pod: "etcd-4"} },
 		"give it up: kubectl mountgate restore -n ns etcd --cancel --peers-lost": func(r *Report) {
 			r.silence(0, "not ready")

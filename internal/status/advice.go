@@ -96,7 +96,7 @@ func (c Cluster) adviseWithoutQuorum(volume string, allAsked bool) string {
 		conjunction = "or"
 	}
 	if advice += "Start " + words.List(stopped, conjunction) + "."; allAsked {
-		advice += " Only if their data is gone for good, " + c.howToRestore(volume)
+		advice += " Only if the data there is gone for good, " + c.howToRestore(volume)
 	}
 	return advice
 }

@@ -58,7 +58,7 @@ func TestAdvice(t *testing.T) {
 		{members: "up held up", says: "On n2, run: mountgate rejoin v", never: "restore"},
 		{members: "up blank up", says: "On n2, run: mountgate rejoin v"},
 		{members: "up warned up", says: "On n2, run: mountgate rejoin v"},
-		{members: "up down down", spare: -1, says: "NO QUORUM. Start n2 and n3. Only if their data is gone for good, run on n1: mountgate restore v --alone"},
+		{members: "up down down", spare: -1, says: "NO QUORUM. Start n2 and n3. Only if the data there is gone for good, run on n1: mountgate restore v --alone"},
 		{members: "up held down", spare: -1, says: "NO QUORUM. Start n3", never: "rejoin"},
 		{members: "up held blank", spare: -1, says: "mountgate restore", never: "rejoin"},
 		{members: "held", spare: -1, says: "mountgate restore", never: "rejoin"},

@@ -52,7 +52,7 @@ func TestUndeleteWritesOnlyKeysThatAreAbsent(t *testing.T) {
 	Must(t, n.Put("apple", "made after the plan"))
 	answer("y")
 	Equal(t, "the exit code", asking.Wait(), 0)
-	Contains(t, asking.Log(), "Put 1 key back", "apple had been made anew")
+	Contains(t, asking.Log(), "Put 1 key back", "apple had been created again")
 	for key, want := range map[string]string{"app/a": "old", "app/b": "made again", "apple": "made after the plan"} {
 		n.Expect(t, key, want)
 	}

@@ -194,7 +194,7 @@ func TestManifestWaitsForAllItsVolumes(t *testing.T) {
 	Equal(t, "the manifest", r.Entry(), "absent")
 	Link(t, NewDisk(t).Path, wal)
 	r.UntilEntry("link to " + r.v1)
-	r.Fails("host --once", "volume events refused")
+	r.Fails("host --once", "events: ", "(DeviceMissing)")
 }
 
 func TestPause(t *testing.T) {

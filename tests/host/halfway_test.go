@@ -170,7 +170,11 @@ func TestQuestionHoldsNoLock(t *testing.T) {
 		// The answer is to a plan that no longer holds.
 		WriteMember(t, r.DataDir, strings.Repeat("x", 1<<20))
 		answer("y")
-		Equal(t, "the exit code of "+command, asking.Wait(), 1)
+		Eventually(t, "a refusal, or a new question", func() error {
+			return Expect(!asking.Alive() || strings.Count(asking.Log(), "[y/N]") == 2, true)
+		})
+		answer("n")
+		Equal(t, "the exit code of "+command, asking.Wait(), 69)
 		Equal(t, "the gate", r.Status().State, "open")
 	}
 }

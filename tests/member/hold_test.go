@@ -92,8 +92,8 @@ func (r *rig) damages(oldDB string) map[string]func() {
 	return map[string]func(){
 		"etcd would drop all that was flushed": func() { overwrite(r.t, r.segments()[0], 4096, make([]byte, 512)) },
 		"broken before its tail":               func() { overwrite(r.t, r.segments()[0], 4096, bytes.Repeat([]byte{0x55}, 512)) },
-		"a log, and no database":               func() { Must(r.t, os.Remove(r.db())) },
-		"a database, and no log":               func() { Must(r.t, os.RemoveAll(r.us.dir+"/member/wal")) },
+		"a WAL, and no database":               func() { Must(r.t, os.Remove(r.db())) },
+		"a database, and no WAL":               func() { Must(r.t, os.RemoveAll(r.us.dir+"/member/wal")) },
 		"no valid meta page":                   func() { overwrite(r.t, r.db(), 0, make([]byte, 8192)) },
 		"is cut short":                         func() { Must(r.t, os.Truncate(r.db(), 8192)) },
 		"behind its snapshot":                  func() { Run(r.t, "cp", oldDB, r.db()) },
@@ -172,7 +172,7 @@ func TestOlderCopyOfTheDisk(t *testing.T) {
 			Link(r.t, disk.Path, r.Device)
 		}
 		plug(old)
-		r.holds(verdict.Stale, "behind the term")
+		r.holds(verdict.Stale, "but was last seen at term")
 		Contains(r.t, r.Says(), "Rollback")
 		plug(r.disk)
 		r.comesBack()
@@ -293,7 +293,7 @@ func TestStatusShowsTheMember(t *testing.T) {
 	r.write(2)
 	now := r.Status().Member
 	Equal(t, "its name", now.Name, "a")
-	Equal(t, "its mark", now.Mark, before.Mark)
+	Equal(t, "last recorded at", now.Mark, before.Mark)
 	Equal(t, "it has moved on", before.Position.Behind(now.Position), true)
 	Contains(t, r.us.Etcdctl(r.t, "member", "list"), now.MemberID+", started, a,")
 	Contains(t, r.Says(), fmt.Sprintf(`"a" is at term %d`, now.Position.Term), fmt.Sprintf("last recorded at term %d", now.Position.Term))

@@ -47,7 +47,7 @@ func TestWhatRunHasFoundOutlivesIt(t *testing.T) {
 		p.Kill()
 		p.start().isHeld("MemberMissing")
 	}
-	a.start().isHeld("no new cluster is founded")
+	a.start().isHeld("no new cluster is bootstrapped")
 }
 
 // lonePod is a cluster of one.
@@ -247,7 +247,7 @@ func TestTheDriverKnowsANestedMemberFromItsFirstStart(t *testing.T) {
 	p.Stop()
 	v.Node.Kill()
 	Run(t, "sh", "-c", `chattr -R -i "$0"; rm -rf "$0"/*`, v.Target)
-	p.start().isHeld("no new cluster is founded")
+	p.start().isHeld("no new cluster is bootstrapped")
 }
 
 func TestRunFindsTheDriverThroughASubPath(t *testing.T) {

@@ -90,7 +90,7 @@ func TestRunFoundsAndHeals(t *testing.T) {
 			a, b, c := newPods(t, version, "rejoin", NewPKI(t))
 			a.start()
 			b.start().isHeld("may hold the cluster's data")
-			a.isHeld("no new cluster is founded")
+			a.isHeld("no new cluster is bootstrapped")
 			Equal(t, "on a waiting member's disk", Names(t, a.dir), "")
 			share("founded", a, b, c.start())
 			old := a.Standing(t).Header

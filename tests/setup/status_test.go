@@ -72,7 +72,7 @@ func TestTheClusterOnOneScreen(t *testing.T) {
 	b.Raise(t, "NOSPACE")
 	untilShows(a, "--cluster", `NOSPACE`, `mountgate defrag etcd-main`)
 	b.Kubelet.Off()
-	untilShows(a, "--cluster", `NO: it has no leader`, `NO QUORUM\. Start b`)
+	untilShows(a, "--cluster", `NO: it has no leader`, `NO QUORUM\. a is running\. Start b`)
 	b.Wipe()
 	b.Start()
 	untilShows(a, "--cluster", `NO QUORUM, and the data of b and c is lost.* run on a: mountgate restore etcd-main --alone`)
