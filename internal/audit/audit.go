@@ -37,7 +37,10 @@ type Event struct {
 }
 
 // What a gate does by itself.
-const Hold, Open = "hold", "open"
+const (
+	Hold = "hold"
+	Open = "open"
+)
 
 // Gate is the Who of what nobody has asked for.
 const Gate = "the gate"

@@ -19,7 +19,11 @@ import (
 )
 
 // The usual places.
-const DefaultKubeletDir, DefaultStateDir, DefaultConfig = "/var/lib/kubelet", "/var/lib/mountgate", "/etc/mountgate/host.yaml"
+const (
+	DefaultKubeletDir = "/var/lib/kubelet"
+	DefaultStateDir   = "/var/lib/mountgate"
+	DefaultConfig     = "/etc/mountgate/host.yaml"
+)
 
 // StateDir is the --state-dir flag.
 type StateDir string

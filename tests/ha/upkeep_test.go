@@ -128,7 +128,9 @@ func TestAFullDatabaseIsDefragmented(t *testing.T) {
 			Must(c, etcd.Put("large", large))
 		}
 		second.UntilWarned(status.NearQuota)
-		c.Until("the quota", func() error { return Expect(strings.Contains(fmt.Sprint(etcd.Put("large", large)), "space exceeded"), true) })
+		c.Until("the quota", func() error {
+			return Expect(strings.Contains(fmt.Sprint(etcd.Put("large", large)), "space exceeded"), true)
+		})
 		untilAdvised(second, "NOSPACE")
 		Contains(c, second.Follow("runbooks.md", "The database is full"), "Defragmented 3 members", "NOSPACE is cleared")
 		c.Serves(c.Machines...)

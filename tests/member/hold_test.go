@@ -293,7 +293,7 @@ func TestStatusShowsTheMember(t *testing.T) {
 	r.write(2)
 	now := r.Status().Member
 	Equal(t, "its name", now.Name, "a")
-	Equal(t, "last recorded at", now.Mark, before.Mark)
+	Equal(t, "its mark", now.Mark, before.Mark)
 	Equal(t, "it has moved on", before.Position.Behind(now.Position), true)
 	Contains(t, r.us.Etcdctl(r.t, "member", "list"), now.MemberID+", started, a,")
 	Contains(t, r.Says(), fmt.Sprintf(`"a" is at term %d`, now.Position.Term), fmt.Sprintf("last recorded at term %d", now.Position.Term))

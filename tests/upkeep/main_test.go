@@ -74,10 +74,10 @@ func statusOf[Document any](m *Member, flags ...string) (d Document) {
 
 func clusterOf(m *Member) status.Cluster { return statusOf[[]status.Cluster](m, "--cluster")[0] }
 
-func isHeld(m *Member, reason mounter.Reason) *mounter.Refusal {
+func isHeld(m *Member, reason mounter.Reason) mounter.Refusal {
 	m.T.Helper()
 	refusal := cmp.Or(m.Status().Refusal, &mounter.Refusal{})
 	Equal(m.T, m.Name+"'s refusal", refusal.Reason, reason)
 	Equal(m.T, m.Name+" can start", m.CanStart(), false)
-	return refusal
+	return *refusal
 }

@@ -29,14 +29,14 @@ func isRetired(m *Member) {
 
 func TestALeaderIsRetiredAndThenAllButOne(t *testing.T) {
 	q := quorum(t, QuorumOptions{PKI: NewPKI(t)})
-	leader, second, last := byRole(q)
+	leader, second, _ := byRole(q)
 	writer := q.StartWriter()
 	second.Kubelet.Off()
 	refuses(leader, "no quorum", retiring...)
 	second.Kubelet.On()
 	q.IsWhole(writer)
 
-	leader, second, last = byRole(q)
+	leader, second, last := byRole(q)
 	leader.Start()
 	Equal(t, "who is removed", ends[retire.Result](leader, outcome.Done, retiring...).Result.Name, leader.Name)
 	isRetired(leader)

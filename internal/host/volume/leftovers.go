@@ -30,7 +30,7 @@ const (
 	HiddenMark   = ".hidden-by-mountgate-"
 )
 
-// CopyDir, at the disk's root, holds a copy until its move is on record. No search looks into it.
+// CopyDir lies at the disk's root, and holds a copy until its move is on record. No search looks into it.
 const CopyDir = "mountgate-copy" + etcddir.Unfinished
 
 // Leftovers lists the old copies of etcd's data that commands have set aside.
