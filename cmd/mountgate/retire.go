@@ -31,10 +31,11 @@ run it again.`,
 	dead := cmd.Flags().String("member", "", "remove the dead member with this `name` or id, and not this node's")
 	cmd.Flags().BoolVar(&o.Local, "local", false, "only take the gate away from a stopped etcd, and ask no cluster")
 	cmd.Flags().StringSliceVar(&o.Endpoints, "endpoints", nil, "also ask at these client `URLs`")
-	cmd.MarkFlagsMutuallyExclusive("member", "local")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if *dead = strings.TrimSpace(*dead); cmd.Flags().Changed("member") && *dead == "" { // a variable that is not set must not retire this node
 			return outcome.WrongCall.Errorf("--member is empty; give it a name or an id")
+		} else if *dead != "" && o.Local {
+			return outcome.WrongCall.Errorf("--member removes another node's member, and --local takes this node's gate away; leave one out")
 		}
 		o.Config, o.Packaged = *which.Config, *which.Config == cli.DefaultConfig && which.Dir.String() == cli.DefaultStateDir
 		return cli.RunForResult(change, args[0], func() (removed retire.Result, _ error) {

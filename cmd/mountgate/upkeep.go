@@ -56,7 +56,9 @@ schedule of backups, it saves that one itself. It erases no disk.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 {
 			known := host.KnownVolumes(*which.Config, which.Dir.String())
-			if len(known) != 1 {
+			if len(known) == 0 {
+				return outcome.Refused.Errorf("this node has no gated volume, so no backup can be proved, and nothing is deleted")
+			} else if len(known) > 1 {
 				return outcome.WrongCall.Errorf("this node has %s, so name one; to list them, run: mountgate status", words.Count(len(known), "host volume"))
 			}
 			args = []string{known[0].Name}

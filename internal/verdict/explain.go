@@ -49,6 +49,8 @@ func (d Decision) Explain(volume string, c Cures) *mounter.Refusal {
 		if c.Retire != "" {
 			r.Next += ". If the node is not to come back, run: " + c.Retire
 		}
+	case r.Cluster == peersHaveAQuorum && c.Retire != "" && slices.ContainsFunc(d.evidence.peers.Answers, d.evidence.hasRemovedFound):
+		r.Next = "Nothing was changed. If this node is being retired, run: " + c.Retire + ". To make it a member again, run: " + c.Rejoin
 	case r.Cluster == peersHaveAQuorum || d.evidence.restoredAs() != "": // one command is right, and loses nothing
 		r.Next = cure
 	default:

@@ -7,7 +7,7 @@ import (
 
 // Advice is sentences that name commands. Each command follows a colon, and has its words quoted as Quote does.
 
-var namedCommand = regexp.MustCompile(`: ((?:mountgate|kubectl|kubeadm|helm|systemctl|etcdctl|udevadm|u?mount|blkdiscard|e2fsck|partx|chattr|fuser|rm|mv) (?:'[^'\n]*'|\\'|[^'\n])*?)(?:[.;,] +| (\()|\.?(?:\n|$))`)
+var namedCommand = regexp.MustCompile(`: ((?:mountgate|kubectl|kubeadm|helm|systemctl|etcdctl|udevadm|u?mount|wipefs|e2fsck|partx|chattr|fuser|rm|mv) (?:'[^'\n]*'|\\'|[^'\n])*?)(?:[.;,] +| (\()|\.?(?:\n|$))`)
 
 // CommandsIn lists those that advice names.
 func CommandsIn(advice string) (commands []string) {
@@ -20,4 +20,9 @@ func CommandsIn(advice string) (commands []string) {
 // SetOff gives each command a line of its own, from which it can be pasted.
 func SetOff(advice string) string {
 	return strings.TrimRight(namedCommand.ReplaceAllString(advice, ":\n  $1\n$2"), "\n")
+}
+
+// Erase is the command that zeroes a disk. At a terminal, blkdiscard refuses one with a signature, and its --force would erase a mounted one too.
+func Erase(device string) string {
+	return "wipefs -a " + Quote(device) + " && blkdiscard -z " + Quote(device)
 }

@@ -112,7 +112,7 @@ func takenOver(c state.Claim) *Refusal {
 
 func unrecognized(v Volume, d diskFacts, formatAllowed bool) *Refusal {
 	r := &Refusal{Reason: Unrecognized, Expected: "this volume's filesystem, or a blank disk"}
-	erase := "Correct the device path; or, if the disk's contents are not needed, erase it: blkdiscard -z " + d.path
+	erase := "Correct the device path; or, if the disk's contents are not needed, erase it: " + words.Erase(d.path)
 	switch spare := d.survey.Spare; {
 	case d.super != nil:
 		r.Found, r.Next = d.path+" holds an xfs filesystem that someone else's mkfs did not finish", erase

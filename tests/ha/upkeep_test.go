@@ -13,6 +13,7 @@ import (
 	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/internal/verdict"
+	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	"github.com/mountgate/mountgate/tests/lab"
 	. "github.com/mountgate/mountgate/tests/testbed"
@@ -149,7 +150,7 @@ func TestAMemberMovesToALargerDiskAndBack(t *testing.T) {
 				Contains(c, first.Follow("maintenance.md", "Move to another disk"), "Moved", "The old disk "+old, "every Secret", "blkdiscard -z "+old)
 			})
 			Contains(c, first.Run("mountgate status"), "the old disk "+old)
-			first.Run("blkdiscard -f -z " + old)
+			first.Run(words.Erase(old))
 			Lacks(c, first.Run("mountgate status"), "the old disk")
 			first.Reboot()
 			c.Serves(first)
@@ -165,7 +166,7 @@ func returns(c *lab.Cluster, m *lab.Machine, others ...*lab.Machine) {
 	c.Serves(others...)
 	untilAdvised(others[0], "No more members can be lost.")
 	Lacks(c, others[0].Run("mountgate status --cluster"), m.Name)
-	m.Run(`dpkg --remove mountgate && blkdiscard -f -z "$DISK"`)
+	m.Run(`dpkg --remove mountgate && wipefs -a "$DISK" && blkdiscard -z "$DISK"`)
 	m.Follow("install.md", "A new kubeadm node")
 	c.Join(m)
 	verify(c)

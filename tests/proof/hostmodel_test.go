@@ -178,7 +178,7 @@ func (m *hostModel) comesBack(t *rapid.T) {
 		}
 		out, _ = m.Try(command, "etcd-main")
 		// Only the record said that an unfinished format was the gate's.
-		if said += out; m.forgetful && strings.Contains(out, "erase it: blkdiscard -z "+m.Device) {
+		if said += out; m.forgetful && strings.Contains(out, "blkdiscard -z "+m.Device) {
 			Run(t, "blkdiscard", "-z", m.Device)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/mountgate/mountgate/internal/host/install"
 	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/outcome"
+	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -81,6 +82,10 @@ func TestAMoveIsRefusedBeforeItTouchesAnything(t *testing.T) {
 	Run(t, "chattr", "+i", a.Config)
 	refuses(a, "cannot be given the new disk", moveTo(blank)...)
 	Run(t, "chattr", "-i", a.Config)
+	typed := Read(t, a.Config)
+	Write(t, a.Config, strings.Replace(typed, a.Device, blank.Path, 1))
+	refuses(a, "but the data is on "+a.Disk.Path, moveTo(blank)...)
+	Write(t, a.Config, typed)
 	b.Wipe()
 	q.Set("key", "second")
 	refuses(a, "does not serve", moveTo(blank)...)
@@ -108,6 +113,19 @@ func TestAnUnfinishedMoveIsGivenUpIfTheNewDiskDies(t *testing.T) {
 	ends[install.Moved](a, outcome.Done, "move", "etcd-main", "--device", a.Device)
 	a.Has("key", "first")
 	isOn(a, a.Disk)
+}
+
+func TestNoDiskThatAMoveMayNeedIsOfferedForErasure(t *testing.T) {
+	a := quorum(t, QuorumOptions{Size: 1}).Members[0]
+	to := NewDiskOfSize(t, 1<<30)
+	halfMoved(a, to)
+	ends[install.Moved](a, outcome.Done, "move", "etcd-main", "--device", a.Device)
+	Run(t, "sh", "-c", words.Erase(to.Path))
+	ends[install.Moved](a, outcome.Done, moveTo(to)...)
+	Contains(t, a.Says(), words.Erase(a.Device))
+	Equal(t, "the disk in use is erased", exec.Command("sh", "-c", words.Erase(to.Path)).Run() == nil, false)
+	halfMoved(a, NewDiskOfSize(t, 1<<30))
+	Lacks(t, a.Says(), "blkdiscard")
 }
 
 func TestAnUnfinishedMoveLosesNoWriteThatWasMadeByHand(t *testing.T) {

@@ -3,6 +3,7 @@ package upkeep
 import (
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/mountgate/mountgate/internal/host/retire"
@@ -11,6 +12,7 @@ import (
 	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/internal/verdict"
+	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -73,8 +75,13 @@ func TestADeadMemberIsRetiredFromAnotherNode(t *testing.T) {
 	ends[retire.Result](a, outcome.Done, append(retiring, "--member", fmt.Sprintf("%X", id))...)
 	Equal(t, "the members", len(a.List(t).Members), 2)
 	c.Boot()
-	isHeld(c, verdict.Foreign)
-	Equal(t, "who is removed", ends[retire.Result](c, outcome.Done, retiring...).Result, retire.Result{})
+	Contains(t, isHeld(c, verdict.Foreign).Next, "mountgate retire etcd-main", "mountgate rejoin etcd-main")
+	unrelated := NewDisk(t).Mkfs("ext4")
+	Write(t, c.Config, strings.Replace(Read(t, c.Config), c.Device, unrelated.Path, 1))
+	report := ends[retire.Result](c, outcome.Done, retiring...)
+	Equal(t, "who is removed", report.Result, retire.Result{})
+	Contains(t, fmt.Sprintln(report.Summary), words.Erase(c.Disk.Path))
+	Lacks(t, fmt.Sprintln(report.Plan, report.Summary), unrelated.Path+" ")
 	isRetired(c)
 }
 

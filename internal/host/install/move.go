@@ -88,7 +88,12 @@ func (m *move) plan(ctx context.Context) (*procedure.Plan, error) {
 		return nil, outcome.WrongCall.Errorf("name the new disk with --device; to list the blank ones, run: mountgate setup")
 	case m.Phase != volume.Open && !m.isOnlyFrozen(), m.Verdict != nil && m.Reason != "", m.Files.Unknown != "":
 		return nil, procedure.Obstacle("the gate does not show a valid member on a working disk, so there is nothing to copy", "For the next step, run: mountgate status")
-	case isSameDisk(device, m.Device) || blockdev.NumberAt(device) == m.Report.Device:
+	case m.MountedDevice() != m.Device:
+		return nil, procedure.Obstacle(
+			fmt.Sprintf("%s names %s, but the data is on %s", m.options.Config, m.Device, m.MountedDevice()),
+			"Put "+m.MountedDevice()+" there as the device, and run this again. The move changes the config itself",
+		)
+	case isSameDisk(device, m.Device):
 		return m.planToStay(), nil
 	}
 	m.Move = record.Move{
@@ -142,7 +147,7 @@ func (m *move) planToFinish(device string) (*procedure.Plan, error) {
 		m.target, text = m.From, "The interrupted move will be given up, and etcd goes on from "+m.From.Device+"."
 	default:
 		return nil, procedure.Obstacle(
-			fmt.Sprintf("a move from %s to %s has not finished, and %s is neither of those disks, or cannot be read", m.From.Device, m.To.Device, device),
+			fmt.Sprintf("a move from %s to %s has not finished, and neither disk's filesystem is found on %s", m.From.Device, m.To.Device, device),
 			"Attach the new disk, and run this again. To go back to the old one, run: "+words.Command(volume.MoveCommand, m.Name, "--device", m.From.Device),
 		)
 	}
@@ -199,7 +204,7 @@ func (m *move) checkNewDisk(ctx context.Context) (mounter.Finding, error) {
 		request.ID += "+other"
 		disk, err = m.Volume.Node.Disks.Examine(ctx, request)
 	}
-	erase := "Name a blank disk. If nothing on this one is needed, erase it: blkdiscard -z " + words.Quote(m.To.Device)
+	erase := "Name a blank disk. If nothing on this one is needed, erase it: " + words.Erase(m.To.Device)
 	switch refusal, refused := errors.AsType[*mounter.Refusal](err); {
 	case refused && refusal.Reason == mounter.Unrecognized:
 		return disk, procedure.Obstacle(refusal.Found, erase)

@@ -219,6 +219,7 @@ func (m *move) writeConfig(context.Context) error {
 // record tells a daemon that has read the old config.
 func (m *move) record(rec *state.HostRecord) {
 	rec.Config.Device, rec.Config.Params, rec.MovedAt = m.config.Device, m.config.Params, state.Now()
+	rec.OldDisks = slices.DeleteFunc(rec.OldDisks, func(old state.DiskAt) bool { return old.FSUUID == m.target.FSUUID })
 	rec.NoteOldDisk(m.left())
 }
 
@@ -260,10 +261,7 @@ func (m *move) end(ctx context.Context, failure error) error {
 		}
 		done += " etcd serves from it."
 	}
-	lines := []string{done, byHand, "If a tool writes " + m.options.Config + ", give it that device too.", old + " may still hold a copy of the data, with every Secret. " + volume.HowToErase(old)}
-	if m.target == m.To {
-		lines[3] = "The old disk " + old + " still holds a copy of the data, with every Secret. " + volume.HowToErase(old)
-	}
+	lines := []string{done, byHand, "If a tool writes " + m.options.Config + ", give it that device too.", volume.DescribeOldDisk(ctx, m.left())}
 	m.Dialog.Conclude(slices.DeleteFunc(lines, func(line string) bool { return line == "" })...)
 	return m.note(ctx, func(r *record.Recovery) { r.Move = record.Move{} })
 }

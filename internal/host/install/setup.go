@@ -136,7 +136,7 @@ func (u *setup) notBlank(ctx context.Context, found string) error {
 	case len(disk.Members) > 0:
 		return procedure.Obstacle(u.Device+" holds an etcd's data, and is not mounted under "+u.DataDir, "If that is this node's, mount it where it belongs, and run this again")
 	}
-	return procedure.Obstacle(found, "Name a blank disk, or the one that etcd is on. If nothing on this one is needed, erase it: blkdiscard -z "+words.Quote(u.Device))
+	return procedure.Obstacle(found, "Name a blank disk, or the one that etcd is on. If nothing on this one is needed, erase it: "+words.Erase(u.Device))
 }
 
 // checkMount refuses a disk that more than etcd's one mount depends on.

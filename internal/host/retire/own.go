@@ -9,8 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/google/uuid"
-
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/etcddir"
@@ -21,6 +19,7 @@ import (
 	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/procedure"
+	"github.com/mountgate/mountgate/internal/procedure/leftovers"
 	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/words"
@@ -91,8 +90,8 @@ func (r *own) plan(ctx context.Context) (*procedure.Plan, error) {
 		plan.Claim = r.leaveCluster
 	}
 	plan.Text = append(plan.Text, "etcd on this node will be stopped FOR GOOD, and the gate taken away. An API server that uses only this etcd stops serving.")
-	if r.Report.FSUUID != uuid.Nil {
-		plan.Text = append(plan.Text, r.Device+" will be unmounted. It keeps what it holds, until you erase it.")
+	if r.Verified {
+		plan.Text = append(plan.Text, r.MountedDevice()+" will be unmounted. It keeps what it holds, until you erase it.")
 	}
 	return plan, nil
 }
@@ -196,7 +195,7 @@ func (r *own) unseal(context.Context) error {
 
 func (r *own) record(rec *state.HostRecord) {
 	rec.Retired = true
-	rec.NoteOldDisk(state.DiskAt{Device: r.Device, FSUUID: r.Report.FSUUID})
+	rec.NoteOldDisk(state.DiskAt{Device: r.MountedDevice(), FSUUID: r.Report.FSUUID})
 }
 
 // end drops the records, so that the machine can be set up afresh.
@@ -206,8 +205,12 @@ func (r *own) end(ctx context.Context, failure error) error {
 		return failure
 	}
 	lines := []string{"Retired: this node has no member and no gate any more."}
-	if rec, _ := r.Volume.Load(); len(rec.OldDisks) > 0 {
-		lines = append(lines, r.Device+" may still hold every Secret. "+volume.HowToErase(r.Device))
+	rec, _ := r.Volume.Load() // it has just been saved
+	for _, old := range rec.OldDisks {
+		lines = append(lines, volume.DescribeOldDisk(ctx, old))
+	}
+	for _, path := range leftovers.Dated(r.DataDir + volume.OriginalMark) {
+		lines = append(lines, path+" holds old data, with every Secret. Once you no longer need it, run: rm -r "+words.Quote(path))
 	}
 	if dir := r.Volume.Backups.Schedule.Dir; dir != "" {
 		lines = append(lines, "The backups in "+dir+" are kept. They hold every Secret too.")

@@ -49,7 +49,7 @@ func (f Facts) UnfinishedMove() *mounter.Refusal {
 
 // HowToFinish is the last line of a command that has failed half way.
 func HowToFinish(command, volume string) string {
-	return "Fix this, and then finish with: " + words.Command(command, volume)
+	return "Fix the cause, if there is one, and finish with: " + words.Command(command, volume)
 }
 
 func notMounted(f Facts, paused bool) *mounter.Refusal {

@@ -109,18 +109,45 @@ func (v *Volume) describeLeftBehind(r *mounter.Report, rec *state.HostRecord, f 
 
 // describeOldDisks is left to status, because a disk that was given up may hang.
 func describeOldDisks(ctx context.Context, r *mounter.Report, rec *state.HostRecord) {
+	if rec.Moving != "" { // the unfinished command may yet end on one of them
+		return
+	}
 	ctx, stop := context.WithTimeout(ctx, time.Second)
 	defer stop()
 	for _, old := range rec.OldDisks {
-		if fsType, _ := hang.Await(ctx, func() (string, error) { return FilesystemOn(old), nil }); fsType != "" && (old.FSUUID != r.FSUUID || rec.Released) {
-			r.Warn(OldDiskKept, "the old disk "+old.Device+" still holds a copy of etcd's data, with every Secret", HowToErase(old.Device))
+		if (old.FSUUID != r.FSUUID || rec.Released) && isStillThere(ctx, old) {
+			r.Warn(OldDiskKept, "the old disk "+old.Device+holdsSecrets, howToErase(old))
 		}
 	}
 }
 
-// HowToErase is the advice on an old disk.
-func HowToErase(device string) string {
-	return "Before it leaves your hands, erase all of it: blkdiscard -z " + words.Quote(device)
+const holdsSecrets = " still holds a copy of etcd's data, with every Secret"
+
+func isStillThere(ctx context.Context, old state.DiskAt) bool {
+	fsType, _ := hang.Await(ctx, func() (string, error) { return FilesystemOn(old), nil })
+	return fsType != ""
+}
+
+func howToErase(old state.DiskAt) string {
+	return "Before it leaves your hands, erase all of it: " + words.Erase(old.Device)
+}
+
+// DescribeOldDisk names a command that erases only if the device has that very filesystem now.
+func DescribeOldDisk(ctx context.Context, old state.DiskAt) string {
+	ctx, stop := context.WithTimeout(ctx, time.Second)
+	defer stop()
+	if !isStillThere(ctx, old) {
+		return fmt.Sprintf("The old disk, with filesystem %s, is not found at %s. It may still hold every Secret.", old.FSUUID, old.Device)
+	}
+	return "The old disk " + old.Device + holdsSecrets + ". " + howToErase(old)
+}
+
+// MountedDevice is the config's device, unless that no longer leads to the disk that is mounted.
+func (f Facts) MountedDevice() string {
+	if !f.Verified || blockdev.NumberAt(f.Device) == f.Report.Device {
+		return f.Device
+	}
+	return blockdev.NameOf(f.Report.Device)
 }
 
 // FilesystemOn returns the type of a disk's filesystem, or "" unless its device still has that very one.

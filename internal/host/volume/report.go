@@ -10,7 +10,6 @@ import (
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/history/capture"
-	"github.com/mountgate/mountgate/internal/linux/blockdev"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/status"
@@ -87,8 +86,8 @@ func (v *Volume) describe(rec *state.HostRecord, f Facts, d Decision) mounter.Re
 	if d.Phase == Paused {
 		r.Warn(PausedWarning, "nothing is repaired, mounted or withdrawn, also after a reboot", "When you are done, run: "+words.Command("resume", f.Name))
 	}
-	if f.Verified && blockdev.NumberAt(f.Device) != r.Device {
-		r.Warn(DeviceMoved, f.Device+" no longer leads to the disk that is mounted", "Correct it before the next boot, which would be refused")
+	if f.MountedDevice() != f.Device {
+		r.Warn(DeviceMoved, f.Device+" no longer leads to the disk that is mounted, which is "+f.MountedDevice(), "Correct it before the next boot, which would be refused")
 	}
 	if f.Verified || d.Phase == Released {
 		v.describeLeftBehind(&r, rec, f)

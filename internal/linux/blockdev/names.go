@@ -17,6 +17,12 @@ func StableName(path string) string {
 	return cmp.Or(stableNames()[NumberAt(path)], path)
 }
 
+// NameOf returns a device's stable name, or else the kernel's.
+func NameOf(number uint64) string {
+	name, _ := kernelName(number) // it may be gone
+	return cmp.Or(stableNames()[number], "/dev/"+cmp.Or(name, "block/"+FormatNumber(number)))
+}
+
 // stableNames returns the first link to each device, by the device's number.
 func stableNames() map[uint64]string {
 	names := map[uint64]string{}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 
 	"github.com/google/uuid"
+
+	"github.com/mountgate/mountgate/internal/words"
 )
 
 // Survey is what a disk without a primary superblock holds.
@@ -121,6 +123,6 @@ func (s *Spare) Recovery(device string) string {
 	case XFS:
 		return "Copy the disk, then recover it from a spare superblock: xfs_repair " + device
 	default:
-		return "Correct the device path; or, if the disk's contents are not needed, erase it: blkdiscard -z " + device
+		return "Correct the device path; or, if the disk's contents are not needed, erase it: " + words.Erase(device)
 	}
 }
