@@ -135,6 +135,9 @@ func RunForResult[Result any](c *Change, volume string, work func() (Result, err
 		result, err = work()
 	}
 	kind := c.kindOf(err)
+	if err != nil && c.cmd.Context().Err() != nil {
+		err = c.interrupted(err)
+	}
 	if kind == outcome.DryRun {
 		err = nil
 		c.Conclude("Nothing was changed.")
@@ -150,6 +153,16 @@ func RunForResult[Result any](c *Change, volume string, work func() (Result, err
 		return err
 	}
 	return kind.Mark(err)
+}
+
+// interrupted drops an error's first line, which has whatever the signal has made fail. Any others say how things stand.
+func (c *Change) interrupted(err error) error {
+	if _, rest, has := strings.Cut(err.Error(), "\n"); has && c.agreed {
+		return errors.New("interrupted\n" + rest)
+	} else if c.agreed {
+		return errors.New("interrupted. To finish, run the same command again")
+	}
+	return errors.New("interrupted, and nothing was changed")
 }
 
 // kindOf takes an error from before the plan for a check's, unless it is the system's.

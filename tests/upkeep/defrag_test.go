@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -96,4 +97,17 @@ func TestDefragNeedsRoomAndAMemberToSpare(t *testing.T) {
 	Equal(t, "the members of a cluster that takes no write anyway", len(ends[defrag.Result](a, outcome.Done, "defrag", "etcd-main").Result.Members), 2)
 	b.Kubelet.Off()
 	refuses(a, "no quorum", "defrag", "etcd-main")
+}
+
+func TestAnInterruptedDefragBlamesNoMember(t *testing.T) {
+	q := quorum(t, QuorumOptions{})
+	a, b, _ := q.Three()
+	asking, answer := Ask(t, a.Command("defrag", "etcd-main"))
+	Must(t, syscall.Kill(b.Kubelet.Pid(), syscall.SIGSTOP)) // which keeps it busy
+	defer func() { _ = syscall.Kill(b.Kubelet.Pid(), syscall.SIGCONT) }()
+	answer("y")
+	Eventually(t, "its beginning", func() error { return Expect(strings.Contains(a.Says(), "defrag by"), true) })
+	Must(t, syscall.Kill(asking.Pid, syscall.SIGINT))
+	Equal(t, "it has succeeded", asking.Wait() == 0, false)
+	Contains(t, asking.Log(), "interrupted. To finish, run the same command again")
 }

@@ -170,6 +170,11 @@ func (r *run) end(ctx context.Context, f facts) error {
 		}
 		r.AlarmCleared, lines = true, append(lines, "The alarm NOSPACE is cleared, and the cluster takes writes.")
 	}
+	for _, m := range f.Members {
+		if m.Status.Err != nil {
+			lines = append(lines, nameOf(m)+" was left out. Run this again once it serves: if its database is full, it stops the cluster's writes then.")
+		}
+	}
 	if f.staysNearQuota() {
 		lines = append(lines, "The database is still near its quota. Delete keys, or raise etcd's --quota-backend-bytes on every member.")
 	}

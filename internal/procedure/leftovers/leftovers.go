@@ -136,7 +136,7 @@ func (s Site) find() []Item {
 func (s Site) check(ctx context.Context, items []Item) (newest backup.Backup, _ error) {
 	clusterID, err := s.CheckHealthy(ctx)
 	if err != nil {
-		return newest, procedure.Obstacle("the member is not healthy, so its old data may still be needed: "+words.OneLine(err), "Fix that first")
+		return newest, procedure.Obstacle("the member is not healthy, so its old data may still be needed: "+words.OneLine(err), "Fix this first")
 	}
 	path := s.Backups.NewestGood(ctx)
 	all, _ := s.Backups.List() // there is then no newest
