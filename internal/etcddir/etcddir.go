@@ -31,6 +31,8 @@ type Member struct {
 	Name     string   `json:"name,omitempty"`
 	Position Position `json:"position,omitzero"`
 	Mark     Position `json:"mark,omitzero"`
+	// Last is the WAL's last entry, committed or not.
+	Last Position `json:"last,omitzero"`
 	// WALOnly marks a directory that is given over to the WAL, and is no data directory.
 	WALOnly bool `json:"-"`
 	// Holder is the process that runs it, or 0 if that cannot be seen from here.

@@ -43,12 +43,19 @@ func (p Position) Behind(other Position) bool {
 // Reaches reports whether p is short of other in no respect. A member that loses nothing always reaches where it was.
 func (p Position) Reaches(other Position) bool { return p.Term >= other.Term && p.Index >= other.Index }
 
+// Outranks compares the last entries of two WALs as raft's election does: only the one that outranks surely has every committed write.
+func (p Position) Outranks(other Position) bool {
+	return p.Term > other.Term || p.Term == other.Term && p.Index > other.Index
+}
+
 // Log is what a WAL's records say.
 type Log struct {
 	MemberID, ClusterID string
 	Position            Position
 	// Last is the newest entry or snapshot, committed or not. A new leader may lower it.
 	Last uint64
+	// LastTerm is that of the newest entry.
+	LastTerm uint64
 	// snapshot is the newest one that is committed, and pending one that is not yet.
 	snapshot, pending uint64
 	// checksum is the last record's, which covers all that came before it.
@@ -66,7 +73,9 @@ func (l *Log) apply(record *walpb.Record) (err error) {
 			l.MemberID, l.ClusterID = fmt.Sprintf("%x", ids.NodeID), fmt.Sprintf("%x", ids.ClusterID)
 		}
 	case wal.EntryType:
-		l.Last, err = indexOf(record.Data)
+		var entry Position
+		entry, err = positionOf(record.Data)
+		l.Last, l.LastTerm = entry.Index, entry.Term
 	case wal.StateType:
 		var state raftpb.HardState
 		err = state.Unmarshal(record.Data)
@@ -74,7 +83,9 @@ func (l *Log) apply(record *walpb.Record) (err error) {
 	case wal.SnapshotType:
 		var snapshot walpb.Snapshot
 		err = snapshot.Unmarshal(record.Data)
-		l.pending, l.Last = snapshot.Index, max(l.Last, snapshot.Index)
+		if l.pending = snapshot.Index; snapshot.Index > l.Last {
+			l.Last, l.LastTerm = snapshot.Index, snapshot.Term
+		}
 	default:
 		return errUnknownRecord
 	}
@@ -85,20 +96,24 @@ func (l *Log) apply(record *walpb.Record) (err error) {
 	return err
 }
 
-// indexOf reads an entry's index, and does not copy its data.
-func indexOf(entry []byte) (uint64, error) {
-	const indexField = 3
-	for len(entry) > 0 {
+// positionOf reads an entry's term and index, and does not copy its data.
+func positionOf(entry []byte) (at Position, _ error) {
+	const termField, indexField = 2, 3
+	for len(entry) > 0 && at.Index == 0 {
 		field, kind, size := protowire.ConsumeField(entry)
 		if size < 0 {
-			return 0, protowire.ParseError(size)
-		} else if field == indexField && kind == protowire.VarintType {
-			index, _ := protowire.ConsumeVarint(entry[protowire.SizeTag(field):])
-			return index, nil
+			return at, protowire.ParseError(size)
+		}
+		switch number, _ := protowire.ConsumeVarint(entry[protowire.SizeTag(field):]); {
+		case kind != protowire.VarintType:
+		case field == termField:
+			at.Term = number
+		case field == indexField:
+			at.Index = number
 		}
 		entry = entry[size:]
 	}
-	return 0, nil
+	return at, nil
 }
 
 // spot is a place between two records of a segment, and the rolling checksum there.

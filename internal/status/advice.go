@@ -32,6 +32,9 @@ func (c Cluster) advise(o Overview, volume string) string {
 	switch {
 	case grave >= 0 && c.Warnings[grave].Reason != EtcdAlarm:
 		return c.Warnings[grave].String()
+	case lost >= 0 && c.restorer(c.Members[lost]) != "" && c.Spare < 0:
+		return fmt.Sprintf("%s has restored the cluster. Start its etcd, if that is down. Then on %s, run: %s",
+			c.restorer(c.Members[lost]), words.Plain(c.Members[lost].Name), words.Plain(words.Command("rejoin", c.Members[lost].lost)))
 	case lost >= 0 && intact <= c.Voters/2 && o.CannotAsk == nil:
 		return c.adviseOnLoss(volume)
 	case c.Spare < 0:
@@ -62,11 +65,22 @@ func (c Cluster) survivor() string {
 	var best Member
 	for _, m := range c.Members {
 		hasData := m.lost == "" && m.Role != "learner" && (m.runs || strings.HasPrefix(m.Gate, string(mounter.StateOpen)))
-		if hasData && (best.Name == "" || m.Index > best.Index || m.Index == best.Index && m.Local) {
+		ahead, level := m.Index > best.Index, m.Index == best.Index
+		if m.last.Term != 0 && best.last.Term != 0 {
+			ahead, level = m.last.Outranks(best.last), m.last == best.last
+		}
+		if hasData && (best.Name == "" || ahead || level && m.Local) {
 			best = m
 		}
 	}
 	return words.Plain(best.Name)
+}
+
+// restorer names a node that has restored the cluster of an old member, or is "".
+func (c Cluster) restorer(old Member) string {
+	return append(c.names(func(m Member) bool {
+		return m.lost == "" && !m.LastRestore.Time.IsZero() && m.filesOf != "" && old.filesOf != "" && m.filesOf != old.filesOf
+	}), "")[0]
 }
 
 func (c Cluster) howToRestore(volume string) string {

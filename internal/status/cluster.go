@@ -11,6 +11,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/audit"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
+	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/moment/when"
 	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/verdict"
@@ -67,6 +68,10 @@ type Member struct {
 	down bool
 	// runs means that its etcd answers, if only on its peer port.
 	runs bool
+	// filesOf is the cluster of the member on its disk.
+	filesOf string
+	// last is the last entry of that one's WAL.
+	last etcddir.Position
 }
 
 // ClusterOf asks nodeOf for the status of each member's node, which is zero if that is not known.
@@ -159,11 +164,36 @@ func (m *Member) addGate(node Document, volume string) {
 	if m.Gate = Brief(r); reasonOf(r) == mounter.DiskBlank || slices.Contains(verdict.Losses, reasonOf(r)) || slices.Contains(m.Alarms, "CORRUPT") {
 		m.lost = r.ID
 	}
+	m.addFiles(r.Member)
 	for _, b := range node.Backups {
 		if b.Volume == r.ID {
 			m.Backup = b.Time
 		}
 	}
+}
+
+// addFiles fills in what an etcd that gives no status has not said.
+func (m *Member) addFiles(files *etcddir.Member) {
+	if files == nil {
+		return
+	}
+	if m.filesOf, m.last = files.ClusterID, files.Last; m.Index == 0 && m.lost == "" {
+		m.Term, m.Index = files.Position.Term, files.Position.Index
+	}
+	if m.Name == strings.Join(m.PeerURLs, ",") {
+		m.Name = cmp.Or(files.Name, m.Name)
+	}
+}
+
+// AheadOf returns another node's member of this one's cluster whose gate reports no loss, and whose WAL outranks its own.
+func (c Cluster) AheadOf(own etcddir.Member) (name string, last etcddir.Position) {
+	last = own.Last
+	for _, m := range c.Members {
+		if !m.Local && m.lost == "" && m.filesOf == own.ClusterID && m.last.Outranks(last) {
+			name, last = m.Name, m.last
+		}
+	}
+	return name, last
 }
 
 func (c Cluster) String() string {

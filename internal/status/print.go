@@ -4,6 +4,7 @@ package status
 import (
 	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/google/uuid"
@@ -38,7 +39,7 @@ func Text(kind string, r mounter.Report) string {
 		}
 		line("etcd", "%s; member %s of cluster %s; database file %s", running, cmp.Or(m.MemberID, "unknown"), cmp.Or(m.ClusterID, "unknown"), words.Size(m.DBBytes))
 		if m.Position.Term != 0 || m.Mark.Term != 0 {
-			line("WAL", "%q is at term %d, commit index %d; last recorded at term %d, index %d", m.Name, m.Position.Term, m.Position.Index, m.Mark.Term, m.Mark.Index)
+			line("WAL", "%s is at term %d, commit index %d; last recorded at term %d, index %d", map[bool]string{true: "it", false: strconv.Quote(m.Name)}[m.Name == ""], m.Position.Term, m.Position.Index, m.Mark.Term, m.Mark.Index)
 		}
 	}
 	for _, c := range r.Checks {

@@ -125,3 +125,29 @@ func TestOldMembersThatHaveStartedUnseenAreNamed(t *testing.T) {
 	out, _ := CLI(b.StateDir, "status", "--check")
 	Contains(t, out, "PROBLEM", "TwoClusters")
 }
+
+func TestASurvivorThatIsBehindNamesTheOneThatIsNot(t *testing.T) {
+	q := quorum(t, QuorumOptions{PKI: NewPKI(t)})
+	a, b, behind := q.Three()
+	behind.Kubelet.Off()
+	q.Set("key", "second")
+	b.Has("key", "second")
+	a.PowerOff()
+	b.Kubelet.Off()
+	b.Start()
+	Eventually(t, "the advice", func() error {
+		return Expect(strings.HasSuffix(clusterOf(behind).Advice, "run on b: mountgate "+strings.Join(alone, " ")), true)
+	})
+	Contains(t, ends[cli.Member](behind, outcome.Refused, alone...).Error.Message, "b is up, and has writes that this member lacks")
+	b.Kubelet.On()
+	ends[cli.Member](b, outcome.Done, alone...)
+	b.Has("key", "second")
+
+	behind.PowerOff()
+	behind.Boot()
+	isHeld(behind, verdict.Foreign)
+	b.Kubelet.Off()
+	Eventually(t, "the advice for an old member", func() error {
+		return Expect(clusterOf(behind).Advice, "b has restored the cluster. Start its etcd, if that is down. Then on c, run: mountgate rejoin etcd-main")
+	})
+}

@@ -12,10 +12,13 @@ import (
 	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/etcd/snapshot"
 	"github.com/mountgate/mountgate/internal/gate"
+	"github.com/mountgate/mountgate/internal/host/volume"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/room"
+	"github.com/mountgate/mountgate/internal/status"
+	"github.com/mountgate/mountgate/internal/words"
 )
 
 // restore --alone, from the member's own data.
@@ -43,6 +46,8 @@ func (r *restoring) exportOwnData(ctx context.Context) (done bool, _ error) {
 		return false, nil
 	} else if len(member.Listed) == 1 {
 		return true, r.refuse(errors.New("this member is a cluster of one already. To go back to an earlier moment, add --at or --snapshot"))
+	} else if err := r.checkFurthest(ctx, v); err != nil {
+		return true, r.refuse(err)
 	}
 	// Where the operator has agreed to keep Secrets.
 	dir := cmp.Or(r.workDir, v.Request.Staging)
@@ -71,6 +76,23 @@ func (r *restoring) exportOwnData(ctx context.Context) (done bool, _ error) {
 		o.Dangers = append(o.Dangers, fmt.Sprintf("the remote store has newer data, up to revision %d. To restore that, add: --from remote --identity KEY", o.Seen))
 	}
 	return true, nil
+}
+
+// checkFurthest asks the other nodes' daemons, which answer while their etcd is down.
+func (r *restoring) checkFurthest(ctx context.Context, v *volume.Volume) error {
+	clusters, _ := r.host.Clusters(ctx, nil, func() status.Document { return status.Document{} }) // those that are lost do not answer
+	own, _ := v.Status(ctx)                                                                       // the procedure reports that
+	if own.Member == nil || own.Member.Last.Term == 0 {
+		return nil
+	}
+	for _, c := range clusters {
+		if name, last := c.AheadOf(*own.Member); name != "" && c.Spare < 0 { // with a quorum, the procedure refuses
+			return fmt.Errorf("%[1]s is up, and has writes that this member lacks: its WAL ends at %[2]s, and the one here at %[3]s. "+
+				"Start its etcd. To give its data up, stop mountgate there. To carry on from it, run on %[1]s instead: %[4]s",
+				words.Plain(name), last, own.Member.Last, words.Command("restore", r.volume.Name, "--alone", "--peers-lost"))
+		}
+	}
+	return nil
 }
 
 func export(ctx context.Context, survivor *snapshot.Survivor, path string) (revision int64, err error) {
