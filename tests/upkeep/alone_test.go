@@ -143,8 +143,10 @@ func TestASurvivorThatIsBehindNamesTheOneThatIsNot(t *testing.T) {
 	ends[cli.Member](b, outcome.Done, alone...)
 	b.Has("key", "second")
 
-	behind.PowerOff()
-	behind.Boot()
+	Eventually(t, "its gate to ask the peers again", func() error {
+		_, open := behind.Try("host", "--once")
+		return Expect(open, false)
+	})
 	isHeld(behind, verdict.Foreign)
 	b.Kubelet.Off()
 	Eventually(t, "the advice for an old member", func() error {
