@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/mountgate/mountgate/internal/moment/summary"
+	"github.com/mountgate/mountgate/internal/moment/when"
 )
 
 // What a timeline's files add up to. Nothing here does I/O.
@@ -60,16 +61,9 @@ func (t Timeline) Head() (revision int64) {
 func (t Timeline) End() time.Time {
 	end := t.Began
 	for _, f := range t.Files {
-		end = later(end, f.To)
+		end = when.Later(end, f.To)
 	}
 	return end
-}
-
-func later(a, b time.Time) time.Time {
-	if b.After(a) {
-		return b
-	}
-	return a
 }
 
 // Spans are the stretches that can be restored: each is a snapshot, and the changes that follow on from it.
@@ -86,7 +80,7 @@ func (t Timeline) Spans() (spans []summary.Span) {
 			}
 		}
 		if s.Last == span.Last { // nothing had changed by then
-			span.To = later(span.To, s.To)
+			span.To = when.Later(span.To, s.To)
 		}
 	}
 	return spans

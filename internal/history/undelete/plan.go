@@ -267,10 +267,8 @@ func (p *planner) headline(m summary.Moment, searched summary.Span) string {
 	case p.began.Number != 0 && p.Since.IsZero():
 		return fmt.Sprintf("%s as they were before its deletion began, with revision %d at %s:", start, p.began.Number, when.Both(p.began.Time))
 	}
-	return fmt.Sprintf("%s each as it was before its deletion. These are all that were deleted since %s; to take fewer, add --since:", start, when.Both(later(searched.From, p.Since.Time)))
+	return fmt.Sprintf("%s each as it was before its deletion. These are all that were deleted since %s; to take fewer, add --since:", start, when.Both(when.Later(searched.From, p.Since.Time)))
 }
-
-func later(a, b time.Time) time.Time { return slices.MaxFunc([]time.Time{a, b}, time.Time.Compare) }
 
 // list shows the first of the keys.
 func (p *planner) list() (lines []string) {

@@ -128,3 +128,11 @@ func Both(t time.Time) string {
 	}
 	return UTC(t)
 }
+
+// Later returns the later of two times.
+func Later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
