@@ -18,6 +18,7 @@ func TestAStatefulSetKeepsItsHistory(t *testing.T) {
 	p := s.Scale(3).UntilWhole(nil).Pods[1]
 	own := []string{"--socket", p.Socket}
 	untilProved(t, own)
+	untilNewest(t, bucket.From(), "the first snapshot", func(t summary.Timeline) bool { return len(t.Spans) > 0 })
 	Must(t, p.Put("key", "good"))
 	good := p.Standing(t).Header.Revision
 	p.Etcdctl(t, "del", "key")

@@ -197,7 +197,9 @@ func (t *tail) step(ctx context.Context, now state) (err error) {
 	t.change(func(s *state) { s.isSending, s.remote.BehindSince = true, cmp.Or(s.remote.BehindSince, time.Now()) })
 	// Another node may have begun a timeline at the same moment, or the store may have been emptied.
 	isAnother := now.remote.Timeline.ID != t.theirs.ID && time.Since(t.surveyed) > tendEvery
-	if t.surveyed.IsZero() || isAnother || t.ours.ID != now.timeline.ID {
+	// Until this loop has seen the store's first snapshot, it would skip the changes before each new one.
+	hasBegun := len(now.remote.Timeline.Spans) > 0 && t.theirs.Newest(history.Snapshot).Name == ""
+	if t.surveyed.IsZero() || isAnother || hasBegun || t.ours.ID != now.timeline.ID {
 		t.surveyed, err = time.Now(), t.survey(ctx)
 		retry.Wake(t.wakeRemote)
 	} else if err = t.open(); err == nil {
