@@ -6,8 +6,9 @@ import (
 	"os"
 	"strings"
 
-	"google.golang.org/grpc/status"
+	grpcstatus "google.golang.org/grpc/status"
 
+	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	"github.com/mountgate/mountgate/tests/testbed"
@@ -61,7 +62,7 @@ func oneVolume(t testbed.T) {
 	v.Context = other.Context
 	err = v.Publish()
 	testbed.Refused(t, err, mounter.WrongDisk)
-	say("Swapped in the other volume's disk, and asked to publish:\n\n   %s\n", status.Convert(err).Message())
+	say("Swapped in the other volume's disk, and asked to publish:\n\n   %s\n", grpcstatus.Convert(err).Message())
 
 	v.Context = right
 	testbed.Must(t, v.Publish())
@@ -82,7 +83,7 @@ func oneVolume(t testbed.T) {
 	testbed.Must(t, v.Down().Stage())
 	err = v.Publish()
 	testbed.Refused(t, err, verdict.Missing)
-	say("Asked to publish for a new pod:\n\n   %s\n", status.Convert(err).Message())
+	say("Asked to publish for a new pod:\n\n   %s\n", grpcstatus.Convert(err).Message())
 
 	testbed.Must(t, v.Down().Delete())
 	testbed.Must(t, other.Delete())
@@ -102,7 +103,7 @@ func threeMembers(t testbed.T) {
 
 	first.Wipe()
 	testbed.Equal(t, "its etcd can start", first.CanStart(), false)
-	say("Wiped the first, whose manifest would found a new cluster. It is held:%s", indented(first.Status().Refusal.Error()))
+	say("Wiped the first, whose manifest would found a new cluster. It is held:%s", indented(status.Explain(first.Status().Refusal)))
 
 	say("Ran mountgate rejoin etcd-main:%s", indented(first.Do("rejoin", "etcd-main", "--yes")))
 
