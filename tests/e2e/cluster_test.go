@@ -195,7 +195,14 @@ func (c cluster) powerOff() {
 	}
 	Must(c, errors.Join(os.RemoveAll("/run/containerd"), os.RemoveAll("/run/netns")))
 	c.until("the pods' cgroups to go", func() error {
-		return exec.Command("find", "/sys/fs/cgroup", "-depth", "-type", "d", "-path", "*/kubepods*", "-delete").Run()
+		// A container that runc was still making waits for ever, and may be frozen.
+		const script = `find /sys/fs/cgroup -path '*/kubepods*/cgroup.procs' -exec cat {} + | grep -vx 0 | xargs -r kill -KILL
+			echo THAWED | tee $(find /sys/fs/cgroup -path '*/kubepods*/freezer.state') >/dev/null
+			find /sys/fs/cgroup -depth -type d -path '*/kubepods*' -delete`
+		if out, err := exec.Command("sh", "-c", script).CombinedOutput(); err != nil {
+			return fmt.Errorf("%w: %s", err, out)
+		}
+		return nil
 	})
 	for _, node := range c.poolLoops() {
 		Run(c, "losetup", "-d", node)
