@@ -27,7 +27,13 @@ type Kubelet struct {
 	runs  string // the manifest of etcd
 	etcd  *exec.Cmd
 	ended chan struct{}
+	// starts counts those of this manifest that have followed each other at once, and started is the time of the last.
+	starts  int
+	started time.Time
 }
+
+// After this many starts in a row, it slows down: an etcd that fails in a loop takes half a core.
+const quickStarts, slowStartsApart = 5, 500 * time.Millisecond
 
 // NewKubelet returns one that is off.
 func NewKubelet(t T, manifest string) *Kubelet {
@@ -72,8 +78,14 @@ func (k *Kubelet) sync() {
 	switch {
 	case k.alive() && k.runs != string(text) && k.runs != "":
 		_, k.runs = k.etcd.Process.Signal(syscall.SIGTERM), ""
-	case k.alive() || !k.on || len(text) == 0 || yaml.Unmarshal(text, &pod) != nil || len(pod.Spec.Containers) == 0:
+	case k.alive() || !k.on || len(text) == 0:
+	case k.runs == string(text) && k.starts >= quickStarts && time.Since(k.started) < slowStartsApart:
+	case yaml.Unmarshal(text, &pod) != nil || len(pod.Spec.Containers) == 0:
 	default:
+		if k.runs != string(text) || time.Since(k.started) > 2*slowStartsApart {
+			k.starts = 0
+		}
+		k.starts, k.started = k.starts+1, time.Now()
 		c := pod.Spec.Containers[0]
 		_, version, _ := strings.Cut(c.Image, ":")
 		etcd, ended := exec.Command(cmp.Or(Programs[version], "etcd-"+version), c.Command[1:]...), make(chan struct{})
@@ -104,7 +116,7 @@ func (k *Kubelet) On() { k.Refuse(false) }
 func (k *Kubelet) Refuse(refuse bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.on = !refuse
+	k.on, k.starts = !refuse, 0
 }
 
 // Off kills etcd, and starts no other.
