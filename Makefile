@@ -76,8 +76,8 @@ e2e-ha: node-parts $(addprefix $(TOOLS)/,k8s-previous etcd-3.5 etcd-debs) $(RELE
 	$(GO_TEST) -tags ha -timeout 2h -v ./tests/ha $(ARGS)
 
 # Beside e2e on one command line, it shares the image and the package.
-e2e-sample: node-parts ## Run only a power cut of e2e-ha, and five of its random steps, which need no earlier Kubernetes
-	$(GO_TEST) -tags ha -timeout 30m -v ./tests/ha -run 'PowerCutWithADiskMissing|RandomSteps' -steps 5
+e2e-sample: node-parts ## Run only a power cut of e2e-ha, and three of its random steps, which need no earlier Kubernetes
+	$(GO_TEST) -tags ha -timeout 30m -v ./tests/ha -run 'PowerCutWithADiskMissing|RandomSteps' -steps 3
 
 ROUNDS     ?= 200
 CSI_ROUNDS ?= 12
