@@ -32,9 +32,8 @@ func (c Cluster) advise(o Overview, volume string) string {
 	switch {
 	case grave >= 0 && c.Warnings[grave].Reason != EtcdAlarm:
 		return c.Warnings[grave].String()
-	case lost >= 0 && c.restorer(c.Members[lost]) != "" && c.Spare < 0:
-		return fmt.Sprintf("%s has restored the cluster. Start its etcd, if that is down. Then on %s, run: %s",
-			c.restorer(c.Members[lost]), words.Plain(c.Members[lost].Name), words.Plain(words.Command("rejoin", c.Members[lost].lost)))
+	case c.Spare < 0 && c.adviseAfterRestore(volume) != "":
+		return c.adviseAfterRestore(volume)
 	case lost >= 0 && intact <= c.Voters/2 && o.CannotAsk == nil:
 		return c.adviseOnLoss(volume)
 	case c.Spare < 0:
@@ -76,11 +75,25 @@ func (c Cluster) survivor() string {
 	return words.Plain(best.Name)
 }
 
-// restorer names a node that has restored the cluster of an old member, or is "".
-func (c Cluster) restorer(old Member) string {
-	return append(c.names(func(m Member) bool {
-		return m.lost == "" && !m.LastRestore.Time.IsZero() && m.filesOf != "" && old.filesOf != "" && m.filesOf != old.filesOf
-	}), "")[0]
+// adviseAfterRestore is "" unless one node has restored the cluster, and others still have the old one. Their gates may not know that yet.
+func (c Cluster) adviseAfterRestore(volume string) string {
+	by := c.lastRestorer()
+	old := c.names(func(m Member) bool {
+		return m.filesOf != "" && m.filesOf != by.filesOf && (m.lost != "" || m.LastCommand.Time.Before(by.LastRestore.Time))
+	})
+	if by.LastRestore.Time.IsZero() || by.lost != "" || by.filesOf == "" || len(old) == 0 {
+		return ""
+	}
+	next := ": " + words.Command("rejoin", volume)
+	if line := by.LastRestore.What; strings.Contains(line, "--snapshot") && !strings.Contains(line, "--alone") {
+		next = " the command that the restore has printed."
+	}
+	return fmt.Sprintf("%s has restored the cluster. Start its etcd, if that is down. Then on %s, run%s", words.Plain(by.Name), words.List(old, "and"), next)
+}
+
+// lastRestorer has no LastRestore if no node is known to have restored.
+func (c Cluster) lastRestorer() Member {
+	return slices.MaxFunc(append(slices.Clip(c.Members), Member{}), func(a, b Member) int { return a.LastRestore.Time.Compare(b.LastRestore.Time) })
 }
 
 func (c Cluster) howToRestore(volume string) string {
@@ -109,8 +122,11 @@ func (c Cluster) adviseWithoutQuorum(volume string, allAsked bool) string {
 	if len(running) == c.Voters/2 {
 		conjunction = "or"
 	}
-	if advice += "Start " + words.List(stopped, conjunction) + "."; allAsked {
-		advice += " Only if the data there is gone for good, " + c.howToRestore(volume)
+	advice += "Start " + words.List(stopped, conjunction) + "."
+	gone := slices.DeleteFunc(slices.Clone(stopped), func(name string) bool { return name == c.survivor() })
+	survivorGivesQuorum := len(gone) < len(stopped) && len(running) == c.Voters/2
+	if allAsked && len(gone) > 0 && !survivorGivesQuorum {
+		advice += " Only if the data of " + words.List(gone, "and") + " is gone for good, " + c.howToRestore(volume)
 	}
 	return advice
 }

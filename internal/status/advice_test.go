@@ -4,16 +4,26 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/mountgate/mountgate/internal/audit"
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
+
+var commands = map[string][]audit.Event{
+	"restored":             {{Time: time.Unix(1, 0), Volume: "v", Action: "restore", Outcome: outcome.Done, What: "mountgate restore v --at 5"}},
+	"restored-with-others": {{Time: time.Unix(1, 0), Volume: "v", Action: "restore", Outcome: outcome.Done, What: "mountgate restore v --snapshot f"}},
+	"rejoined-later":       {{Time: time.Unix(2, 0), Volume: "v", Action: "rejoin", Outcome: outcome.Done}},
+}
 
 // clusterLike has one member for each word, named n1, n2 and so on. This node is n1's.
 func clusterLike(members string, alarms ...cluster.Alarm) Cluster {
 	o, gates := Overview{OwnURLs: []string{"http://n1:2380"}}, map[string]mounter.Report{}
 	o.Alarms = alarms
+	logs := map[string][]audit.Event{}
 	for i, word := range strings.Fields(members) {
 		name, down := "n"+string(rune('1'+i)), errors.New("connection refused")
 		m := cluster.Member{Peer: etcddir.Peer{ID: uint64(i + 1), Name: name, PeerURLs: []string{"http://" + name + ":2380"}}}
@@ -29,6 +39,14 @@ func clusterLike(members string, alarms ...cluster.Alarm) Cluster {
 			m.Status, gates[name] = cluster.Status{Err: down}, refused(volume("v", "shut"), "DiskBlank")
 		case "unplugged":
 			m.Status, gates[name] = cluster.Status{Err: down}, refused(volume("v", "shut"), "DeviceMissing")
+		case "runs":
+			m.Status, m.Runs = cluster.Status{Err: down}, true
+		case "ahead":
+			m.Status = cluster.Status{Err: down, Position: etcddir.Position{Term: 2, Index: 9}}
+		case "old", "restored", "restored-with-others", "rejoined-later":
+			r := gates[name]
+			r.Member = &etcddir.Member{ClusterID: word}
+			m.Status, gates[name], logs[name] = cluster.Status{Err: down}, r, commands[word]
 		case "warned":
 			gates[name] = volume("v", "open", "MemberStale")
 		case "behind":
@@ -38,7 +56,9 @@ func clusterLike(members string, alarms ...cluster.Alarm) Cluster {
 		}
 		o.Members = append(o.Members, m)
 	}
-	return ClusterOf(o, "v", func(m cluster.Member, _ bool) Document { return Document{HostVolumes: reports{gates[m.Name]}} })
+	return ClusterOf(o, "v", func(m cluster.Member, _ bool) Document {
+		return Document{HostVolumes: reports{gates[m.Name]}, Events: logs[m.Name]}
+	})
 }
 
 func TestAdvice(t *testing.T) {
@@ -58,7 +78,13 @@ func TestAdvice(t *testing.T) {
 		{members: "up held up", says: "On n2, run: mountgate rejoin v", never: "restore"},
 		{members: "up blank up", says: "On n2, run: mountgate rejoin v"},
 		{members: "up warned up", says: "On n2, run: mountgate rejoin v"},
-		{members: "up down down", spare: -1, says: "NO QUORUM. Start n2 and n3. Only if the data there is gone for good, run on n1: mountgate restore v --alone"},
+		{members: "up down down", spare: -1, says: "NO QUORUM. Start n2 and n3. Only if the data of n2 and n3 is gone for good, run on n1: mountgate restore v --alone"},
+		{members: "down", spare: -1, says: "NO QUORUM. Start n1.", never: "restore"},
+		{members: "runs down ahead", spare: -2, says: "n1 is running. Start n2 or n3.", never: "restore"},
+		{members: "down down ahead", spare: -2, says: "Only if the data of n1 and n2 is gone for good, run on n3"},
+		{members: "restored old old", spare: -2, says: "n1 has restored the cluster. Start its etcd, if that is down. Then on n2 and n3, run: mountgate rejoin v", never: "--alone"},
+		{members: "old restored-with-others old", spare: -2, says: "Then on n1 and n3, run the command that the restore has printed", never: "rejoin"},
+		{members: "restored rejoined-later down", spare: -2, says: "NO QUORUM", never: "has restored"},
 		{members: "up held down", spare: -1, says: "NO QUORUM. Start n3", never: "rejoin"},
 		{members: "up held blank", spare: -1, says: "mountgate restore", never: "rejoin"},
 		{members: "held", spare: -1, says: "mountgate restore", never: "rejoin"},

@@ -209,7 +209,7 @@ func (c Cluster) String() string {
 			fmt.Fprintf(&b, "\n%s\n", w)
 		}
 	}
-	if restored := slices.MaxFunc(append(c.Members, Member{}), func(a, b Member) int { return a.LastRestore.Time.Compare(b.LastRestore.Time) }); !restored.LastRestore.Time.IsZero() {
+	if restored := c.lastRestorer(); !restored.LastRestore.Time.IsZero() {
 		fmt.Fprintf(&b, "\nLast restore: on %s, by %s, at %s\n", words.Plain(restored.Name), words.Plain(restored.LastRestore.Who), when.UTC(restored.LastRestore.Time))
 	}
 	if c.HowToSeeGates != "" && slices.ContainsFunc(c.Members, func(m Member) bool { return m.runs && !m.Local && m.Gate == "" }) {
