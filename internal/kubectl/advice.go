@@ -100,6 +100,8 @@ func (r Report) advise() string {
 		return r.adviseOnRestore()
 	case len(r.wanted(r.servesAnother)) > 0:
 		return r.adviseOnTwoClusters()
+	case !r.Cluster.HasQuorum() && len(r.wanted(Pod.cannotAsk)) > 0:
+		return fmt.Sprintf("The cluster may well serve, so do not restore. Kubernetes calls %s ready, but kubectl exec gets no answer there. Run this again.", namesOf(r.wanted(Pod.cannotAsk)))
 	case !r.Cluster.HasQuorum():
 		return r.adviseWithoutQuorum()
 	case len(r.Cluster.Alarms) > 0:
@@ -187,6 +189,8 @@ func (r Report) cureOf(p Pod) string {
 		return fmt.Sprintf("%s cannot start, because %s has taken its node. That pod has no data. To move it, run: %s", p.Name, inTheWay[0].Name, r.newClaims(inTheWay[0]))
 	case !p.answers():
 		return fmt.Sprintf("%s does not answer. If that lasts, run: kubectl describe -n %s pod %[1]s", p.Name, r.Namespace)
+	case r.memberOf(p).Role == "follower" || r.memberOf(p).Role == "leader":
+		return fmt.Sprintf("%s does not serve. If that lasts, run: kubectl logs -n %s %[1]s", p.Name, r.Namespace)
 	}
 	return fmt.Sprintf("%s does not vote yet. If that lasts, run: kubectl logs -n %s %[1]s", p.Name, r.Namespace)
 }
@@ -207,7 +211,7 @@ func (r Report) adviseWithoutQuorum() string {
 	case len(r.wanted(canVote)) >= quorum:
 		return fmt.Sprintf("NO QUORUM, although %s have their data. If that lasts, run: kubectl logs -n %s %s", namesOf(survivors), r.Namespace, survivors[0].Name)
 	case len(unknown) == r.Replicas:
-		return "No pod answers. " + r.cureOf(unknown[0])
+		return "No pod answers. " + strings.TrimPrefix(r.cureOf(unknown[0]), unknown[0].Name+" does not answer. ")
 	case len(unknown) > 0:
 		return "NO QUORUM. " + r.cureOf(unknown[0]) + "\nOnly if the data of " + namesOf(unknown) + " is lost, run: " + r.command("restore", "--peers-lost")
 	case r.aboutUnused() != "":

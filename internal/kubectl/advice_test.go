@@ -91,3 +91,20 @@ func TestWhatAPodSaysCannotSteerTheTerminal(t *testing.T) {
 		t.Errorf("%q", text)
 	}
 }
+
+func TestSilenceIsNoProof(t *testing.T) {
+	r := whole()
+	if err := r.checkAllAnswer(); err != nil {
+		t.Errorf("clean refuses although every pod answers: %v", err)
+	}
+	for pod := range 2 {
+		r.silence(pod, "")
+		r.Pods[pod].isReady = true
+	}
+	if err := r.checkAllAnswer(); !strings.Contains(fmt.Sprint(err), "not known what is set aside on etcd-0, etcd-1") {
+		t.Errorf("clean passes over silent pods: %v", err)
+	}
+	if r.Next = r.advise(); strings.Contains(r.String(), "NO:") || strings.Contains(r.Next, "mountgate restore") {
+		t.Errorf("pods that are ready are called down:\n%s", r)
+	}
+}

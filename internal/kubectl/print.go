@@ -84,6 +84,8 @@ func (r Report) cellsOf(p Pod) []string {
 	case r.servesAnother(p):
 		serves = "ANOTHER CLUSTER"
 	case m.ID != "" && m.Trouble == "":
+	case p.cannotAsk():
+		serves = "unknown: " + p.Silence
 	case !p.answers():
 		serves = "NO: " + p.Silence
 	case p.Gate != "open":

@@ -50,6 +50,8 @@ type Pod struct {
 
 	// isUnscheduled means that Node is only that of its claims.
 	isUnscheduled bool
+	// isReady is kubelet's word that its etcd serves.
+	isReady bool
 
 	run container
 	// driver is that of its node, if it has been asked and has the volume.
@@ -58,6 +60,9 @@ type Pod struct {
 }
 
 func (p Pod) answers() bool { return p.Silence == "" }
+
+// cannotAsk means that the trouble may be only in the way to the pod.
+func (p Pod) cannotAsk() bool { return !p.answers() && p.isReady && p.NodeTrouble == "" }
 
 // answerWithin is how long a pod has. Its own look at the cluster takes up to 3 s.
 const answerWithin = 10 * time.Second
@@ -147,7 +152,11 @@ func (c *client) askRun(ctx context.Context, p *Pod, pod corev1.Pod) {
 	}
 	status, err := call[statefulset.PodStatus](ctx, c, *p, statefulset.CallStatus, struct{}{})
 	if err != nil {
-		p.Silence = strings.TrimPrefix(err.Error(), p.Name+": ")
+		lines := strings.Split(strings.TrimPrefix(err.Error(), p.Name+": "), "\n")
+		p.Silence = lines[len(lines)-1] // kubectl's log comes before its error
+		p.isReady = slices.ContainsFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+			return c.Type == corev1.PodReady && c.Status == corev1.ConditionTrue
+		})
 		return
 	}
 	p.Status, p.Silence = status, ""

@@ -3,7 +3,6 @@ package kubectl
 import (
 	"cmp"
 	"context"
-	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -27,7 +26,7 @@ func (s *session) defragCommand() *cobra.Command {
 		r, err := s.surveyManaged(ctx, name)
 		voters := r.wanted(r.votes)
 		if err != nil || len(voters) == 0 {
-			return cmp.Or(err, errors.New("no member serves. "+r.Next))
+			return cmp.Or(err, outcome.Refused.Errorf("nothing was changed, because no member is known to serve. %s", r.Next))
 		}
 		request.FreeBytes, request.DryRun = map[string]int64{}, true
 		for _, p := range r.wanted(func(p Pod) bool { return p.Status.FreeBytes > 0 }) {
@@ -55,7 +54,7 @@ func (s *session) cleanCommand() *cobra.Command {
 	return s.runs(cmd, func(ctx context.Context, name string) error {
 		r, err := s.surveyManaged(ctx, name)
 		pods := r.wanted(func(p Pod) bool { return p.Status.HasOldData })
-		if err != nil || len(pods) == 0 {
+		if err = cmp.Or(err, r.checkAllAnswer()); err != nil || len(pods) == 0 {
 			return s.report(cmd, []string{"Nothing is set aside."}, err)
 		}
 		var plan, done []string
@@ -78,6 +77,14 @@ func (s *session) cleanCommand() *cobra.Command {
 		}
 		return s.report(cmd, done, nil)
 	})
+}
+
+// checkAllAnswer keeps a silent pod from passing for one that has nothing set aside.
+func (r Report) checkAllAnswer() error {
+	if silent := r.wanted(isSilent); len(silent) > 0 {
+		return outcome.Refused.Errorf("nothing was deleted, because it is not known what is set aside on %s. %s", namesOf(silent), r.cureOf(silent[0]))
+	}
+	return nil
 }
 
 // report ends a command that has only words to tell.
