@@ -198,6 +198,7 @@ func TestADiskIsTakenOver(t *testing.T) {
 			Contains(t, m.Do(m.Setup()...), "will be taken over", "serves from")
 			Contains(t, Read(t, "/etc/fstab"), "# etcd\r\n# mountgate mounts this now: "+m.Device)
 			Equal(t, "the mount unit", isThere(unit), false)
+			Lacks(t, m.Says(), "etcd was held")
 			isGated(m)
 			Equal(t, "the file beside the member", Read(t, m.DataDir+"/beside"), "kept")
 		})

@@ -84,7 +84,8 @@ func (v *Volume) pass(ctx context.Context, limit, lockTimeout time.Duration) (re
 		}
 		v.noteCause(rec, f, d)
 		report = v.describe(rec, f, d)
-		if r := report.Refusal; r != nil && (d.Permit == MayNotStart || d.Permit == MustStop) && ctx.Err() == nil {
+		// A setup meets a disk that is not yet the volume's, which is no hold. The log has the setup itself.
+		if r := report.Refusal; r != nil && (d.Permit == MayNotStart || d.Permit == MustStop) && ctx.Err() == nil && !f.Record.Recovery.Setup.Begun {
 			v.Log.NoteGate(f.Name, string(r.Reason), r.Found)
 		} else if d.Phase == Open {
 			v.Log.NoteGate(f.Name, "", "")
