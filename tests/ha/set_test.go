@@ -163,3 +163,17 @@ func TestSetBesideTheHostGate(t *testing.T) {
 		}
 	})
 }
+
+func TestSetIsDefragmentedAndCleaned(t *testing.T) {
+	withDriver(t, func(s *lab.StatefulSet) {
+		Write(t, s.Share+"/values.yaml", lab.SetWithRoomToClean)
+		s.Install().StartWriter()
+		s.Writer.UntilMore(t)
+		s.Sh("cd " + s.Share + "\n" + s.Manual("4. Try a client"))
+		Contains(t, s.Sh("kubectl mountgate defrag --compact --yes -o json"), `"outcome": "done"`, "Defragmented 3 members")
+		s.Sh("kubectl mountgate rejoin etcd-1 --yes")
+		s.UntilWhole(3)
+		Contains(t, s.Sh("kubectl mountgate clean --yes -o json"), `"outcome": "done"`, "etcd-1: Deleted")
+		Contains(t, s.Sh("kubectl mountgate clean --yes"), "Nothing is set aside")
+	})
+}

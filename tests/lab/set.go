@@ -35,6 +35,9 @@ const SetNamespace = "store"
 // smallSet fits a machine's root disk several times.
 const smallSet = "storage: {size: 400Mi}\nbackup: {size: 100Mi}\n"
 
+// SetWithRoomToClean has room for the trial restore too.
+const SetWithRoomToClean = "storage: {size: 400Mi}\nbackup: {size: 250Mi}\n"
+
 // PrepareDriver starts DNS, and gives each machine the images of both charts.
 func (c *Cluster) PrepareDriver() {
 	c.StartDNS(c.T)

@@ -81,6 +81,7 @@ func (p *playground) startSet() {
 	p.set.StartWriter()
 	testbed.Run(p, "cp", "-r", testbed.Root()+"/deploy", p.Share)
 	// The machines' disks are small.
+	testbed.Write(p, p.Share+"/values.yaml", lab.SetWithRoomToClean)
 	testbed.Run(p, "sed", "-i", "s/8Gi/400Mi/", p.Share+"/deploy/etcd/values.yaml", p.Share+"/deploy/examples/etcd-statefulset.yaml")
 	for _, m := range p.Machines {
 		m.Use(lab.Current, "helm")
