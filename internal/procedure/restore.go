@@ -234,7 +234,7 @@ func (r *restore) describe(found etcddir.Contents) []string {
 	)
 	text = append(text, r.describeDropped("will be")...)
 	if found.Revision > r.job.Revision && !r.OthersFollow { // whoever asks them all knows of every member
-		text = append(text, "DANGER: the member on this node has newer data. To keep all of that, run instead: "+words.Command(RestoreCommand, r.Name, "--alone"))
+		text = append(text, "DANGER: the member on this node has newer data. If you did not mean to go back, run instead: "+words.Command(RestoreCommand, r.Name, "--alone"))
 	}
 	if r.falls() {
 		text = append(text, "DANGER: that is no higher than a revision that this node has seen, so Kubernetes' watchers may miss changes.")
@@ -248,7 +248,8 @@ func (r *restore) describe(found etcddir.Contents) []string {
 // describeDropped says what the new cluster does not take over. The plan and the last words both have it.
 func (r *restore) describeDropped(tense string) (text []string) {
 	if len(r.leftOut) > 0 && !r.OthersFollow {
-		text = append(text, fmt.Sprintf("Each former member at %.500q %s LEFT OUT. Its gate holds it, if it reaches this node. Once this cluster serves, bring it back there with: %s", r.leftOut, tense, r.howToRejoin()))
+		text = append(text, fmt.Sprintf("Each former member at %.500s %s LEFT OUT. Its gate holds it, if it reaches this node. Once this cluster serves, bring it back there with: %s",
+			words.Plain(words.List(r.leftOut, "and")), tense, r.howToRejoin()))
 	}
 	for _, kind := range r.job.Alarms {
 		advice := map[string]string{
@@ -290,7 +291,7 @@ func (r *restore) end(ctx context.Context, failure error) error {
 	if r.options.Source != "" {
 		what = fmt.Sprint("revision ", r.job.Revision)
 	}
-	lines := []string{fmt.Sprintf("Restored %s as member %s of cluster %s, under the id %s.", what, r.self.MemberID(), r.clusterID, r.job.ID)}
+	lines := []string{fmt.Sprintf("Restored %s as member %s of cluster %s. The id of this restore is %s.", what, r.self.MemberID(), r.clusterID, r.job.ID)}
 	lines = slices.Concat(lines, r.describeDropped("is now"), r.whereOldDataLies())
 	lines = append(lines, cmp.Or(byHand, "etcd is starting."), "Restart any API server of this etcd that is no static pod beside it, and its controllers: they cache what is gone.")
 	if len(r.members) > 1 {

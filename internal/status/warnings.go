@@ -53,7 +53,7 @@ func (o Overview) Warnings(volume string) (warnings []mounter.Warning) {
 		if m.NoRaft != nil && !m.At(o.OwnURLs) {
 			warnings = append(warnings, mounter.Warning{
 				Reason: CannotAsk,
-				Found: fmt.Sprintf("while %s leads, this node cannot learn what its own member has acknowledged, so it may miss a rollback of the last few seconds (%s)",
+				Found: fmt.Sprintf("this node cannot read the raft status of %s. Whenever that member is the leader, a rollback of the last few seconds may go unseen here (%s)",
 					DisplayName(m), words.Plain(m.NoRaft.Error())),
 				Next: "Let this node reach that URL, with a certificate that it accepts. With --listen-client-http-urls, use the same port on every member, and not only on loopback",
 			})

@@ -13,7 +13,9 @@ import (
 func Decide(mark record.Mark, files Files, peers Peers, site Site) Decision {
 	e := evidence{mark, files, peers, site}
 	d := e.judge()
-	if known := e.Known(); d.Reason != "" && known.MemberID != "" {
+	if known := e.Known(); d.Reason == Foreign && e.restoredAs() != "" {
+		d.Expected = "a member of cluster " + e.restoredAs()
+	} else if d.Reason != "" && known.MemberID != "" {
 		d.Expected = fmt.Sprintf("%s, at %s or later", Describe(known.MemberID, known.ClusterID), known.Position)
 	}
 	switch d.evidence = e; {

@@ -72,6 +72,6 @@ func noteWhatIsLeftOut(r reading, t history.Timeline, q changelog.Query, gaps []
 		r.Say(fmt.Sprintf("No change was kept from %s.", gap))
 	}
 	if window := t.Summary().Window(); len(r.Timelines) > 1 && q.Since.Revision < window.First && q.Since.Time.Before(window.From) {
-		r.Say(fmt.Sprintf("This is timeline %s, which begins at %s. For another, see history list, and add --timeline.", t.ID, when.UTC(window.From)))
+		r.Say(fmt.Sprintf("This is timeline %s, which begins at %s. For another, add --timeline. They are listed by: mountgate history list", t.ID, when.UTC(window.From)))
 	}
 }

@@ -50,6 +50,7 @@ If it is interrupted, run it again.`,
 		case "":
 			return change.Confirm(strings.Join(plan.Text, "\n"))
 		case "none":
+			change.Conclude = func(...string) {} // the plugin has yet to show the plan
 			return outcome.ErrDryRun
 		case plan.Digest:
 			return nil

@@ -74,7 +74,7 @@ func NewPlan(ctx context.Context, r *history.Reader, live Live, request Request)
 		return nil, err
 	} else if len(p.keys) == 0 {
 		if len(r.Timelines) > 1 {
-			p.note("This is timeline %s. For one from before a restore, see history list, and add --timeline.", m.Timeline.ID)
+			p.note("This is timeline %s. For one from before a restore, add --timeline. They are listed by: mountgate history list", m.Timeline.ID)
 		}
 		return nil, p.nothingFound(searched)
 	}
@@ -132,7 +132,7 @@ func (p *planner) nothingFound(searched summary.Span) error {
 	if !p.At.IsZero() {
 		found = fmt.Sprintf("no keys %s that are absent now existed at revision %d", p.subject(), searched.Last)
 	}
-	return errors.New(strings.Join(append([]string{found + ". Nothing was changed. To see what was deleted when, run: history changes"}, p.notes...), "\n"))
+	return errors.New(strings.Join(append([]string{found + ". Nothing was changed. To see what was deleted when, run: mountgate history changes"}, p.notes...), "\n"))
 }
 
 // noteEarlier matters after a helm uninstall, or if the namespace was made again and deleted once more.
@@ -151,11 +151,14 @@ func (p *planner) noteEarlier() {
 	}
 }
 
-func timeOf(r history.Revision) string {
+func timeOf(r history.Revision) string { return when.UTC(r.Time) + orEarlier(r) }
+
+// orEarlier marks a time at which this node has only caught up.
+func orEarlier(r history.Revision) string {
 	if r.Late {
-		return when.UTC(r.Time) + " or earlier"
+		return " or earlier"
 	}
-	return when.UTC(r.Time)
+	return ""
 }
 
 func (p *planner) leaveOutPresent(ctx context.Context) error {
@@ -265,7 +268,7 @@ func (p *planner) headline(m summary.Moment, searched summary.Span) string {
 	case !p.At.IsZero():
 		return fmt.Sprintf("%s as they were at %s:", start, m)
 	case p.began.Number != 0 && p.Since.IsZero():
-		return fmt.Sprintf("%s as they were before its deletion began, with revision %d at %s:", start, p.began.Number, when.Both(p.began.Time))
+		return fmt.Sprintf("%s as they were before its deletion began, with revision %d at %s%s:", start, p.began.Number, when.Both(p.began.Time), orEarlier(p.began))
 	}
 	return fmt.Sprintf("%s each as it was before its deletion. These are all that were deleted since %s; to take fewer, add --since:", start, when.Both(when.Later(searched.From, p.Since.Time)))
 }

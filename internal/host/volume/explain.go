@@ -114,7 +114,7 @@ func (v *Volume) NameRejoin(ctx context.Context, err error) error {
 	if settings, unknown := v.Etcd(r, false); r.Known().Place == (etcddir.Place{}) || unknown != nil || settings.Embedder != "" {
 		return errors.Join(err, loadErr)
 	}
-	cure := "run: " + words.Command(procedure.RejoinCommand, v.Config.Name) + ". If too few other members are left, that names the restore to run instead"
+	cure := "run: " + words.Command(procedure.RejoinCommand, v.Config.Name) + ". If most members are lost, it refuses, and says how to restore"
 	if refusal.Reason == mounter.DiskBlank {
 		refusal.Next = untouched + "Attach the right disk; or, if this one replaces it, " + cure
 	} else {

@@ -177,7 +177,7 @@ func (s Site) prove(ctx context.Context, b backup.Backup, d dialog.Dialog) error
 	if free, err := room.Free(dir); err != nil {
 		return err
 	} else if err := room.Check("a trial restore", dir, b.Size+procedure.WALRoom, free); err != nil {
-		return procedure.Obstacle(err.Error(), "Make room there, and run this again")
+		return procedure.Obstacle(err.Error(), "Make room there, or grow that disk or claim. Then run this again")
 	}
 	progress := func(step string) snapshot.Progress { return func(done, total int64) { d.Progress(step, done, total) } }
 	trial := etcddir.Peer{Name: "trial", PeerURLs: []string{"http://localhost:2380"}}
