@@ -6,17 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"time"
 
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/cli"
-	"github.com/mountgate/mountgate/internal/etcd/snapshot"
 	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/host/volume"
-	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/paths"
-	"github.com/mountgate/mountgate/internal/retry"
-	"github.com/mountgate/mountgate/internal/room"
 	"github.com/mountgate/mountgate/internal/status"
 	"github.com/mountgate/mountgate/internal/words"
 )
@@ -60,7 +55,11 @@ func (r *restoring) exportOwnData(ctx context.Context) (done bool, _ error) {
 	}
 	o := &r.options
 	o.Snapshot, o.Alone, o.Source = path, true, "This member's own data"
-	revision, err := export(ctx, survivor, path)
+	talk := cli.NewNarrator()
+	revision, err := survivor.Export(ctx, path, "Name another directory with --work-dir", func(done, total int64) error {
+		talk.Progress("copying", done, total)
+		return nil
+	})
 	if err != nil {
 		return true, r.refuse(err)
 	}
@@ -93,24 +92,4 @@ func (r *restoring) checkFurthest(ctx context.Context, v *volume.Volume) error {
 		}
 	}
 	return nil
-}
-
-func export(ctx context.Context, survivor *snapshot.Survivor, path string) (revision int64, err error) {
-	talk := cli.NewNarrator()
-	isWritten := func(err error) bool { return errors.Is(err, snapshot.ErrWritten) }
-	err = retry.While(ctx, time.Second, 5*time.Second, isWritten, func() error {
-		if err := durable.Remove(path); err != nil {
-			return err
-		} else if free, err := room.Free(path); err != nil {
-			return err
-		} else if err := room.Check("a copy of the database", filepath.Dir(path), survivor.Size(), free); err != nil {
-			return fmt.Errorf("%w. Name another directory with --work-dir", err)
-		}
-		revision, err = survivor.Export(ctx, path, func(done, total int64) error {
-			talk.Progress("copying", done, total)
-			return nil
-		})
-		return err
-	})
-	return revision, err
 }

@@ -32,6 +32,8 @@ import (
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/paths"
+	"github.com/mountgate/mountgate/internal/retry"
+	"github.com/mountgate/mountgate/internal/room"
 )
 
 // Survivor is the files of a member that has lost its quorum. Its etcd may run.
@@ -45,8 +47,25 @@ type Survivor struct {
 	last    etcddir.Position
 }
 
-// Export writes an ordinary snapshot to path, with all that the member has. It returns its revision.
-func (s *Survivor) Export(ctx context.Context, path string, goOn GoOn) (revision int64, _ error) {
+// Export puts an ordinary snapshot in the place of path, with all that the member has. It returns its revision.
+// moreRoom is the next step if it does not fit.
+func (s *Survivor) Export(ctx context.Context, path, moreRoom string, goOn GoOn) (revision int64, err error) {
+	isWritten := func(err error) bool { return errors.Is(err, ErrWritten) }
+	err = retry.While(ctx, time.Second, 5*time.Second, isWritten, func() error {
+		if err := durable.Remove(path); err != nil {
+			return err
+		} else if free, err := room.Free(path); err != nil {
+			return err
+		} else if err := room.Check("a copy of the database", filepath.Dir(path), s.Size(), free); err != nil {
+			return fmt.Errorf("%w. %s", err, moreRoom)
+		}
+		revision, err = s.exportOnce(ctx, path, goOn)
+		return err
+	})
+	return revision, err
+}
+
+func (s *Survivor) exportOnce(ctx context.Context, path string, goOn GoOn) (revision int64, _ error) {
 	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return 0, err
