@@ -174,14 +174,9 @@ func (s *session) chooseSnapshot(ctx context.Context, r Report, o restoreOptions
 	case r.Cluster.HasQuorum() || len(r.wanted(canVote)) > max(r.Cluster.Voters, r.Replicas)/2:
 		return request, source, errors.New("enough members have their data, so nothing was changed. To replace one, use rejoin. " +
 			"To take the cluster back, add --at with a moment from: " + r.command("history list") + ", or --backup latest")
-	case len(survivors) > 0 && (canVote(newestMember(survivors)) || newestMember(survivors).Status.Revision > kept):
-		source = newestMember(survivors)
-		s.say("Saving a snapshot of " + source.Name + ", which has its data.")
-		saved, err := call[statefulset.Backup](ctx, &s.client, source, statefulset.CallBackup, struct{}{})
-		if err != nil {
-			return request, source, fmt.Errorf("%w. Run this again, or to give its data up, add --backup latest", err)
-		} else if saved.Revision >= kept {
-			return statefulset.Restore{Snapshot: saved.Name, Survivor: true}, source, nil
+	case len(survivors) > 0:
+		if request, source, err = s.snapshotOfSurvivor(ctx, survivors, kept); err != nil || request.Snapshot != "" {
+			return request, source, err
 		}
 	}
 	if o.backup == "" && kept > newest.Revision {
@@ -240,6 +235,8 @@ func (s *session) cancelRestore(ctx context.Context, r Report, peersLost bool) e
 		return err
 	} else if err := s.annotate(ctx, r.Name, r.Restore); err != nil {
 		return err
+	} else if i := slices.IndexFunc(r.Pods, isSource); i >= 0 && r.Pods[i].answers() {
+		s.discard(ctx, r.Pods[i], true)
 	}
 	return conclude(s, r, "Done. For the next step, run: "+r.command("status"))
 }

@@ -55,7 +55,7 @@ func (k *keeper) home(context.Context, struct{}) (Home, error) {
 	return Home{Dir: b.Schedule.Dir, Folder: history.FolderOf(b.Volume, b.Node()), Remote: k.pod.Remote, Settings: k.settings, Client: k.settings.Client}, nil
 }
 
-// discard deletes a snapshot that was made of the history, and is needed no more.
+// discard deletes a snapshot that was made of the history or of a survivor, and is needed no more.
 func (k *keeper) discard(_ context.Context, forRestore bool) (struct{}, error) {
 	path, err := k.backupPath(statefulset.ExportName(k.Name(), forRestore))
 	if err == nil {

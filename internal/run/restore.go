@@ -114,8 +114,7 @@ func (k *keeper) cannotRestore(why string) hold {
 
 // restore leaves the start to the next check, which judges the new member like any other.
 func (k *keeper) restore(ctx context.Context, r statefulset.Restore) hold {
-	f := k.finding
-	if r.Survivor && f.Record.Recovery.Restore.ID == "" && f.Files.Revision > r.Revision {
+	if k.hasGrownSince(r) {
 		return k.cannotRestore("this member has taken writes since its snapshot was made")
 	}
 	plan, err := k.planRestore(ctx, procedure.RestoreOptions{Snapshot: r.Snapshot, Source: r.Source, ID: r.ID, Bump: r.Bump, NoChecksum: r.NoChecksum})

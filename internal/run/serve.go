@@ -42,6 +42,7 @@ func (k *keeper) serve(ctx context.Context) error {
 	calls.Handle("/"+statefulset.CallDiscard, call(k.discard))
 	calls.Handle("/"+statefulset.CallRejoin, call(order(k, k.rejoinNow)))
 	calls.Handle("/"+statefulset.CallAccept, call(order(k, k.accept)))
+	calls.Handle("/"+statefulset.CallSurvivor, call(order(k, k.survivor)))
 	calls.Handle("/"+statefulset.CallPreview, call(order(k, k.preview)))
 	calls.HandleFunc("/"+statefulset.CallUpload, func(w http.ResponseWriter, r *http.Request) {
 		uploaded, err := k.upload(r.Body)

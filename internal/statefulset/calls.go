@@ -1,6 +1,8 @@
 package statefulset
 
 import (
+	"cmp"
+	"fmt"
 	"strings"
 	"time"
 
@@ -20,13 +22,14 @@ const (
 	CallAccept   = "accept"   // an Accept; a Plan
 	CallDefrag   = "defrag"   // a Defrag; a Plan
 	CallClean    = "clean"    // a Clean; a Plan
+	CallSurvivor = "survivor" // whether to save all that the member has, under the ExportName of a restore; a Survivor
 	CallPreview  = "preview"  // a Restore, of which only Snapshot, Source and NoChecksum count, and Revision as the highest that any pod has seen; a Plan
 )
 
 // DefaultSocket is where mountgate run listens for them.
 const DefaultSocket = "/run/mountgate/run.sock"
 
-// ExportName is that of a snapshot which a pod has made of the history, among its backups.
+// ExportName is that of a snapshot which a pod has made of the history or of its own member, among its backups.
 func ExportName(pod string, forRestore bool) string {
 	if forRestore {
 		return pod + "-to-restore.db"
@@ -106,6 +109,30 @@ type Backup struct {
 	Revision int64     `json:"revision"`
 	// Doubt is why it is restored only by name, or "".
 	Doubt string `json:"doubt,omitempty"`
+}
+
+// Survivor is a member that has its data, in a cluster that has lost its quorum.
+type Survivor struct {
+	End WALEnd `json:"end"`
+	// Revision is that of the snapshot, if one has been saved.
+	Revision int64 `json:"revision,omitempty"`
+}
+
+// WALEnd is the last entry of a member's WAL, committed or not.
+type WALEnd struct {
+	Term  uint64 `json:"term"`
+	Index uint64 `json:"index"`
+}
+
+// Compare ranks two members of one cluster as an election does.
+func (e WALEnd) Compare(other WALEnd) int {
+	return cmp.Or(cmp.Compare(e.Term, other.Term), cmp.Compare(e.Index, other.Index))
+}
+
+// Restore returns the request that goes on from the snapshot which the pod has saved.
+func (s Survivor) Restore(pod string) Restore {
+	source := fmt.Sprintf("The data of %s, with all of its WAL, at revision %d", pod, s.Revision)
+	return Restore{Snapshot: ExportName(pod, true), Source: source, Survivor: s.End}
 }
 
 // Rejoin has the choices of procedure.RejoinOptions.

@@ -76,15 +76,15 @@ type Restore struct {
 	// ClusterID is the one that results.
 	ClusterID  string `json:"clusterID"`
 	NoChecksum bool   `json:"noChecksum,omitempty"`
-	// Source says which moment of the history the snapshot is, if it is one.
+	// Source says what the snapshot was made of, if it is made for this restore only: a moment of the history, or a survivor.
 	Source string `json:"source,omitempty"`
 	// Given is what the operator named, if anything: a backup, "latest", a file's SHA-256, or the flags of a moment.
 	Given string `json:"given,omitempty"`
 	// By is who has asked for it, and At when.
 	By string    `json:"by,omitempty"`
 	At time.Time `json:"at,omitzero"`
-	// Survivor means that the snapshot is meant to have all that the pod's own member has.
-	Survivor bool `json:"survivor,omitempty"`
+	// Survivor is set if the snapshot is meant to have all that the pod's own member has. Its WAL must still end there.
+	Survivor WALEnd `json:"survivor,omitzero"`
 	// Done means that nobody need wait for it any more. It stays on the set, for a claim that comes back later.
 	Done bool `json:"done,omitempty"`
 	// Cancelled stays there too, for a pod that has restored and was silent: its member must never serve beside the old ones.

@@ -2,6 +2,7 @@ package set
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"testing"
 
@@ -35,21 +36,40 @@ func TestAServingSetGoesBackToABackup(t *testing.T) {
 }
 
 func TestTheLastSurvivorRestoresTheSet(t *testing.T) {
-	s := withKey(newSet(t), 3)
-	s.API.UntilHas(entries, "data-etcd-0", "data-etcd-1")
+	s := newSet(t)
+	s.Env = append(s.Env, "ETCD_BACKEND_BATCH_INTERVAL=1h")
+	withKey(s, 3).API.UntilHas(entries, "data-etcd-0", "data-etcd-1")
 	survivor := s.Pods[2]
-	survivor.Expect(t, "key", "first")
-	for _, p := range s.Pods {
-		p.Kill()
-	}
+	// Its WAL gets the write at once. That it is committed is written only with the next one.
+	Must(t, survivor.Put("last", "acknowledged"))
+	survivor.Kill()
+	s.Pods[0].Kill()
+	s.Pods[1].Kill()
 	s.Pods[0].NewClaim()
 	s.Pods[1].NewClaim()
 	s.Scale(3).Pods[0].UntilHeld("It cannot be replaced yet")
-	r := survivor.PlanRestore()
-	r.Survivor = true
+	_, err := Call[statefulset.Survivor](s.Pods[0], statefulset.CallSurvivor, true)
+	Contains(t, fmt.Sprint(err), "does not show a valid member")
+	r := survivor.PlanToGoOn()
+	survivor.Kill() // a restart is no write
 	s.Ask(r)
-	s.UntilRestored(r)
+	s.Scale(3).UntilRestored(r)
 	s.Pods[0].Expect(t, "key", "first")
+	s.Pods[0].Expect(t, "last", "acknowledged")
+}
+
+func TestASurvivorWhoseEtcdCannotRunRestoresTheSet(t *testing.T) {
+	s := withKey(newSet(t), 1)
+	p := s.Pods[0]
+	p.Kill()
+	s.Program = "false"
+	p.Start().UntilWarned(statefulset.EtcdExited)
+	r := p.PlanToGoOn()
+	p.Kill()
+	s.Program = "etcd"
+	s.Ask(r)
+	s.Scale(1).UntilRestored(r)
+	p.Expect(t, "key", "first")
 }
 
 // The request stays pending here, as if kubectl had been interrupted.
@@ -75,7 +95,7 @@ func TestARestoreThatCannotGoAheadIsCancelled(t *testing.T) {
 	s := withKey(newSet(t), 1)
 	p := s.Pods[0]
 	for name, spoil := range map[string]func(*statefulset.Restore){
-		"has taken writes since": func(r *statefulset.Restore) { r.Survivor = true },
+		"has taken writes since": func(r *statefulset.Restore) { *r = p.PlanToGoOn() },
 		"is corrupt":             func(r *statefulset.Restore) { Must(t, os.Truncate(p.BackupDir+"/"+r.Snapshot, 8192+32)) },
 		"is no name of a backup": func(r *statefulset.Restore) { r.Snapshot = "../" + r.Snapshot },
 	} {

@@ -196,6 +196,15 @@ func (p *SetPod) UntilHeld(words string) {
 	})
 }
 
+// UntilWarned waits for a warning with this reason.
+func (p *SetPod) UntilWarned(reason string) {
+	p.set.T.Helper()
+	Within(p.set.T, Patience, p.Name+" to warn of "+reason, func() error {
+		status, err := Call[statefulset.PodStatus](p, statefulset.CallStatus, struct{}{})
+		return cmp.Or(err, Expect(slices.ContainsFunc(status.Warnings, func(w statefulset.Problem) bool { return w.Reason == reason }), true))
+	})
+}
+
 // UntilWhole waits for every pod to be ready, with a member for each and no other. They must have all that the writer has.
 func (s *Set) UntilWhole(w *Writer) *Set {
 	s.T.Helper()
@@ -221,7 +230,18 @@ func (p *SetPod) PlanRestore() statefulset.Restore {
 		saved, err = Call[statefulset.Backup](p, statefulset.CallBackup, struct{}{})
 		return err
 	})
-	plan, err := Call[statefulset.Plan](p, statefulset.CallPreview, statefulset.Restore{Snapshot: saved.Name})
+	return p.preview(statefulset.Restore{Snapshot: saved.Name})
+}
+
+// PlanToGoOn returns what kubectl mountgate would ask for, to go on from the pod as the last survivor.
+func (p *SetPod) PlanToGoOn() statefulset.Restore {
+	saved, err := Call[statefulset.Survivor](p, statefulset.CallSurvivor, true)
+	Must(p.set.T, err)
+	return p.preview(saved.Restore(p.Name))
+}
+
+func (p *SetPod) preview(r statefulset.Restore) statefulset.Restore {
+	plan, err := Call[statefulset.Plan](p, statefulset.CallPreview, r)
 	Must(p.set.T, err)
 	return plan.Restore
 }

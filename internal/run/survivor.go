@@ -1,0 +1,39 @@
+package run
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+
+	"github.com/mountgate/mountgate/internal/etcd/snapshot"
+	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/statefulset"
+)
+
+// A pod's own member as the source of a restore. A backup of it would not do: with no quorum, etcd leaves the last acknowledged writes in its WAL.
+
+func (k *keeper) survivor(ctx context.Context, save bool) (s statefulset.Survivor, _ error) {
+	if err := k.judge(ctx); err != nil {
+		return s, err
+	} else if s.End = k.walEnd(); k.refusal() != nil || s.End == (statefulset.WALEnd{}) {
+		return s, errors.New("its gate does not show a valid member")
+	} else if !save {
+		return s, nil
+	}
+	path := filepath.Join(k.pod.Backups.Dir, statefulset.ExportName(k.Name(), true))
+	files := snapshot.Survivor{DataDir: k.settings.DataDir.Host, WALDir: k.settings.WALDir.Host}
+	revision, err := files.Export(ctx, path, "Grow that claim, or delete old backups from it", func(int64, int64) error { return nil })
+	if s.Revision = revision; err != nil {
+		return s, errors.Join(err, durable.Remove(path))
+	}
+	return s, nil
+}
+
+func (k *keeper) walEnd() statefulset.WALEnd {
+	return statefulset.WALEnd{Term: k.finding.Files.LastTerm, Index: k.finding.Files.Last}
+}
+
+// hasGrownSince is asked once etcd has stopped, and before the restore has begun.
+func (k *keeper) hasGrownSince(r statefulset.Restore) bool {
+	return r.Survivor != statefulset.WALEnd{} && k.finding.Record.Recovery.Restore.ID == "" && k.walEnd().Compare(r.Survivor) > 0
+}
