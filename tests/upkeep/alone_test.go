@@ -75,8 +75,9 @@ func TestASurvivorThatCannotRunKeepsAllOfItsWAL(t *testing.T) {
 	refuses(survivor, "a cluster of one already", alone...)
 }
 
+// The database does not show them, so the plan reads the same.
 func TestWritesThatComeDuringTheQuestionAreKept(t *testing.T) {
-	q := quorum(t, QuorumOptions{})
+	q := quorum(t, QuorumOptions{Prepare: func(m *Member) { m.Flags = []string{"--backend-batch-interval=1h"} }})
 	a, b, c := q.Three()
 	b.Kubelet.Off()
 	c.Kubelet.Off()
