@@ -77,6 +77,7 @@ func isSameDisk(a, b string) bool {
 
 func (m *move) plan(ctx context.Context) (*procedure.Plan, error) {
 	device := cmp.Or(m.options.Device, m.To.Device)
+	onlyEnds := m.Underway() && isSameDisk(device, m.Device) // its end opens the gate, if the gate agrees
 	switch unfinished := m.Volume.Unfinished(ctx); {
 	case m.Unfinished.Command == volume.MoveCommand:
 		return m.planToFinish(device)
@@ -86,7 +87,7 @@ func (m *move) plan(ctx context.Context) (*procedure.Plan, error) {
 		return nil, procedure.Obstacle("a "+unfinished+" has not finished", "First run: "+words.Command(unfinished, m.Name))
 	case device == "":
 		return nil, outcome.WrongCall.Errorf("name the new disk with --device; to list the blank ones, run: mountgate setup")
-	case m.Phase != volume.Open && !m.isOnlyFrozen(), m.Verdict != nil && m.Reason != "", m.Files.Unknown != "":
+	case m.Phase != volume.Open && !m.isOnlyFrozen() && !onlyEnds, m.Verdict != nil && m.Reason != "", m.Files.Unknown != "":
 		return nil, procedure.Obstacle("the gate does not show a valid member on a working disk, so there is nothing to copy", "For the next step, run: mountgate status")
 	case m.MountedDevice() != m.Device:
 		return nil, procedure.Obstacle(
