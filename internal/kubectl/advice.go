@@ -128,6 +128,8 @@ func (r Report) adviseOnRestore() string {
 		return begins + r.cureOf(source[0]) + "\nOr, to give it up: " + r.command("restore", "--cancel", "--peers-lost")
 	case len(held) > 0:
 		return begins + r.cureOf(held[0])
+	case hasData(source[0]) && !canVote(source[0]):
+		return begins + fmt.Sprintf("The etcd of %s keeps exiting. For the cause, run: kubectl logs -n %s %[1]s", source[0].Name, r.Namespace)
 	}
 	return begins + "To finish it, run: " + r.command("restore")
 }
@@ -219,7 +221,7 @@ func (r Report) adviseWithoutQuorum() string {
 	case len(survivors) > 0 && newestMember(survivors).Status.Revision >= kept:
 		return fmt.Sprintf("NO QUORUM. To restore the cluster from %s, which has its data, run: %s", newestMember(survivors).Name, r.command("restore"))
 	case len(survivors) > 0:
-		return fmt.Sprintf("NO QUORUM. The %s is newer than any member that is left. To restore it, run: %s", what, r.command("restore"))
+		return fmt.Sprintf("NO QUORUM. To restore the %s, or %s's own data if its WAL has more, run: %s", what, newestMember(survivors).Name, r.command("restore"))
 	case what != "":
 		return fmt.Sprintf("EVERY MEMBER IS LOST. To restore the %s, run: %s", what, r.command("restore"))
 	}

@@ -55,7 +55,7 @@ func TestTheNextStep(t *testing.T) {
 			r.Restore = statefulset.Restore{ID: "r1", Pod: "etcd-0", ClusterID: "new"}
 		},
 		"may have the data. To see, run: kubectl scale -n ns statefulset etcd --replicas=5": func(r *Report) { r.lose(0, 1, 2); r.Unused, r.FullReplicas = []string{"data-etcd-4"}, 5 },
-		"is newer than any member that is left": func(r *Report) {
+		"own data if its WAL has more": func(r *Report) {
 			r.lose(0)
 			r.Cluster, r.Pods[0].Status.Backups = statefulset.Cluster{}, backups
 			r.Pods[1].Status.Warnings = []statefulset.Problem{{Reason: statefulset.EtcdExited}}

@@ -24,9 +24,16 @@ const Name = "kubectl-mountgate"
 
 // Main runs the command line, and returns the exit code.
 func Main() int {
-	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, os.Interrupt)
+	ends := []os.Signal{syscall.SIGTERM, os.Interrupt}
+	if !signal.Ignored(syscall.SIGHUP) { // as it is under nohup
+		ends = append(ends, syscall.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), ends...)
 	defer stop()
-	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	context.AfterFunc(ctx, func() { // a second signal ends the process at once
+		signal.Ignore(syscall.SIGHUP) // but a hangup comes from both the terminal and the shell
+		stop()
+	})
 	s := &session{}
 	cmd, err := outcome.Execute(ctx, s.root())
 	kind := outcome.Of(err, outcome.Failed)

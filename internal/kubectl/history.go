@@ -159,18 +159,18 @@ func (s *session) passedOn(verb, short string, flags func(*pflag.FlagSet)) *cobr
 }
 
 // export leaves a snapshot among a pod's backups.
-func (s *session) export(ctx context.Context, p Pod, o *historyOptions, forRestore bool) (made summary.Export, _ error) {
+func (s *session) export(ctx context.Context, p Pod, o *historyOptions, name string, compact bool) (made summary.Export, _ error) {
 	var out bytes.Buffer
-	err := s.inPod(ctx, p, o, &out, "history", "export", "--output=json", "--out="+statefulset.ExportName(p.Name, forRestore), fmt.Sprint("--compact=", forRestore))
+	err := s.inPod(ctx, p, o, &out, "history", "export", "--output=json", "--out="+name, fmt.Sprint("--compact=", compact))
 	if err != nil {
 		return made, err
 	}
 	return made, json.Unmarshal(out.Bytes(), &made)
 }
 
-// discard deletes that again. One that stays is replaced by the next.
-func (s *session) discard(ctx context.Context, p Pod, forRestore bool) {
-	_, _ = call[struct{}](context.WithoutCancel(ctx), &s.client, p, statefulset.CallDiscard, forRestore)
+// discard deletes that again. If it cannot, the pod does so later.
+func (s *session) discard(ctx context.Context, p Pod, name string) {
+	_, _ = call[struct{}](context.WithoutCancel(ctx), &s.client, p, statefulset.CallDiscard, name)
 }
 
 func (s *session) exportCommand() *cobra.Command {
@@ -186,12 +186,13 @@ func (s *session) exportCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		made, err := s.export(ctx, p, o, false)
+		file := statefulset.ExportName(p.Name, false)
+		made, err := s.export(ctx, p, o, file, false)
 		if err != nil {
 			return err
 		}
-		defer s.discard(ctx, p, false)
-		if err := s.download(ctx, p, statefulset.Backup{Name: statefulset.ExportName(p.Name, false), Size: made.Bytes}, *out); err != nil {
+		defer s.discard(ctx, p, file)
+		if err := s.download(ctx, p, statefulset.Backup{Name: file, Size: made.Bytes}, *out); err != nil {
 			return err
 		}
 		made.Path = *out

@@ -47,7 +47,7 @@ func (s *session) restore(ctx context.Context, name string, o restoreOptions) er
 		return fmt.Errorf("%w; give --file a snapshot of etcd", err)
 	}
 	r, err := s.surveyManaged(ctx, name)
-	left, _ := r.yetToBeRestored(r.Restore, false)
+	left, stuck := r.yetToBeRestored(r.Restore, false)
 	hadFinished := r.Restore.Pending() && len(left) == 0 && r.Cluster.ID == r.Restore.ClusterID
 	switch {
 	case err != nil:
@@ -64,6 +64,8 @@ func (s *session) restore(ctx context.Context, name string, o restoreOptions) er
 		}
 	case given != "" && given != r.Restore.Given && given != r.Restore.Snapshot:
 		return fmt.Errorf("an earlier restore, of another snapshot, has not finished, so nothing was changed. First finish it with %s, or give it up with --cancel", r.command("restore"))
+	case stuck != nil && s.dryRun:
+		return stuck
 	default:
 		if s.say(fmt.Sprintf("Restore %s, of %s, has been asked for already, and will be finished.", r.Restore.ID, r.Restore.Snapshot)); s.dryRun {
 			return outcome.ErrDryRun
@@ -81,7 +83,7 @@ func (s *session) restore(ctx context.Context, name string, o restoreOptions) er
 	}
 	r.Restore = asked
 	if i := slices.IndexFunc(r.Pods, func(p Pod) bool { return p.Name == asked.Pod }); i >= 0 && asked.Source != "" {
-		s.discard(ctx, r.Pods[i], true)
+		s.discard(ctx, r.Pods[i], asked.Snapshot)
 		asked.Snapshot = fmt.Sprint("revision ", asked.Revision)
 	}
 
@@ -121,7 +123,7 @@ func (s *session) planRestore(ctx context.Context, r Report, o restoreOptions) (
 	}
 	defer func() {
 		if err != nil && request.Source != "" {
-			s.discard(ctx, source, true)
+			s.discard(ctx, source, request.Snapshot)
 		}
 	}()
 	for _, p := range r.Pods {
@@ -147,8 +149,21 @@ func (s *session) planRestore(ctx context.Context, r Report, o restoreOptions) (
 	if unused := r.aboutUnused(); unused != "" && !r.Cluster.HasQuorum() {
 		text = append(text, "DANGER: "+unused)
 	}
-	return plan.Restore, s.confirm(ctx, text...)
+	if err := s.confirm(ctx, text...); err != nil {
+		return request, err
+	}
+	// No member may stop for a file that another command has replaced or deleted during the question.
+	if saved, err := call[time.Time](ctx, &s.client, source, statefulset.CallSaved, request.Snapshot); err != nil {
+		return request, err
+	} else if !saved.Equal(plan.Saved) {
+		request.Source = "" // the file is not ours to delete
+		return request, outcome.Refused.Errorf("the snapshot has been replaced or deleted since the plan was made, so nothing was changed. Run this again")
+	}
+	return plan.Restore, nil
 }
+
+// toRestore names the snapshot that a pod is to make. A dry run leaves that of a real restore alone.
+func (s *session) toRestore(p Pod) string { return statefulset.ExportName(p.Name, !s.dryRun) }
 
 // chooseSnapshot loses as little as it can, unless the operator has named one.
 func (s *session) chooseSnapshot(ctx context.Context, r Report, o restoreOptions) (request statefulset.Restore, source Pod, err error) {
@@ -175,7 +190,7 @@ func (s *session) chooseSnapshot(ctx context.Context, r Report, o restoreOptions
 		return request, source, errors.New("enough members have their data, so nothing was changed. To replace one, use rejoin. " +
 			"To take the cluster back, add --at with a moment from: " + r.command("history list") + ", or --backup latest")
 	case len(survivors) > 0:
-		if request, source, err = s.snapshotOfSurvivor(ctx, survivors, kept); err != nil || request.Snapshot != "" {
+		if request, source, err = s.snapshotOfSurvivor(ctx, r); err != nil || request.Snapshot != "" {
 			return request, source, err
 		}
 	}
@@ -191,11 +206,12 @@ func (s *session) snapshotOfHistory(ctx context.Context, r Report, o *historyOpt
 	if source, err = o.choosePod(r, Pod.answers); err != nil {
 		return request, source, err
 	}
-	made, err := s.export(ctx, source, o, true)
+	name := s.toRestore(source)
+	made, err := s.export(ctx, source, o, name, true)
 	if err != nil {
 		return request, source, fmt.Errorf("no member was changed, because on %s %w", source.Name, err)
 	}
-	return statefulset.Restore{Snapshot: statefulset.ExportName(source.Name, true), Source: fmt.Sprintf("The history in %s, at %s", made.Store, made.Moment)}, source, nil
+	return statefulset.Restore{Snapshot: name, Source: fmt.Sprintf("The history in %s, at %s", made.Store, made.Moment)}, source, nil
 }
 
 func (s *session) upload(ctx context.Context, to Pod, path string) (name string, _ error) {
@@ -235,8 +251,8 @@ func (s *session) cancelRestore(ctx context.Context, r Report, peersLost bool) e
 		return err
 	} else if err := s.annotate(ctx, r.Name, r.Restore); err != nil {
 		return err
-	} else if i := slices.IndexFunc(r.Pods, isSource); i >= 0 && r.Pods[i].answers() {
-		s.discard(ctx, r.Pods[i], true)
+	} else if i := slices.IndexFunc(r.Pods, isSource); i >= 0 && r.Pods[i].answers() && r.Restore.Source != "" {
+		s.discard(ctx, r.Pods[i], r.Restore.Snapshot)
 	}
 	return conclude(s, r, "Done. For the next step, run: "+r.command("status"))
 }

@@ -2,34 +2,34 @@ package kubectl
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/mountgate/mountgate/internal/statefulset"
-	"github.com/mountgate/mountgate/internal/words"
 )
 
-// snapshotOfSurvivor saves all that the furthest of them has. The request is zero if a backup or the history has more: kept is their revision.
-func (s *session) snapshotOfSurvivor(ctx context.Context, survivors []Pod, kept int64) (request statefulset.Restore, source Pod, err error) {
+// snapshotOfSurvivor saves all that the furthest of them has. The request is zero if a backup or the history has more.
+// Only that snapshot shows how much a survivor has, so one that cannot be saved is never passed over.
+func (s *session) snapshotOfSurvivor(ctx context.Context, r Report) (request statefulset.Restore, source Pod, err error) {
 	var saved statefulset.Survivor
-	source, err = furthest(survivors, func(p Pod) (statefulset.Survivor, error) {
-		return call[statefulset.Survivor](ctx, &s.client, p, statefulset.CallSurvivor, false)
+	source, err = furthest(r.wanted(hasData), func(p Pod) (statefulset.Survivor, error) {
+		return call[statefulset.Survivor](ctx, &s.client, p, statefulset.CallSurvivor, "")
 	})
+	name := s.toRestore(source)
 	if err == nil {
 		s.say("Saving a snapshot of " + source.Name + ", which has its data.")
-		saved, err = call[statefulset.Survivor](ctx, &s.client, source, statefulset.CallSurvivor, true)
+		saved, err = call[statefulset.Survivor](ctx, &s.client, source, statefulset.CallSurvivor, name)
+		if kept, _ := r.newestKept(); err == nil && saved.Revision >= kept {
+			return saved.Restore(source.Name, name), source, nil
+		}
+		s.discard(ctx, source, name)
 	}
-	switch {
-	case err != nil && (slices.ContainsFunc(survivors, canVote) || newestMember(survivors).Status.Revision > kept):
-		return request, source, fmt.Errorf("%w. Run this again. Or, to give its data up, add --at with a moment of the history, or --backup latest", err)
-	case err != nil:
-		s.say("No member's own data can be used: " + words.OneLine(err))
-	case saved.Revision < kept:
-		s.discard(ctx, source, true)
-	default:
-		request = saved.Restore(source.Name)
+	if ctx.Err() != nil {
+		err = errors.New("it was interrupted, and nothing was changed")
+	} else if err != nil {
+		err = fmt.Errorf("%w. Once that is fixed, run this again. Or, to give its data up, add --backup latest, or --at with a moment from: %s", err, r.command("history list"))
 	}
-	return request, source, nil
+	return request, source, err
 }
 
 // furthest returns the one that would win an election in the newest cluster. Its revision may be lower than another's, with the rest in its WAL.

@@ -2,7 +2,6 @@ package run
 
 import (
 	"context"
-	"os"
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/history"
@@ -10,7 +9,6 @@ import (
 	"github.com/mountgate/mountgate/internal/history/rebuild"
 	"github.com/mountgate/mountgate/internal/moment/summary"
 	"github.com/mountgate/mountgate/internal/retry"
-	"github.com/mountgate/mountgate/internal/statefulset"
 )
 
 // A pod's history. The commands that read it run beside the keeper, in a process of their own.
@@ -53,13 +51,4 @@ const CallHome = "home"
 func (k *keeper) home(context.Context, struct{}) (Home, error) {
 	b := k.pod.backups
 	return Home{Dir: b.Schedule.Dir, Folder: history.FolderOf(b.Volume, b.Node()), Remote: k.pod.Remote, Settings: k.settings, Client: k.settings.Client}, nil
-}
-
-// discard deletes a snapshot that was made of the history or of a survivor, and is needed no more.
-func (k *keeper) discard(_ context.Context, forRestore bool) (struct{}, error) {
-	path, err := k.backupPath(statefulset.ExportName(k.Name(), forRestore))
-	if err == nil {
-		err = os.RemoveAll(path)
-	}
-	return struct{}{}, err
 }

@@ -78,6 +78,7 @@ func (c Command) Keep(ctx context.Context) error {
 	}
 	_, _ = s.pod.ask(ctx) // follow says why not
 	go s.pod.follow(lasting, k.wake)
+	go k.discardAbandoned(ctx)
 	if s.pod.backups.ReadDirs(ctx, backup.SlowDirWithin); c.Set.Backups.Every > 0 {
 		go k.backUpOnSchedule(ctx)
 		go k.keepHistory(lasting)

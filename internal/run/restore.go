@@ -158,11 +158,12 @@ func (k *keeper) preview(ctx context.Context, r statefulset.Restore) (statefulse
 	if err := k.judge(ctx); err != nil {
 		return statefulset.Plan{}, err
 	}
+	saved, _ := k.saved(ctx, r.Snapshot) // the plan reports that
 	plan, err := k.planRestore(ctx, procedure.RestoreOptions{Snapshot: r.Snapshot, Source: r.Source, NoChecksum: r.NoChecksum, Preview: true, Seen: r.Revision})
 	if err != nil {
 		return statefulset.Plan{}, err
 	}
 	chosen := plan.Restores
 	r.ID, r.Pod, r.Dir, r.Revision, r.Bump, r.ClusterID = chosen.ID, k.Name(), k.dirID(), chosen.Revision, chosen.Bump, chosen.ClusterID
-	return statefulset.Plan{Text: plan.Text, Restore: r}, nil
+	return statefulset.Plan{Text: plan.Text, Restore: r, Saved: saved}, nil
 }

@@ -39,7 +39,8 @@ func (k *keeper) serve(ctx context.Context) error {
 	calls.Handle("/"+statefulset.CallDefrag, call(k.defrag))
 	calls.Handle("/"+statefulset.CallClean, call(k.clean))
 	calls.Handle("/"+CallHome, call(k.home))
-	calls.Handle("/"+statefulset.CallDiscard, call(k.discard))
+	calls.Handle("/"+statefulset.CallDiscard, call(order(k, k.discard))) // after a save whose caller has left
+	calls.Handle("/"+statefulset.CallSaved, call(k.saved))
 	calls.Handle("/"+statefulset.CallRejoin, call(order(k, k.rejoinNow)))
 	calls.Handle("/"+statefulset.CallAccept, call(order(k, k.accept)))
 	calls.Handle("/"+statefulset.CallSurvivor, call(order(k, k.survivor)))

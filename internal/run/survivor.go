@@ -3,7 +3,6 @@ package run
 import (
 	"context"
 	"errors"
-	"path/filepath"
 
 	"github.com/mountgate/mountgate/internal/etcd/snapshot"
 	"github.com/mountgate/mountgate/internal/linux/durable"
@@ -12,15 +11,20 @@ import (
 
 // A pod's own member as the source of a restore. A backup of it would not do: with no quorum, etcd leaves the last acknowledged writes in its WAL.
 
-func (k *keeper) survivor(ctx context.Context, save bool) (s statefulset.Survivor, _ error) {
+func (k *keeper) survivor(ctx context.Context, name string) (s statefulset.Survivor, _ error) {
 	if err := k.judge(ctx); err != nil {
 		return s, err
-	} else if s.End = k.walEnd(); k.refusal() != nil || s.End == (statefulset.WALEnd{}) {
-		return s, errors.New("its gate does not show a valid member")
-	} else if !save {
+	} else if refusal := k.refusal(); refusal != nil {
+		return s, errors.New("its gate does not show a valid member: " + refusal.Found)
+	} else if s.End = k.walEnd(); s.End == (statefulset.WALEnd{}) {
+		return s, errors.New("it has no WAL that can be read")
+	} else if name == "" {
 		return s, nil
 	}
-	path := filepath.Join(k.pod.Backups.Dir, statefulset.ExportName(k.Name(), true))
+	path, err := k.exportPath(name)
+	if err != nil {
+		return s, err
+	}
 	files := snapshot.Survivor{DataDir: k.settings.DataDir.Host, WALDir: k.settings.WALDir.Host}
 	revision, err := files.Export(ctx, path, "Grow that claim, or delete old backups from it", func(int64, int64) error { return nil })
 	if s.Revision = revision; err != nil {

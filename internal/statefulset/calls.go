@@ -17,12 +17,13 @@ const (
 	CallBackup   = "backup"   // nothing; a Backup
 	CallDownload = "download" // a Backup's name; its bytes
 	CallUpload   = "upload"   // a snapshot's bytes, on standard input; a Backup
-	CallDiscard  = "discard"  // the flag of ExportName; nothing
+	CallDiscard  = "discard"  // an ExportName; nothing
+	CallSaved    = "saved"    // a snapshot's name; when it was last written, or zero if it is gone
 	CallRejoin   = "rejoin"   // a Rejoin; a Plan
 	CallAccept   = "accept"   // an Accept; a Plan
 	CallDefrag   = "defrag"   // a Defrag; a Plan
 	CallClean    = "clean"    // a Clean; a Plan
-	CallSurvivor = "survivor" // whether to save all that the member has, under the ExportName of a restore; a Survivor
+	CallSurvivor = "survivor" // an ExportName under which to save all that the member has, or ""; a Survivor
 	CallPreview  = "preview"  // a Restore, of which only Snapshot, Source and NoChecksum count, and Revision as the highest that any pod has seen; a Plan
 )
 
@@ -130,9 +131,9 @@ func (e WALEnd) Compare(other WALEnd) int {
 }
 
 // Restore returns the request that goes on from the snapshot which the pod has saved.
-func (s Survivor) Restore(pod string) Restore {
+func (s Survivor) Restore(pod, snapshot string) Restore {
 	source := fmt.Sprintf("The data of %s, with all of its WAL, at revision %d", pod, s.Revision)
-	return Restore{Snapshot: ExportName(pod, true), Source: source, Survivor: s.End}
+	return Restore{Snapshot: snapshot, Source: source, Survivor: s.End}
 }
 
 // Rejoin has the choices of procedure.RejoinOptions.
@@ -169,6 +170,8 @@ type Plan struct {
 	Text []string `json:"text"`
 	// Restore is what to put on the StatefulSet, after a preview.
 	Restore Restore `json:"restore,omitzero"`
+	// Saved is when its snapshot was last written.
+	Saved time.Time `json:"saved,omitzero"`
 }
 
 // OtherKeysMissing is how a pod refuses an undelete whose plan has changed.

@@ -5,6 +5,7 @@ package ha
 import (
 	"fmt"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/mountgate/mountgate/tests/lab"
@@ -33,9 +34,14 @@ func untilAllHeld(s *lab.StatefulSet, advice string, pods ...string) {
 	}
 }
 
+// claimDir is where a pod's claim of this kind is on its node.
+func claimDir(s *lab.StatefulSet, kind, pod string) string {
+	return "/var/lib/kubelet/pods/" + s.Kube().Get("pod/"+pod, "{.metadata.uid}") + "/volumes/kubernetes.io~csi/" + s.Kube().Get("pvc/"+kind+"-"+pod, "{.spec.volumeName}") + "/mount"
+}
+
 // wipePod empties a pod's data directory from its node, and kills its etcd.
 func wipePod(s *lab.StatefulSet, pod string) {
-	dir := "/var/lib/kubelet/pods/" + s.Kube().Get("pod/"+pod, "{.metadata.uid}") + "/volumes/kubernetes.io~csi/" + s.Kube().Get("pvc/data-"+pod, "{.spec.volumeName}") + "/mount"
+	dir := claimDir(s, "data", pod)
 	// The freeze may be quicker than the last step of rm, and etcd may have ended by itself.
 	s.MachineOf(pod).Run("test -d " + dir + "/member; rm -rf " + dir + "/* || true; pkill -KILL -f '^etcd --name=" + pod + " ' || true")
 }
@@ -108,7 +114,10 @@ func TestSetLosesOneMemberAndThenTwo(t *testing.T) {
 		untilAllHeld(s, "To restore the cluster from etcd-2", "etcd-0", "etcd-1")
 		_, err := s.Try("kubectl mountgate accept etcd --yes")
 		Contains(t, fmt.Sprint(err), "there is still data on etcd-2")
-		interrupted := Start(t, s.Command("exec kubectl mountgate restore --yes"))
+		restoresThatEndEarly(s, "etcd-2")
+		interrupted, answer := Ask(t, s.Command("exec kubectl mountgate restore"))
+		Contains(t, s.Sh("kubectl mountgate restore --dry-run"), "The data of etcd-2, with all of its WAL")
+		answer("y")
 		s.Until("the request", func() error {
 			return Expect(strings.Contains(s.Kube().Get("statefulset/etcd", "{.metadata.annotations}"), "survivor"), true)
 		})
@@ -119,6 +128,29 @@ func TestSetLosesOneMemberAndThenTwo(t *testing.T) {
 		Contains(t, s.Sh("kubectl mountgate restore --yes"), "has been asked for already")
 		s.UntilWhole(3)
 	})
+}
+
+// restoresThatEndEarly must stop no member, and leave no copy of the survivor's data.
+func restoresThatEndEarly(s *lab.StatefulSet, survivor string) {
+	node, dir := s.MachineOf(survivor), claimDir(s, "backups", survivor)
+	node.Run("fallocate -l $(($(df -B1 --output=avail " + dir + " | tail -1) - 8192)) " + dir + "/filler")
+	_, err := s.Try("kubectl mountgate restore --yes")
+	Contains(s, fmt.Sprint(err), "not enough space for a copy", "to give its data up")
+	node.Run("rm " + dir + "/filler")
+
+	overtaken, answer := Ask(s, s.Command("exec kubectl mountgate restore"))
+	_, err = s.Try("kubectl mountgate restore </dev/null")
+	Contains(s, fmt.Sprint(err), "--yes")
+	answer("y")
+	overtaken.Wait()
+	Contains(s, overtaken.Log(), "replaced or deleted since the plan")
+
+	hungUp, _ := Ask(s, s.Command("exec kubectl mountgate restore"))
+	Contains(s, node.Run("ls "+dir), "to-restore")
+	Must(s, syscall.Kill(-hungUp.Pid, syscall.SIGHUP))
+	hungUp.Wait()
+	s.Until("the copy to go", func() error { return Expect(strings.Contains(node.Run("ls "+dir), "to-restore"), false) })
+	Lacks(s, s.Kube().Get("statefulset/etcd", "{.metadata.annotations}"), "survivor")
 }
 
 func TestSetFoundsNoClusterBesideClaimsThatAreScaledAway(t *testing.T) {

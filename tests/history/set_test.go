@@ -38,6 +38,8 @@ func TestAStatefulSetKeepsItsHistory(t *testing.T) {
 	s.UntilRestored(plan.Restore)
 	s.Pods[0].Expect(t, "key", "good")
 	untilNewest(t, bucket.From(), "the new timeline", func(t summary.Timeline) bool { return t.Cluster == plan.Restore.ClusterID && len(t.Spans) > 0 })
-	must[struct{}](t)(Call[struct{}](p, statefulset.CallDiscard, true))
+	plan.Restore.Done = true
+	s.Ask(plan.Restore)
+	must[struct{}](t)(Call[struct{}](p, statefulset.CallDiscard, name))
 	Equal(t, "the export is left", strings.Contains(Names(t, p.BackupDir), name), false)
 }

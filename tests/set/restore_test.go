@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/mountgate/mountgate/internal/statefulset"
 	. "github.com/mountgate/mountgate/tests/testbed"
@@ -48,7 +49,7 @@ func TestTheLastSurvivorRestoresTheSet(t *testing.T) {
 	s.Pods[0].NewClaim()
 	s.Pods[1].NewClaim()
 	s.Scale(3).Pods[0].UntilHeld("It cannot be replaced yet")
-	_, err := Call[statefulset.Survivor](s.Pods[0], statefulset.CallSurvivor, true)
+	_, err := Call[statefulset.Survivor](s.Pods[0], statefulset.CallSurvivor, "")
 	Contains(t, fmt.Sprint(err), "does not show a valid member")
 	r := survivor.PlanToGoOn()
 	survivor.Kill() // a restart is no write
@@ -70,6 +71,29 @@ func TestASurvivorWhoseEtcdCannotRunRestoresTheSet(t *testing.T) {
 	s.Ask(r)
 	s.Scale(1).UntilRestored(r)
 	p.Expect(t, "key", "first")
+}
+
+func TestAnExportIsDeletedOnceNoRestoreNeedsIt(t *testing.T) {
+	s := withKey(newSet(t), 1)
+	p := s.Pods[0]
+	r := p.PlanToGoOn()
+	_, err := Call[struct{}](p, statefulset.CallDiscard, p.PlanRestore().Snapshot)
+	Contains(t, fmt.Sprint(err), "is no name of an export")
+	s.Ask(r)
+	s.UntilRestored(r)
+	_, err = Call[struct{}](p, statefulset.CallDiscard, r.Snapshot)
+	Must(t, err)
+	Contains(t, Names(t, p.BackupDir), r.Snapshot)
+
+	r.Done = true
+	s.Ask(r)
+	Run(t, "touch", "-d", "2 hours ago", p.BackupDir+"/"+r.Snapshot)
+	p.Kill()
+	s.Scale(1).UntilWhole(nil)
+	Eventually(t, "the file to go", func() error {
+		saved, err := Call[time.Time](p, statefulset.CallSaved, r.Snapshot)
+		return cmp.Or(err, Expect(saved.IsZero(), true))
+	})
 }
 
 // The request stays pending here, as if kubectl had been interrupted.

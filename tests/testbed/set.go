@@ -235,9 +235,10 @@ func (p *SetPod) PlanRestore() statefulset.Restore {
 
 // PlanToGoOn returns what kubectl mountgate would ask for, to go on from the pod as the last survivor.
 func (p *SetPod) PlanToGoOn() statefulset.Restore {
-	saved, err := Call[statefulset.Survivor](p, statefulset.CallSurvivor, true)
+	name := statefulset.ExportName(p.Name, true)
+	saved, err := Call[statefulset.Survivor](p, statefulset.CallSurvivor, name)
 	Must(p.set.T, err)
-	return p.preview(saved.Restore(p.Name))
+	return p.preview(saved.Restore(p.Name, name))
 }
 
 func (p *SetPod) preview(r statefulset.Restore) statefulset.Restore {
