@@ -40,8 +40,10 @@ func (r Report) memberOf(p Pod) statefulset.Member {
 // votes reports whether the pod's own member is a voter that is up. An alarm does not change that.
 func (r Report) votes(p Pod) bool {
 	m := r.memberOf(p)
-	return m.ID != "" && m.ID == p.Status.MemberID && (m.Role == "leader" || m.Role == "follower") && (m.Trouble == "" || len(r.Cluster.Alarms) > 0)
+	return m.ID != "" && m.ID == p.Status.MemberID && isVoter(m) && (m.Trouble == "" || len(r.Cluster.Alarms) > 0)
 }
+
+func isVoter(m statefulset.Member) bool { return m.Role == "leader" || m.Role == "follower" }
 
 func isHeld(p Pod) bool { return p.Gate == "held" }
 
@@ -191,7 +193,7 @@ func (r Report) cureOf(p Pod) string {
 		return fmt.Sprintf("%s cannot start, because %s has taken its node. That pod has no data. To move it, run: %s", p.Name, inTheWay[0].Name, r.newClaims(inTheWay[0]))
 	case !p.answers():
 		return fmt.Sprintf("%s does not answer. If that lasts, run: kubectl describe -n %s pod %[1]s", p.Name, r.Namespace)
-	case r.memberOf(p).Role == "follower" || r.memberOf(p).Role == "leader":
+	case isVoter(r.memberOf(p)):
 		return fmt.Sprintf("%s does not serve. If that lasts, run: kubectl logs -n %s %[1]s", p.Name, r.Namespace)
 	}
 	return fmt.Sprintf("%s does not vote yet. If that lasts, run: kubectl logs -n %s %[1]s", p.Name, r.Namespace)

@@ -35,8 +35,9 @@ func (s *session) snapshotOfSurvivor(ctx context.Context, r Report) (request sta
 // furthest returns the one that would win an election in the newest cluster. Its revision may be lower than another's, with the rest in its WAL.
 func furthest(survivors []Pod, ask func(Pod) (statefulset.Survivor, error)) (winner Pod, _ error) {
 	var end statefulset.WALEnd
+	cluster := newestMember(survivors).Status.ClusterID
 	for _, p := range survivors {
-		if p.Status.ClusterID != newestMember(survivors).Status.ClusterID {
+		if p.Status.ClusterID != cluster {
 			continue
 		}
 		if found, err := ask(p); err != nil {

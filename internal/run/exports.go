@@ -48,10 +48,8 @@ func (k *keeper) discard(ctx context.Context, name string) (struct{}, error) {
 	path, err := k.exportPath(name)
 	if err != nil {
 		return struct{}{}, err
-	} else if _, err := k.pod.ask(ctx); err != nil {
+	} else if set, err := k.pod.ask(ctx); err != nil || set.Restore.Pending() && set.Restore.Snapshot == name {
 		return struct{}{}, err
-	} else if r := k.pod.lastSeen().Restore; r.Pending() && r.Snapshot == name {
-		return struct{}{}, nil
 	}
 	return struct{}{}, os.RemoveAll(path)
 }

@@ -29,11 +29,12 @@ func (c Cluster) advise(o Overview, volume string) string {
 	spare = cmp.Or(spare, fmt.Sprint(c.Spare, " more members can be lost."))
 	intact := c.Voters - len(c.names(func(m Member) bool { return m.lost != "" }))
 	grave := slices.IndexFunc(c.Warnings, StopsWrites)
+	afterRestore := c.adviseAfterRestore(volume)
 	switch {
 	case grave >= 0 && c.Warnings[grave].Reason != EtcdAlarm:
 		return c.Warnings[grave].String()
-	case c.Spare < 0 && c.adviseAfterRestore(volume) != "":
-		return c.adviseAfterRestore(volume)
+	case c.Spare < 0 && afterRestore != "":
+		return afterRestore
 	case lost >= 0 && intact <= c.Voters/2 && o.CannotAsk == nil:
 		return c.adviseOnLoss(volume)
 	case c.Spare < 0:
