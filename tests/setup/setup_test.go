@@ -127,7 +127,9 @@ func TestASlowDiskForALoneMember(t *testing.T) {
 	m.Disk = slow.Disk
 	Link(t, slow.Path, m.Device)
 	t.Cleanup(m.PowerOff)
-	Contains(t, m.Do(m.Setup()...), "THE CLUSTER WILL BE DOWN", "WARNING", "too slow", "serves from")
+	said := m.Do(m.Setup()...)
+	Contains(t, said, "THE CLUSTER WILL BE DOWN", "fsync has a p99 of", "serves from")
+	Equal(t, "the warnings of a slow disk", strings.Count(said, "too slow"), 1)
 	m.Has("key", "first")
 }
 

@@ -60,6 +60,8 @@ type move struct {
 	config config.Volume
 	// forgets means that what the node has noted of an earlier new disk is in the way.
 	forgets bool
+	// slowDisk is a warning, or "".
+	slowDisk string
 }
 
 // Move copies a volume to a blank disk, makes that the volume's, and changes the config. The old disk is not written to.

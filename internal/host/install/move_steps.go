@@ -54,7 +54,8 @@ func (m *move) prepareDisk(ctx context.Context) error {
 			if err := removeCopy(root); err != nil {
 				return err
 			}
-			_, err := m.measureFsync(ctx, root.Path)
+			var err error
+			m.slowDisk, err = m.measureFsync(ctx, root.Path)
 			return cmp.Or(err, m.noteMove(ctx))
 		})
 	}
@@ -261,7 +262,7 @@ func (m *move) end(ctx context.Context, failure error) error {
 		}
 		done += " etcd serves from it."
 	}
-	lines := []string{done, byHand, "If a tool writes " + m.options.Config + ", give it that device too.", volume.DescribeOldDisk(ctx, m.left())}
+	lines := []string{done, m.slowDisk, byHand, "If a tool writes " + m.options.Config + ", give it that device too.", volume.DescribeOldDisk(ctx, m.left())}
 	m.Dialog.Conclude(slices.DeleteFunc(lines, func(line string) bool { return line == "" })...)
 	return m.note(ctx, func(r *record.Recovery) { r.Move = record.Move{} })
 }

@@ -43,7 +43,8 @@ type setup struct {
 	formats, copies, unmounts bool
 	// wasTrying means that etcd's unit was trying to start when it was stopped.
 	wasTrying bool
-	notes     []string
+	// slowDisk is a warning, or "".
+	slowDisk string
 }
 
 // Setup installs the gate, brings etcd's data under it, and waits for the member to serve again.

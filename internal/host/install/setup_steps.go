@@ -69,7 +69,7 @@ func (u *setup) start(ctx context.Context) error {
 	case !u.Restarts && len(u.Ungated)+len(u.Report.Members) == 0:
 		done = "Set up: the gate is open. Start etcd's unit, or run kubeadm init or join now."
 	}
-	lines := slices.Concat([]string{done}, u.notes, []string{gateByHand, etcdByHand})
+	lines := []string{done, u.slowDisk, gateByHand, etcdByHand}
 	if rec, _ := u.Volume.Load(); rec.Original != "" && paths.IsThere(rec.Original) {
 		lines = append(lines, "The original, with every Secret, lies in "+rec.Original+". Once you no longer need it, run: "+words.Command("clean", u.Name))
 	}
@@ -85,29 +85,26 @@ func (u *setup) measure(ctx context.Context) error {
 	if u.formats {
 		u.Dialog.Say("Formatting " + u.Device + ".")
 	}
-	return u.Volume.Locked(ctx, func(*state.HostRecord) error {
+	return u.Volume.Locked(ctx, func(*state.HostRecord) (err error) {
 		if err := u.Volume.Stage(ctx, u.Volume.Request); err != nil {
 			return err
 		}
-		warnings, err := u.measureFsync(ctx, u.Volume.Request.Staging)
-		u.notes = append(u.notes, warnings...)
+		u.slowDisk, err = u.measureFsync(ctx, u.Volume.Request.Staging)
 		return err
 	})
 }
 
-// measureFsync says the result, and returns it too if the disk is too slow.
-func (s situation) measureFsync(ctx context.Context, dir string) (warnings []string, _ error) {
+// measureFsync says the result. If the disk is too slow, it returns a warning for the last words of the run.
+func (s situation) measureFsync(ctx context.Context, dir string) (warning string, _ error) {
 	result, err := fitness.Measure(ctx, dir, 2*time.Second, func(int64, int64) {})
 	if err != nil {
-		return nil, err
+		return "", err
 	}
-	line := fmt.Sprintf("The disk's fsync has a p99 of %s.", result.P99.Round(10*time.Microsecond))
-	if !result.Pass {
-		line = fmt.Sprintf("WARNING: %s That is too slow: etcd needs under %s, or it may miss heartbeats.", line, fitness.Guidance)
-		warnings = append(warnings, line)
+	s.Dialog.Say(fmt.Sprintf("The disk's fsync has a p99 of %s.", result.P99.Round(10*time.Microsecond)))
+	if result.Pass {
+		return "", nil
 	}
-	s.Dialog.Say(line)
-	return warnings, nil
+	return fmt.Sprintf("WARNING: the disk is too slow. etcd needs fsync to take under %s, or it may miss heartbeats.", fitness.Guidance), nil
 }
 
 // halt is the last moment at which the cluster has lost nothing.
