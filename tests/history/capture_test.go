@@ -34,8 +34,9 @@ func TestAMomentIsHadByItsTime(t *testing.T) {
 	Equal(t, "what the refusals have left", Names(t, filepath.Dir(out[3])), "")
 
 	changes := n.Do("history", "changes", "--keys", "--since", when.When{Time: between}.String())
-	Contains(t, changes, fmt.Sprint(last), "changed  key")
-	Equal(t, "the changes since", strings.Count(changes, "\n"), 1)
+	Contains(t, changes, fmt.Sprintf("REVISION  TIME                  WHAT     KEY\n%-8d  ", last), "Z  changed  key")
+	Equal(t, "the header, and the changes since", strings.Count(changes, "\n"), 2)
+	Contains(t, n.Do("history", "changes", "--keys", "--prefix", "none"), "There is no such change.")
 	Lacks(t, changes+n.Do("history", "changes", "-o", "json"), "secret")
 	Eventually(t, "status", func() error {
 		return Expect(strings.Contains(n.Says(), fmt.Sprintf("(revision %d), in %s; lag 0s; proved", last, n.backups)), true)

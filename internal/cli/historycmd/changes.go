@@ -47,10 +47,10 @@ func changesCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		groups := changelog.Groups{}
+		groups, lines := changelog.Groups{}, changelog.Printer{JSON: r.json, Head: t.Head()}
 		visit := groups.Add
 		if *each {
-			visit, r.Progress = changelog.Printer(r.json), nil
+			visit, r.Progress = lines.Print, nil
 		}
 		found := changeList{Timeline: t.ID}
 		if found.Gaps, err = q.Each(ctx, r.Reader, t, visit); err != nil {
@@ -59,6 +59,7 @@ func changesCommand() *cobra.Command {
 		noteWhatIsLeftOut(r, t, q, found.Gaps)
 		switch found.Changes = groups.Sorted(); {
 		case *each:
+			lines.End()
 			return nil
 		case r.json:
 			return cli.PrintJSON(found)

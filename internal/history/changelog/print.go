@@ -14,22 +14,43 @@ import (
 // orEarlier follows the time of a change that was fetched late.
 var orEarlier = map[bool]string{true: " or earlier"}
 
-// Printer returns a visit that prints each change on a line.
-func Printer(asJSON bool) func(Change) error {
-	lines := json.NewEncoder(os.Stdout)
-	return func(c Change) error {
-		if asJSON {
-			return lines.Encode(c)
-		}
-		_, err := fmt.Printf("%d  %s%s  %-7s  %s\n", c.Revision, when.UTC(c.Time), orEarlier[c.Late], c.Action, c.Key)
-		return err
+const noChange = "There is no such change."
+
+// Printer prints each change as it comes, on a line.
+type Printer struct {
+	JSON bool
+	// Head is the highest revision that may come, which sets the width of its column.
+	Head int64
+
+	begun bool
+}
+
+// Print is a visit.
+func (p *Printer) Print(c Change) error {
+	if p.JSON {
+		return json.NewEncoder(os.Stdout).Encode(c)
+	}
+	const row = "%-*s  %-20s  %-7s  %s\n"
+	width := max(len("REVISION"), len(fmt.Sprint(p.Head)))
+	if !p.begun {
+		p.begun = true
+		fmt.Printf(row, width, "REVISION", "TIME", "WHAT", "KEY")
+	}
+	_, err := fmt.Printf(row, width, fmt.Sprint(c.Revision), when.UTC(c.Time)+orEarlier[c.Late], c.Action, c.Key)
+	return err
+}
+
+// End says so if no change has come.
+func (p *Printer) End() {
+	if !p.JSON && !p.begun {
+		fmt.Println(noChange)
 	}
 }
 
 // PrintGroups prints a table.
 func PrintGroups(groups []*Group) error {
 	if len(groups) == 0 {
-		fmt.Println("There is no such change.")
+		fmt.Println(noChange)
 		return nil
 	}
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
