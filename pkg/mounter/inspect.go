@@ -161,11 +161,14 @@ func (op *operation) runChecks(r *Report) error {
 	if !root.Mounted {
 		return r.check("staging", "", mountLost(staging.Path))
 	}
-	if err := r.check("staging", "the volume's whole filesystem is mounted at "+staging.Path, op.checkIdentity(root)); err != nil {
-		return err
+	if err := op.checkIdentity(root); err != nil {
+		return r.check("staging", "", err)
 	}
 	r.FSType, r.Device = root.FSType, root.Device
 	p, err := op.probe(root, staging.ReadOnly)
+	if err == nil { // a mount outlives its disk, so it proves nothing by itself
+		r.Checks = append(r.Checks, Check{Name: "staging", OK: true, Detail: "the volume's whole filesystem is mounted at " + staging.Path})
+	}
 	if err := r.check("probe", "the filesystem works", err); err != nil {
 		return err
 	}

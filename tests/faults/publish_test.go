@@ -115,7 +115,9 @@ func TestFilesystemShutDown(t *testing.T) {
 		r.v.Up().Fill()
 		container := HoldIn(r, r.v.Target)
 		Shutdown(r, r.v.Staging)
-		Equal(r, "status", r.v.Status().Refusal.Reason, mounter.FilesystemDead)
+		report := r.v.Status()
+		Equal(r, "status", report.Refusal.Reason, mounter.FilesystemDead)
+		Equal(r, "the only check is the probe, which fails", len(report.Checks) == 1 && report.Checks[0].Name == "probe" && !report.Checks[0].OK, true)
 		for range 2 {
 			Refused(r, r.v.Publish(), mounter.FilesystemDead)
 			Equal(r, "mounts of the dead filesystem", len(MountsUnder(r.node.Dir)), 0)
