@@ -2,9 +2,11 @@ package history
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 
 	"github.com/mountgate/mountgate/internal/history/store"
 )
@@ -59,18 +61,32 @@ func (r *Reader) download(ctx context.Context, f File) (err error) {
 func (r *Reader) WorkFile() (*os.File, error) {
 	f, err := os.CreateTemp(r.WorkDir, ".mountgate-*"+store.Partial)
 	if err != nil {
-		return nil, explainWorkDir(err)
+		return nil, WorkDirError{r.WorkDir, err}
 	}
 	return f, os.Remove(f.Name())
 }
 
-// WorkDirError is a fault of where data is unpacked, and says nothing of the store.
-type WorkDirError struct{ Cause error }
+// WorkDirError is a fault of where data is unpacked, and says nothing of the store. The caller knows the fix.
+type WorkDirError struct {
+	Dir   string
+	Cause error
+}
 
-func (e WorkDirError) Error() string { return e.Cause.Error() }
+// Error leaves out the file's name, which is gone.
+func (e WorkDirError) Error() string {
+	cause := e.Cause
+	if onFile, is := errors.AsType[*os.PathError](cause); is {
+		cause = onFile.Err
+	}
+	return fmt.Sprintf("the data cannot be unpacked in %s: %v", e.Dir, cause)
+}
 
-func explainWorkDir(err error) error {
-	return WorkDirError{fmt.Errorf("%w; make room there, or name another directory with --work-dir", err)}
+// NotWritten returns nil, or the error of a write to a file as a WorkDirError.
+func NotWritten(file *os.File, err error) error {
+	if err == nil {
+		return nil
+	}
+	return WorkDirError{filepath.Dir(file.Name()), err}
 }
 
 // workWriter keeps a full disk from being taken for a fault of the store.
@@ -79,7 +95,7 @@ type workWriter struct{ file *os.File }
 func (w workWriter) Write(p []byte) (int, error) {
 	n, err := w.file.Write(p)
 	if err != nil {
-		err = callersError{explainWorkDir(err)}
+		err = callersError{NotWritten(w.file, err)}
 	}
 	return n, err
 }

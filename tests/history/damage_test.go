@@ -79,10 +79,11 @@ func TestADamagedFileHasAWayRoundAndAFullDiskIsNoDamage(t *testing.T) {
 	tiny := Dir(t)
 	Must(t, unix.Mount("tmpfs", tiny, "tmpfs", 0, "size=16k"))
 	defer func() { Must(t, unix.Unmount(tiny, 0)) }()
-	n.Fails("history export --out "+tiny+"/x.db", "no space left", "make room")
+	n.Fails("history export --out "+tiny+"/x.db", "cannot be unpacked in "+tiny+": no space left", "Make room there, or give --out")
 	Equal(t, "what is left", Names(t, tiny), "")
 	_, err := mountgate(with(n.own(), "history", "verify", "--work-dir", tiny)...)
-	Contains(t, fmt.Sprint(err), "make room")
+	Contains(t, fmt.Sprint(err), "Make room there, or name another directory with --work-dir")
+	n.Fails("restore etcd-main --dry-run --work-dir "+tiny, "nothing was changed", "name another directory with --work-dir")
 	Lacks(t, fmt.Sprint(err), "DAMAGED")
 	n.Fails("history list --timeline 1999", "there is no timeline")
 

@@ -68,7 +68,7 @@ func (f *storeFlags) read(args []string, work func(context.Context, reading) err
 			return err
 		}
 	}
-	return work(f.Cmd.Context(), reading{r, h, f.timeline, cli.AddOutput(f.Cmd).IsJSON()})
+	return f.withRoom(work(f.Cmd.Context(), reading{r, h, f.timeline, cli.AddOutput(f.Cmd).IsJSON()}))
 }
 
 func (r reading) timelines() []history.Timeline {

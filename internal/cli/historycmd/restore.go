@@ -241,7 +241,7 @@ func (r *restoring) refuse(err error) error {
 	if errors.Is(err, history.ErrEmpty) {
 		err = fmt.Errorf("%w, or a snapshot with --snapshot", err)
 	}
-	return outcome.Of(err, outcome.Refused).Errorf("%s: %s: nothing was changed, because %w", r.volume.Name, procedure.CannotRestore, err)
+	return outcome.Of(err, outcome.Refused).Errorf("%s: %s: nothing was changed, because %w", r.volume.Name, procedure.CannotRestore, r.withRoom(err))
 }
 
 func (r *restoring) discardExport() {

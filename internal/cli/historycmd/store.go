@@ -161,6 +161,20 @@ func (f *storeFlags) open(args []string) (*history.Reader, home, error) {
 	return r, h, r.List(f.Cmd.Context())
 }
 
+// withRoom adds the fix to an error of the directory in which data is unpacked. A pod has only one such directory.
+func (f *storeFlags) withRoom(err error) error {
+	failed, is := errors.AsType[history.WorkDirError](err)
+	switch {
+	case !is:
+		return err
+	case f.socket != "":
+		return fmt.Errorf("%w. Raise the storage request of this pod's claim for backups, or name another pod with --pod", err)
+	case f.Cmd.Flags().Lookup("out") != nil && failed.Dir != f.workDir:
+		return fmt.Errorf("%w. Make room there, or give --out a file on another disk", err)
+	}
+	return fmt.Errorf("%w. Make room there, or name another directory with --work-dir", err)
+}
+
 func atMostOneVolume(cmd *cobra.Command, args []string) error {
 	if len(args) > 1 {
 		return fmt.Errorf("name one volume at most, and put a time that has a space in quotes; see: %s --help", cmd.CommandPath())

@@ -3,7 +3,6 @@ package replay
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -26,7 +25,7 @@ func Export(ctx context.Context, r *history.Reader, m history.Moment, path strin
 	}
 	f, err := os.CreateTemp(dir, unfinished+"*")
 	if err != nil {
-		return summary.Export{}, notWritten(err)
+		return summary.Export{}, history.WorkDirError{Dir: dir, Cause: err}
 	}
 	defer func() { _ = os.Remove(f.Name()) }()
 	defer f.Close()
@@ -34,7 +33,7 @@ func Export(ctx context.Context, r *history.Reader, m history.Moment, path strin
 	if made.Path = path; err != nil {
 		return made, history.WithWayRound(err)
 	} else if err := f.Sync(); err != nil {
-		return made, notWritten(err)
+		return made, history.NotWritten(f, err)
 	}
 	return made, durable.Rename(f.Name(), path)
 }
@@ -109,7 +108,7 @@ func build(file *os.File, base *history.Base, writes source, compacted int64) (m
 	}
 	d, err := newDatabase(file, base, compacted)
 	if err != nil {
-		return made, notWritten(err)
+		return made, history.NotWritten(file, err)
 	}
 	defer d.close()
 	err = x.walk(writes, "replaying", func(w *history.Write, isLive bool) error {
@@ -117,23 +116,13 @@ func build(file *os.File, base *history.Base, writes source, compacted int64) (m
 		if err == nil && isLive && w.KV.Lease != 0 {
 			err = d.grant(w.KV.Lease, w.TTL)
 		}
-		return notWritten(err)
+		return history.NotWritten(file, err)
 	})
 	if made.Keys = x.keys; err != nil {
 		return made, err
 	}
 	made.Bytes, err = d.finish()
-	return made, notWritten(err)
-}
-
-// notWritten leaves out the file's name, which is that of a descriptor.
-func notWritten(err error) error {
-	if err == nil {
-		return nil
-	} else if onFile, is := errors.AsType[*os.PathError](err); is {
-		err = onFile.Err
-	}
-	return history.WorkDirError{Cause: fmt.Errorf("the database could not be written: %w; make room, or choose another directory", err)}
+	return made, history.NotWritten(file, err)
 }
 
 func compareFile(ctx context.Context, file *os.File, want history.Checksum) error {
