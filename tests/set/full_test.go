@@ -38,3 +38,17 @@ func TestAnExportOnAFullClaimNamesTheFixOfAPod(t *testing.T) {
 	_, err = export()
 	Must(t, err)
 }
+
+func TestASurvivorWhoseEtcdCannotRunIsNotSavedInPart(t *testing.T) {
+	s := newSet(t)
+	p, filler := withFullBackupClaim(s)
+	p.Kill()
+	s.Program = "false"
+	p.Start().UntilWarned(statefulset.EtcdExited)
+	before := Names(t, p.BackupDir)
+	_, err := Call[statefulset.Survivor](p, statefulset.CallSurvivor, statefulset.ExportName(p.Name, true))
+	Contains(t, fmt.Sprint(err), "Grow that claim")
+	Equal(t, "the claim's files", Names(t, p.BackupDir), before)
+	Must(t, os.Remove(filler))
+	p.PlanToGoOn()
+}
