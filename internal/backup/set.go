@@ -5,6 +5,7 @@ package backup
 import (
 	"context"
 	"path/filepath"
+	"slices"
 	"sync/atomic"
 
 	"github.com/mountgate/mountgate/internal/etcd"
@@ -64,6 +65,16 @@ func (s *Set) NewestGood(ctx context.Context) (path string) {
 func (s *Set) List() (_ []Backup, unavailable string) {
 	l := s.loadLedger()
 	return l.Backups, l.Unavailable
+}
+
+// NextPruned returns how many bytes the schedule's next good backup may delete.
+func (s *Set) NextPruned() (bytes int64) {
+	l := s.loadLedger()
+	next := Backup{Path: filepath.Join(s.Schedule.Dir, "next"), Cluster: l.last().Cluster}
+	for _, old := range prunable(append(slices.Clip(l.Backups), next), s.Schedule.Keep) {
+		bytes += old.Size
+	}
+	return bytes
 }
 
 // Node is this node's part in the name of a file. It is "" while the member's name is not known.

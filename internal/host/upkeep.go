@@ -50,8 +50,9 @@ func (h *Host) Clean(ctx context.Context, v Volume, d dialog.Dialog) (leftovers.
 			defer d.Say("Left to you: " + w.Found + ". " + w.Next)
 		}
 	}
+	settings, _ := m.Settings(ctx) // CheckHealthy has that error too
 	site := leftovers.Site{
-		Volume: v.Name, Paths: m.Leftovers(ctx), CheckHealthy: m.CheckHealthy, Lock: m.LockProcedure,
+		Volume: v.Name, DataDir: settings.DataDir.Host, Paths: m.Leftovers(ctx), CheckHealthy: m.CheckHealthy, Lock: m.LockProcedure,
 		Backups: home.Backups, HowToBackUp: words.Command("backup", home.Config.Name, "--to", "DIRECTORY"),
 	}
 	if schedule := home.Backups.Schedule; schedule.Dir != "" {

@@ -53,3 +53,24 @@ func TestCleanSavesItsOwnBackupAfterASetup(t *testing.T) {
 	Equal(t, "beside dataDir", Names(t, filepath.Dir(a.DataDir)), "etcd")
 	a.Has("key", "first")
 }
+
+func TestCleanChecksItsRoomBeforeItAsks(t *testing.T) {
+	a, dir := quorum(t, QuorumOptions{Size: 1, Ungated: true}).Members[0], Dir(t)
+	Run(t, "mount", "-t", "tmpfs", "-o", "size=100m", "tmpfs", dir)
+	t.Cleanup(func() { UnmountUnder(dir) })
+	a.Do(a.Setup("--no-backups")...)
+	a.Settings = []string{"    backup: {dir: " + dir + "}"}
+	a.Reconfigure()
+	refusedUnasked := func(what string) {
+		t.Helper()
+		refused := ends[leftovers.Result](a, outcome.Refused, "clean")
+		Contains(t, refused.Error.Message, "not enough space for "+what)
+		Equal(t, "the lines of the plan", len(refused.Plan), 0)
+	}
+	refusedUnasked("a new backup and its trial restore")
+	Equal(t, "the backups", Names(t, dir), "")
+	a.Do("backup", "etcd-main")
+	refusedUnasked("a trial restore")
+	Run(t, "mount", "-o", "remount,size=200m", dir)
+	ends[leftovers.Result](a, outcome.Done, "clean")
+}

@@ -49,6 +49,8 @@ type Result struct {
 // Site is where they lie.
 type Site struct {
 	Volume string
+	// DataDir is etcd's.
+	DataDir string
 	// Paths need not exist.
 	Paths []string
 	// CheckHealthy returns the cluster's id, or why the member cannot be counted on.
@@ -94,7 +96,9 @@ func Clean(ctx context.Context, s Site, d dialog.Dialog) (Result, error) {
 	which := "this newer backup has been restored on trial: " + words.Plain(proof.Path)
 	savesFirst := errors.As(err, new(noBackup)) && s.BackUp != nil
 	if savesFirst {
-		which, err = "a new backup has been saved, and restored on trial.", nil
+		which, err = "a new backup has been saved, and restored on trial.", s.checkRoomWithBackup()
+	} else if err == nil {
+		err = s.checkRoom("a trial restore", filepath.Dir(proof.Path), proof.Size)
 	}
 	if err != nil {
 		d.Say(strings.Join(list, "\n"))
