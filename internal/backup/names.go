@@ -35,6 +35,12 @@ func (b Backup) fileName(volume, node string) string {
 	return fmt.Sprintf("%s-rev%d.db", name, b.Revision)
 }
 
+// HistorySuffix ends the name of a HistoryFolder.
+const HistorySuffix = ".history"
+
+// HistoryFolder is where a node's timelines lie in a directory of backups. The name of each ends in its cluster's id.
+func HistoryFolder(volume, node string) string { return volume + "-" + node + HistorySuffix }
+
 // ParseName returns what a path says of a backup, and the volume and node that have saved it. Those are "" for any other file.
 func ParseName(path string) (b Backup, volume, node string) {
 	part := backupName.FindStringSubmatch(filepath.Base(path))

@@ -50,7 +50,7 @@ func list(ctx context.Context, s store.Store, folder, only string) (files []stor
 	_, inTimeline := parseTimeline(folder)
 	for _, e := range entries {
 		_, isTimeline := parseTimeline(e.Name)
-		isNode := folder == "" && strings.HasSuffix(e.Name, folderSuffix) && cmp.Or(only, e.Name) == e.Name
+		isNode := folder == "" && strings.HasSuffix(e.Name, backup.HistorySuffix) && cmp.Or(only, e.Name) == e.Name
 		if !e.IsFolder {
 			files = append(files, e)
 		} else if isNode || isTimeline && !inTimeline && (only == "" || folder != "") {
@@ -71,7 +71,7 @@ func catalogOf(entries []store.Entry, only string) (c Catalog) {
 		f, isFile := parseFile(e.Name)
 		t, inTimeline := parseTimeline(path.Dir(e.Name))
 		b, volume, node := backup.ParseName(e.Name)
-		switch folder := FolderOf(volume, node); {
+		switch folder := backup.HistoryFolder(volume, node); {
 		case isFile && inTimeline:
 			if f.Size = e.Size; timelines[t.Folder] == nil {
 				timelines[t.Folder] = &t

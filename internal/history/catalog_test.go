@@ -26,7 +26,7 @@ func storeOf(script string) *Reader {
 		_, _ = fmt.Sscan(a+" "+b+" "+a, &f.First, &f.Last)
 		switch f.Kind, f.From, f.To = Kind(kind), minute(at), minute(at); kind {
 		case "timeline":
-			t = NewTimeline(FolderOf("v", "0123abcd"), a, minute(at))
+			t = NewTimeline(backup.HistoryFolder("v", "0123abcd"), a, minute(at))
 		case "backup":
 			if c != "" {
 				c = "-doubtful-" + c

@@ -66,7 +66,6 @@ func FileOf(b backup.Backup) File {
 func (f File) Has(revision int64) bool { return f.First <= revision && revision <= f.Last }
 
 const (
-	folderSuffix    = ".history"
 	encryptedSuffix = ".age"
 	timeForm        = `(\d{8}T\d{6}\.\d{3}Z)`
 )
@@ -104,9 +103,6 @@ func parseFile(name string) (f File, ok bool) {
 	}
 	return f, 1 <= f.First && f.First <= f.Last && (base == f.baseName() || base == f.baseName()+encryptedSuffix)
 }
-
-// FolderOf is where a node's timelines lie in a directory of backups.
-func FolderOf(volume, node string) string { return volume + "-" + node + folderSuffix }
 
 // NewTimeline returns one that has no file yet, and would lie in a folder, or with "" at the top.
 func NewTimeline(folder, cluster string, began time.Time) Timeline {

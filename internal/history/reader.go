@@ -20,7 +20,7 @@ import (
 // Reader reads a store. One goroutine at a time may use it.
 type Reader struct {
 	Store store.Store
-	// Only, if set, is the FolderOf the one node whose files count.
+	// Only, if set, is the backup.HistoryFolder the one node whose files count.
 	Only       string
 	Identities []age.Identity
 	// WorkDir takes what must be unpacked, in files that have no name.

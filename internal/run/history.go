@@ -3,6 +3,7 @@ package run
 import (
 	"context"
 
+	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/history/capture"
@@ -50,5 +51,5 @@ const CallHome = "home"
 
 func (k *keeper) home(context.Context, struct{}) (Home, error) {
 	b := k.pod.backups
-	return Home{Dir: b.Schedule.Dir, Folder: history.FolderOf(b.Volume, b.Node()), Remote: k.pod.Remote, Settings: k.settings, Client: k.settings.Client}, nil
+	return Home{Dir: b.Schedule.Dir, Folder: backup.HistoryFolder(b.Volume, b.Node()), Remote: k.pod.Remote, Settings: k.settings, Client: k.settings.Client}, nil
 }

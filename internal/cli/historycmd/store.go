@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/history"
@@ -101,7 +102,7 @@ func (f *storeFlags) findHome(args []string) (h home, err error) {
 	}
 	h.Dir, h.Remote = h.volume.Backups().Dir, h.volume.Remote()
 	if node := h.host.Backups(ctx, h.volume).Node(); node != "" {
-		h.Folder = history.FolderOf(h.volume.Name, node)
+		h.Folder = backup.HistoryFolder(h.volume.Name, node)
 	}
 	return h, nil
 }

@@ -120,7 +120,7 @@ func (r *Recorder) directory(ctx context.Context) (*history.Reader, error) {
 	} else if saved, _ := r.Backups.List(); len(saved) == 0 {
 		return nil, errNotYet
 	}
-	reader := &history.Reader{Store: store.Dir(r.Backups.Schedule.Dir), Only: history.FolderOf(r.Backups.Volume, node)}
+	reader := &history.Reader{Store: store.Dir(r.Backups.Schedule.Dir), Only: backup.HistoryFolder(r.Backups.Volume, node)}
 	return reader, reader.List(ctx)
 }
 
