@@ -25,8 +25,12 @@ quorum, says so in its name, deletes none, and is restored only by name.`,
 	which := cli.AddVolumeFlags(cmd)
 	dir := cmd.Flags().String("to", "", "a `directory` on another disk (default: the config's)")
 	acceptDir := cmd.Flags().Bool("accept-dir", false, "use the directory although the disk that it was on is not mounted")
+	acceptHistory := cmd.Flags().Bool("accept-history", false, "count the backups of a cluster that began again, or was rolled back, from now on; the earlier ones are kept")
 	change := cli.AddChange(cmd, which.Dir, cli.NeverAndUnlogged)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if *acceptHistory {
+			change.Log()
+		}
 		return cli.RunForResult(change, args[0], func() (result backup.Result, _ error) {
 			h, v, err := which.MustFindHost(args[0])
 			if err != nil {
@@ -40,7 +44,8 @@ quorum, says so in its name, deletes none, and is restored only by name.`,
 					to = backup.Policy{Dir: *dir}
 				}
 			}
-			if result, err = h.Backup(cmd.Context(), v, backup.Request{Policy: to, AcceptDir: *acceptDir, Dialog: change.Dialog}); err == nil {
+			request := backup.Request{Policy: to, AcceptDir: *acceptDir, AcceptHistory: *acceptHistory, Dialog: change.Dialog}
+			if result, err = h.Backup(cmd.Context(), v, request); err == nil {
 				change.Conclude(describeBackup(result)...)
 			}
 			return result, err

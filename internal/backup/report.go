@@ -35,7 +35,7 @@ func (s *Set) Describe(r *mounter.Report, needsSchedule bool) {
 		r.Warn(Failed, "the last backup has failed: "+l.Failure, "Fix the cause; it is retried automatically")
 	}
 	if last := l.last(); !last.isGood() {
-		r.Warn(Doubtful, fmt.Sprintf("the last backup, of %s, does not count and deletes none, because %s", last.clusterName(), last.Doubt), nextAfter(last.Doubt))
+		r.Warn(Doubtful, fmt.Sprintf("the last backup, of %s, does not count and deletes none, because %s", last.clusterName(), last.Doubt), s.nextAfter(last.Doubt))
 	}
 	cluster := l.last().Cluster
 	if r.Member != nil {
@@ -43,8 +43,25 @@ func (s *Set) Describe(r *mounter.Report, needsSchedule bool) {
 	}
 	if earlier := l.newestOfEarlierCluster(dir, cluster); earlier.Path != "" {
 		r.Warn(Kept, fmt.Sprintf("the backups of an earlier history of etcd are never deleted; the newest is of %s, at revision %d: %s", earlier.clusterName(), earlier.Revision, earlier.Path),
-			"If that is the data you need, find its last moment, for restore --at, with: "+words.Command("history", "list", s.Volume)+". If not, move those files away, or delete them")
+			s.howToDrop(l))
 	}
+}
+
+func (s *Set) howToGoBack() string {
+	return "If that is the data you need, find its last moment, for restore --at, with: " + s.Command("history list")
+}
+
+// HowToAcceptHistory is for a cluster that does not continue its last good backup.
+func (s *Set) HowToAcceptHistory() string {
+	return "If etcd has lost data, find the last good moment, for restore --at, with: " + s.Command("history list") +
+		". If the cluster is meant to be as it is, run: " + s.Command("backup", "--accept-history")
+}
+
+func (s *Set) howToDrop(l *ledger) string {
+	if l.last().BeganAgain() {
+		return s.HowToAcceptHistory()
+	}
+	return s.howToGoBack() + ". If not, move those files away, or delete them"
 }
 
 func (s *Set) howToAcceptDir(dir string) string {
@@ -73,7 +90,7 @@ func (l *ledger) describeNewest(dir string) string {
 	return "there is none yet in " + dir
 }
 
-func nextAfter(d Doubt) string {
+func (s *Set) nextAfter(d Doubt) string {
 	switch d {
 	case doubtEmpty:
 		return "A new cluster needs nothing: a good backup follows its first write. If etcd should have data, restore an earlier backup"
@@ -84,7 +101,7 @@ func nextAfter(d Doubt) string {
 	case doubtChanged:
 		return "Delete the file, and check the disk that it is on"
 	case doubtNewHistory:
-		return "If etcd has lost data, restore an earlier backup. If the cluster is meant to be as it is, move the earlier backups away"
+		return s.HowToAcceptHistory()
 	}
 	return "If etcd has lost data, restore an earlier backup. If not, fix the cause"
 }

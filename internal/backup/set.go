@@ -20,6 +20,8 @@ type Set struct {
 	// MemberName is "" while it is not known. The ledger still tells which files are this node's.
 	MemberName func() string
 	Schedule   Policy
+	// Command spells one on this volume, for where its operator is.
+	Command func(verb string, flags ...string) string
 	// StateDir has the ledger. With ReadOnly, what is learned is kept only as long as the Set.
 	StateDir string
 	ReadOnly bool

@@ -32,6 +32,8 @@ type Request struct {
 	Scheduled bool
 	// AcceptDir takes the directory as it is, although it was on another mount before.
 	AcceptDir bool
+	// AcceptHistory takes a cluster that began again, or was rolled back, for the real one. The earlier backups are kept.
+	AcceptHistory bool
 	// AwaitedMount names a directory, at or above dir, that the system is set to mount and has not. It is "" if there is none.
 	AwaitedMount func(dir string) string
 	// Dialog's Confirm is called once nothing is known to stand in the way.
@@ -230,13 +232,17 @@ func (b *attempt) save(ctx context.Context) (result Result, err error) {
 	if made.isGood() {
 		made.Doubt, restored = b.judgeHistory(ctx, made, file)
 	}
+	accepted := b.AcceptHistory && made.BeganAgain()
+	if accepted {
+		made.Doubt = ""
+	}
 	made.Path = filepath.Join(b.Dir, made.fileName(b.Volume, b.node()))
 	if err := durable.Rename(partial, made.Path); err != nil {
 		return result, err
 	}
 	// What is to be kept goes on record before anything is deleted.
 	b.known, err = b.changeLedger(ctx, func(l *ledger) {
-		l.keep(func(Backup) bool { return restored })
+		l.keep(func(old Backup) bool { return restored || accepted && !old.BeganAgain() })
 		l.add(made)
 		l.noteMount(kmount.PlaceOf(b.Dir).Mountpoint)
 	})

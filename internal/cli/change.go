@@ -69,6 +69,9 @@ func (c *Change) AddWait() *Change {
 	return c
 }
 
+// Log has this run logged, although the command as a rule is not.
+func (c *Change) Log() { c.asks = min(c.asks, Never) }
+
 // out keeps standard output for the JSON, if that is asked for.
 func (c *Change) out() io.Writer {
 	if c.format.IsJSON() {

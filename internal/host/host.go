@@ -27,6 +27,7 @@ import (
 	"github.com/mountgate/mountgate/internal/metrics"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/state"
+	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -99,6 +100,7 @@ func (h *Host) member(v Volume) *volume.Volume {
 	set, _ := h.backups.LoadOrStore(v.Name, &backup.Set{
 		Volume: v.Name, Identity: m.Request.Identity, Schedule: v.Backups(), MemberName: m.MemberName,
 		StateDir: h.node.Records.StateDir, ReadOnly: h.node.Records.ReadOnly,
+		Command: func(verb string, flags ...string) string { return words.Command(verb, v.Name, flags...) },
 	})
 	m.Backups = set.(*backup.Set)
 	return m

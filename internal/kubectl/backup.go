@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/google/renameio/v2"
 
@@ -19,8 +20,8 @@ import (
 
 // backupOptions are the operator's choices. to is a file on their own machine.
 type backupOptions struct {
-	list bool
-	to   string
+	list, acceptHistory bool
+	to                  string
 }
 
 func (s *session) backUp(ctx context.Context, name string, o backupOptions) error {
@@ -43,8 +44,16 @@ func (s *session) backUp(ctx context.Context, name string, o backupOptions) erro
 	if len(sources) == 0 {
 		return errors.New("no member has data to save; see: " + r.command("status"))
 	}
-	source := newestMember(sources)
-	saved, err := call[statefulset.Backup](ctx, &s.client, source, statefulset.CallBackup, struct{}{})
+	source, request := newestMember(sources), statefulset.BackupRequest{}
+	if o.acceptHistory { // each pod judges its own backups
+		request = statefulset.BackupRequest{AcceptHistory: true, By: s.operator(ctx)}
+		for _, p := range slices.DeleteFunc(sources, func(p Pod) bool { return p.Name == source.Name }) {
+			if _, err := call[statefulset.Backup](ctx, &s.client, p, statefulset.CallBackup, request); err != nil {
+				return err
+			}
+		}
+	}
+	saved, err := call[statefulset.Backup](ctx, &s.client, source, statefulset.CallBackup, request)
 	if err != nil {
 		return err
 	}

@@ -128,7 +128,9 @@ func (s *session) backupCommand() *cobra.Command {
 	var o backupOptions
 	cmd.Flags().StringVar(&o.to, "to", "", "also copy it to this new `file`, on this machine")
 	cmd.Flags().BoolVar(&o.list, "list", false, "only list the backups that there are")
+	cmd.Flags().BoolVar(&o.acceptHistory, "accept-history", false, "count the backups of a cluster that began again, or was rolled back, from now on; the earlier ones are kept")
 	cmd.MarkFlagsMutuallyExclusive("to", "list")
+	cmd.MarkFlagsMutuallyExclusive("accept-history", "list")
 	return s.runs(cmd, func(ctx context.Context, name string) error { return s.backUp(ctx, name, o) })
 }
 

@@ -54,8 +54,11 @@ func (k *keeper) status(ctx context.Context, _ struct{}) (statefulset.PodStatus,
 	s.History = k.history()
 	for _, w := range report.Warnings {
 		problem := statefulset.Problem{Reason: string(w.Reason), Found: w.Found} // its own cure is a host's
-		if w.Reason == status.NearQuota {
+		switch w.Reason {
+		case status.NearQuota:
 			problem.Next = "To make room, run: " + k.pod.command(defrag.Command, k.pod.Name)
+		case backup.Kept:
+			problem.Next = w.Next
 		}
 		s.Warnings = append(s.Warnings, problem)
 	}

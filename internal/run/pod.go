@@ -61,6 +61,7 @@ func newPod(o SetOptions, s etcd.Settings) (*pod, error) {
 	p.backups = &backup.Set{
 		Volume: s.Name, Identity: o.Namespace, MemberName: func() string { return s.Name },
 		Schedule: o.Backups, StateDir: filepath.Join(o.Backups.Dir, ".mountgate"),
+		Command: func(verb string, flags ...string) string { return p.command(verb, p.Name, flags...) },
 	}
 	p.client, err = kube.New(config)
 	return p, err

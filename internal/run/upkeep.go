@@ -66,7 +66,7 @@ func (k *keeper) clean(ctx context.Context, r statefulset.Clean) (answer statefu
 		Volume: k.Name(), DataDir: k.settings.DataDir.Host, Paths: leftovers.OfMember(k.settings),
 		Backups: k.pod.backups, HowToBackUp: k.pod.command("backup", k.pod.Name),
 		BackUp: func(ctx context.Context) error {
-			_, err := k.backUpNow(ctx, struct{}{})
+			_, err := k.backUpNow(ctx, statefulset.BackupRequest{})
 			return err
 		},
 		CheckHealthy: func(ctx context.Context) (string, error) {

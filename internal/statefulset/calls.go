@@ -14,7 +14,7 @@ import (
 // The verbs, each with what it is given and what it returns.
 const (
 	CallStatus   = "status"   // nothing; a PodStatus
-	CallBackup   = "backup"   // nothing; a Backup
+	CallBackup   = "backup"   // a BackupRequest; a Backup
 	CallDownload = "download" // a Backup's name; its bytes
 	CallUpload   = "upload"   // a snapshot's bytes, on standard input; a Backup
 	CallDiscard  = "discard"  // an ExportName; nothing
@@ -157,6 +157,13 @@ type Defrag struct {
 	// FreeBytes is by pod.
 	FreeBytes map[string]int64 `json:"freeBytes,omitempty"`
 	By        string           `json:"by,omitempty"`
+}
+
+// BackupRequest has the choices of backup.Request.
+type BackupRequest struct {
+	AcceptHistory bool `json:"acceptHistory,omitempty"`
+	// By is who accepts that.
+	By string `json:"by,omitempty"`
 }
 
 // Clean is for one pod's old data.

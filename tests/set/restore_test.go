@@ -149,7 +149,7 @@ func TestAPodThatWasSilentAtTheCancelGivesItsRestoredMemberUp(t *testing.T) {
 		value, err := source.Get("key")
 		return cmp.Or(err, Expect(value, "first"))
 	})
-	_, err := Call[statefulset.Backup](source, statefulset.CallBackup, struct{}{})
+	_, err := Call[statefulset.Backup](source, statefulset.CallBackup, statefulset.BackupRequest{})
 	Must(t, err)
 	source.Kill()
 

@@ -227,7 +227,7 @@ func (s *Set) UntilWhole(w *Writer) *Set {
 func (p *SetPod) PlanRestore() statefulset.Restore {
 	var saved statefulset.Backup
 	Eventually(p.set.T, "a backup", func() (err error) {
-		saved, err = Call[statefulset.Backup](p, statefulset.CallBackup, struct{}{})
+		saved, err = Call[statefulset.Backup](p, statefulset.CallBackup, statefulset.BackupRequest{})
 		return err
 	})
 	return p.preview(statefulset.Restore{Snapshot: saved.Name})
