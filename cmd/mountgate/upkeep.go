@@ -53,6 +53,7 @@ schedule of backups, it saves that one itself. It erases no disk.`,
 	}
 	which := cli.AddVolumeFlags(cmd)
 	change := cli.AddChange(cmd, which.Dir, cli.Always)
+	earlierBackups := cmd.Flags().Bool("earlier-backups", false, "also delete this node's backups and changes of an earlier history, such as those from before a restore")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if len(args) == 0 {
 			known := host.KnownVolumes(*which.Config, which.Dir.String())
@@ -68,7 +69,7 @@ schedule of backups, it saves that one itself. It erases no disk.`,
 			if err != nil {
 				return leftovers.Result{}, err
 			}
-			return h.Clean(cmd.Context(), v, change.Dialog)
+			return h.Clean(cmd.Context(), v, *earlierBackups, change.Dialog)
 		})
 	}
 	return cmd

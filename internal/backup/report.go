@@ -3,6 +3,8 @@ package backup
 import (
 	"cmp"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/mountgate/mountgate/internal/words"
@@ -42,13 +44,9 @@ func (s *Set) Describe(r *mounter.Report, needsSchedule bool) {
 		cluster = cmp.Or(r.Member.ClusterID, cluster)
 	}
 	if earlier := l.newestOfEarlierCluster(dir, cluster); earlier.Path != "" {
-		r.Warn(Kept, fmt.Sprintf("the backups of an earlier history of etcd are never deleted; the newest is of %s, at revision %d: %s", earlier.clusterName(), earlier.Revision, earlier.Path),
-			s.howToDrop(l))
+		r.Warn(Kept, fmt.Sprintf("the backups of an earlier history of etcd are kept until you delete them; the newest is of %s, at revision %d: %s", earlier.clusterName(), earlier.Revision, earlier.Path),
+			s.howToDrop(l, earlier))
 	}
-}
-
-func (s *Set) howToGoBack() string {
-	return "If that is the data you need, find its last moment, for restore --at, with: " + s.Command("history list")
 }
 
 // HowToAcceptHistory is for a cluster that does not continue its last good backup.
@@ -57,11 +55,18 @@ func (s *Set) HowToAcceptHistory() string {
 		". If the cluster is meant to be as it is, run: " + s.Command("backup", "--accept-history")
 }
 
-func (s *Set) howToDrop(l *ledger) string {
+// howToDrop leaves another node's files to the operator: only they know that it is gone, and is no second cluster.
+func (s *Set) howToDrop(l *ledger, earlier Backup) string {
 	if l.last().BeganAgain() {
 		return s.HowToAcceptHistory()
+	} else if slices.ContainsFunc(l.Backups, earlier.isFile) {
+		return "If that is the data you need, find its last moment, for restore --at, with: " + s.Command("history list") +
+			". If not, run: " + s.Command("clean", "--earlier-backups")
 	}
-	return s.howToGoBack() + ". If not, move those files away, or delete them"
+	_, volume, node := ParseName(earlier.Path)
+	in := func(name string) string { return words.Quote(filepath.Join(earlier.dir(), name)) }
+	return fmt.Sprintf("Another node has saved them. To see what they hold, run: %s. If that cluster is gone for good, and you do not need its data, run: rm -rf %s-*-cluster-%s-*.db %s/*-%[3]s",
+		s.Command("history list", "--from", earlier.dir()), in(volume+"-"+node), earlier.Cluster, in(HistoryFolder(volume, node)))
 }
 
 func (s *Set) howToAcceptDir(dir string) string {
@@ -111,9 +116,7 @@ func (l *ledger) newestOfEarlierCluster(dir, cluster string) Backup {
 	if l.last().Doubt == doubtNewHistory {
 		return l.baseline(cluster)
 	}
-	own := lastWhere(l.Backups, func(b Backup) bool {
-		return b.isGood() && b.dir() == dir && (b.Kept || differ(b.Cluster, cluster))
-	})
+	own := lastWhere(l.Backups, func(b Backup) bool { return b.isGood() && b.dir() == dir && b.isEarlier(cluster) })
 	return cmp.Or(own, lastWhere(l.Others, func(b Backup) bool {
 		return b.dir() == dir && differ(b.Cluster, cluster) && l.cameAfter(b)
 	}))

@@ -52,6 +52,9 @@ func (b Backup) IsBase() bool { return b.isGood() || b.Doubt == doubtEmpty || b.
 // BeganAgain reports whether it does not continue the last good one.
 func (b Backup) BeganAgain() bool { return b.Doubt == doubtNewHistory }
 
+// isEarlier reports whether it is of a history that a cluster's backups do not continue.
+func (b Backup) isEarlier(cluster string) bool { return b.Kept || differ(b.Cluster, cluster) }
+
 func differ(a, b string) bool { return a != "" && b != "" && a != b }
 
 // Doubt is why a backup may not hold the cluster's data as of its time. It is "" for a good one.
@@ -115,7 +118,7 @@ func prunable(backups []Backup, keep int) (old []Backup) {
 	for _, b := range slices.Backward(backups) {
 		switch {
 		case b.dir() != newest.dir() || b.Doubt == doubtChanged:
-		case !b.isEmpty() && (b.Kept || differ(b.Cluster, newest.Cluster)):
+		case !b.isEmpty() && b.isEarlier(newest.Cluster):
 		case keep == 0:
 			old = append(old, b)
 		case b.isGood():

@@ -69,6 +69,12 @@ func (s *Set) List() (_ []Backup, unavailable string) {
 	return l.Backups, l.Unavailable
 }
 
+// Earlier returns this node's backups in the schedule's directory that are of a history which a cluster does not continue.
+// It touches no backup directory.
+func (s *Set) Earlier(cluster string) []Backup {
+	return slices.DeleteFunc(slices.Clone(s.loadLedger().Backups), func(b Backup) bool { return b.dir() != s.Schedule.Dir || !b.isEarlier(cluster) })
+}
+
 // NextPruned returns how many bytes the schedule's next good backup may delete.
 func (s *Set) NextPruned() (bytes int64) {
 	l := s.loadLedger()

@@ -2,6 +2,7 @@ package host
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/mountgate/mountgate/internal/backup"
@@ -9,6 +10,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/host/retire"
 	"github.com/mountgate/mountgate/internal/host/volume"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/procedure/defrag"
 	"github.com/mountgate/mountgate/internal/procedure/leftovers"
 	"github.com/mountgate/mountgate/internal/room"
@@ -40,20 +42,14 @@ func (h *Host) Defrag(ctx context.Context, v Volume, compact bool, endpoints []s
 	}, compact, d)
 }
 
-// Clean leaves alone what no backup has: a former disk, and files that the mount had hidden.
-func (h *Host) Clean(ctx context.Context, v Volume, d dialog.Dialog) (leftovers.Result, error) {
+// Clean leaves alone what no backup has: a former disk, files that the mount had hidden, and unless asked the earlier backups.
+func (h *Host) Clean(ctx context.Context, v Volume, earlierBackups bool, d dialog.Dialog) (leftovers.Result, error) {
 	m := h.Open(ctx, v)
 	home := m.Home()
-	report, _ := m.Status(ctx) // CheckHealthy has the error
-	for _, w := range report.Warnings {
-		if w.Reason == volume.OldDiskKept || w.Reason == volume.HiddenFiles {
-			defer d.Say("Left to you: " + w.Found + ". " + w.Next)
-		}
-	}
 	settings, _ := m.Settings(ctx) // CheckHealthy has that error too
 	site := leftovers.Site{
 		Volume: v.Name, DataDir: settings.DataDir.Host, Paths: m.Leftovers(ctx), CheckHealthy: m.CheckHealthy, Lock: m.LockProcedure,
-		Backups: home.Backups, HowToBackUp: words.Command("backup", home.Config.Name, "--to", "DIRECTORY"),
+		Backups: home.Backups, EarlierBackups: earlierBackups, HowToBackUp: words.Command("backup", home.Config.Name, "--to", "DIRECTORY"),
 	}
 	if schedule := home.Backups.Schedule; schedule.Dir != "" {
 		site.HowToBackUp = words.Command("backup", home.Config.Name)
@@ -64,7 +60,21 @@ func (h *Host) Clean(ctx context.Context, v Volume, d dialog.Dialog) (leftovers.
 			return err
 		}
 	}
-	return leftovers.Clean(ctx, site, d)
+	result, err := leftovers.Clean(ctx, site, d)
+	if err == nil || errors.Is(err, outcome.ErrDryRun) {
+		sayWhatIsLeft(ctx, m, earlierBackups && err != nil, d)
+	}
+	return result, err
+}
+
+// sayWhatIsLeft leaves the earlier backups out of a plan that would delete them.
+func sayWhatIsLeft(ctx context.Context, m *volume.Volume, plansEarlierBackups bool, d dialog.Dialog) {
+	report, _ := m.Status(ctx) // the clean has had that error
+	for _, w := range report.Warnings {
+		if w.Reason == volume.OldDiskKept || w.Reason == volume.HiddenFiles || w.Reason == backup.Kept && !plansEarlierBackups {
+			d.Say("Left to you: " + w.Found + ". " + w.Next)
+		}
+	}
 }
 
 // Retire takes this node's member out of its cluster, and the gate away.

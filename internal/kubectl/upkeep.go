@@ -50,16 +50,17 @@ func (s *session) cleanCommand() *cobra.Command {
 		Long:    "List the old data on each claim, and delete it. Each pod saves a backup first, and deletes\nnothing unless its member is healthy and that backup restores on trial.",
 		Example: "  kubectl mountgate clean etcd",
 	}
+	earlier := cmd.Flags().Bool("earlier-backups", false, "also delete the backups and changes of an earlier history, such as those from before a restore")
 	s.addConfirm(cmd)
 	return s.runs(cmd, func(ctx context.Context, name string) error {
 		r, err := s.surveyManaged(ctx, name)
-		pods := r.wanted(func(p Pod) bool { return p.Status.HasOldData })
+		pods := r.wanted(func(p Pod) bool { return p.Status.HasOldData || *earlier && p.Status.HasEarlierBackups })
 		if err = cmp.Or(err, r.checkAllAnswer()); err != nil || len(pods) == 0 {
 			return s.report(cmd, []string{"Nothing is set aside."}, err)
 		}
 		var plan, done []string
 		for _, p := range pods {
-			listed, err := call[statefulset.Plan](ctx, &s.client, p, statefulset.CallClean, statefulset.Clean{DryRun: true})
+			listed, err := call[statefulset.Plan](ctx, &s.client, p, statefulset.CallClean, statefulset.Clean{DryRun: true, EarlierBackups: *earlier})
 			if err != nil {
 				return err
 			}
@@ -69,7 +70,7 @@ func (s *session) cleanCommand() *cobra.Command {
 			return err
 		}
 		for _, p := range pods {
-			deleted, err := call[statefulset.Plan](ctx, &s.client, p, statefulset.CallClean, statefulset.Clean{By: s.operator(ctx)})
+			deleted, err := call[statefulset.Plan](ctx, &s.client, p, statefulset.CallClean, statefulset.Clean{By: s.operator(ctx), EarlierBackups: *earlier})
 			if err != nil {
 				return err
 			}

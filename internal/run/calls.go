@@ -6,6 +6,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/channel"
+	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/procedure"
 	"github.com/mountgate/mountgate/internal/procedure/defrag"
 	"github.com/mountgate/mountgate/internal/procedure/leftovers"
@@ -49,9 +50,9 @@ func (k *keeper) status(ctx context.Context, _ struct{}) (statefulset.PodStatus,
 	for _, b := range saved {
 		s.Backups = append(s.Backups, describeBackup(b))
 	}
-	report := mounter.Report{Warnings: o.Warnings(k.Name())}
+	report := mounter.Report{Warnings: o.Warnings(k.Name()), Member: &etcddir.Member{ClusterID: here.ClusterID}}
 	k.pod.backups.Describe(&report, true)
-	s.History = k.history()
+	s.History, s.HasEarlierBackups = k.history(), len(k.pod.backups.Earlier(here.ClusterID)) > 0
 	for _, w := range report.Warnings {
 		problem := statefulset.Problem{Reason: string(w.Reason), Found: w.Found} // its own cure is a host's
 		switch w.Reason {

@@ -64,7 +64,7 @@ func (k *keeper) defrag(ctx context.Context, r statefulset.Defrag) (answer state
 func (k *keeper) clean(ctx context.Context, r statefulset.Clean) (answer statefulset.Plan, _ error) {
 	_, err := leftovers.Clean(ctx, leftovers.Site{
 		Volume: k.Name(), DataDir: k.settings.DataDir.Host, Paths: leftovers.OfMember(k.settings),
-		Backups: k.pod.backups, HowToBackUp: k.pod.command("backup", k.pod.Name),
+		Backups: k.pod.backups, EarlierBackups: r.EarlierBackups, HowToBackUp: k.pod.command("backup", k.pod.Name),
 		BackUp: func(ctx context.Context) error {
 			_, err := k.backUpNow(ctx, statefulset.BackupRequest{})
 			return err

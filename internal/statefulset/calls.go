@@ -69,9 +69,11 @@ type PodStatus struct {
 	// FreeBytes is what its claim has.
 	FreeBytes int64 `json:"freeBytes,omitempty"`
 	// HasOldData means that a rejoin or a restore has set some aside there.
-	HasOldData bool     `json:"hasOldData,omitempty"`
-	Cluster    Cluster  `json:"cluster"`
-	Backups    []Backup `json:"backups,omitempty"`
+	HasOldData bool `json:"hasOldData,omitempty"`
+	// HasEarlierBackups means that its claim for backups has some of a history that its cluster does not continue.
+	HasEarlierBackups bool     `json:"hasEarlierBackups,omitempty"`
+	Cluster           Cluster  `json:"cluster"`
+	Backups           []Backup `json:"backups,omitempty"`
 	// History is zero if backups are not scheduled.
 	History  summary.Status `json:"history,omitzero"`
 	Warnings []Problem      `json:"warnings,omitempty"`
@@ -168,8 +170,9 @@ type BackupRequest struct {
 
 // Clean is for one pod's old data.
 type Clean struct {
-	DryRun bool   `json:"dryRun,omitempty"`
-	By     string `json:"by,omitempty"`
+	DryRun         bool   `json:"dryRun,omitempty"`
+	EarlierBackups bool   `json:"earlierBackups,omitempty"`
+	By             string `json:"by,omitempty"`
 }
 
 // Plan is what the operator agrees to. After a defrag or a clean, it is what has been done.

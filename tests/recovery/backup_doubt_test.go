@@ -299,10 +299,31 @@ func TestAClusterThatBeganAgainIsAccepted(t *testing.T) {
 	picks(m, genuine, "BackupDoubtful", "BackupsKept")
 	Equal(t, "the cure", cureOf(m, backup.Doubtful), "mountgate backup etcd-main --accept-history")
 	Equal(t, "the other warning's", cureOf(m, backup.Kept), cureOf(m, backup.Doubtful))
+	m.Fails("clean --earlier-backups --yes", "does not continue its last good backup", "--accept-history")
 
 	m.Do("backup", "etcd-main", "--accept-history")
 	Contains(t, m.Says(), "backup by ")
 	newest := backUp(m, dir)
 	picks(m, newest, "BackupsKept")
 	Equal(t, "the files", fmt.Sprint(backupsIn(dir)), fmt.Sprint([]string{genuine, newest}))
+	Equal(t, "the cure now", cureOf(m, backup.Kept), "mountgate clean etcd-main --earlier-backups")
+	m.Do("clean", "etcd-main", "--earlier-backups", "--yes")
+	picks(m, newest)
+	Equal(t, "the files at the end", len(backupsIn(dir)), 1)
+}
+
+func TestAnotherNodesEarlierBackupsAreLeftToTheOperator(t *testing.T) {
+	_, gone := lone(t, QuorumOptions{})
+	dir := schedule(gone, "1h", 1)
+	theirs := backUp(gone, dir)
+	m := NewQuorum(t, QuorumOptions{Size: 1, Prepare: func(m *Member) { m.Name, m.Settings = "successor", gone.Settings }})
+	successor := m.Members[0]
+	m.Set("other", "x")
+	successor.Do("backup", "etcd-main", "--accept-history")
+	Contains(t, successor.Do("clean", "--earlier-backups", "--yes"), "Nothing is set aside.", "Left to you", theirs)
+	own := backUp(successor, dir)
+	picks(successor, own, "BackupsKept")
+	Equal(t, "the files", len(backupsIn(dir)), 2)
+	Run(t, "sh", "-ec", cureOf(successor, backup.Kept))
+	picks(successor, own)
 }

@@ -32,3 +32,27 @@ func TestASetIsDefragmentedAndCleaned(t *testing.T) {
 	Must(t, err)
 	Equal(t, "old data", hasSetAside(last), false)
 }
+
+func TestAPodDeletesItsBackupsFromBeforeARestore(t *testing.T) {
+	s := withKey(newSet(t), 1)
+	p := s.Pods[0]
+	r := p.PlanRestore()
+	s.Ask(r)
+	s.UntilRestored(r)
+	r.Done = true
+	s.Ask(r)
+	status, err := Call[statefulset.PodStatus](p, statefulset.CallStatus, struct{}{})
+	Must(t, err)
+	Contains(t, fmt.Sprint(status.HasEarlierBackups, status.Warnings), "true", "kubectl mountgate clean -n default etcd --earlier-backups")
+	Eventually(t, "a plain clean", func() error {
+		_, err := Call[statefulset.Plan](p, statefulset.CallClean, statefulset.Clean{})
+		return err
+	})
+	Contains(t, Names(t, p.BackupDir), r.Snapshot)
+	_, err = Call[statefulset.Plan](p, statefulset.CallClean, statefulset.Clean{EarlierBackups: true})
+	Must(t, err)
+	Lacks(t, Names(t, p.BackupDir), r.Snapshot)
+	status, err = Call[statefulset.PodStatus](p, statefulset.CallStatus, struct{}{})
+	Must(t, err)
+	Equal(t, "earlier backups, and all", fmt.Sprint(status.HasEarlierBackups, len(status.Backups)), "false 1")
+}

@@ -53,6 +53,8 @@ type Site struct {
 	DataDir string
 	// Paths need not exist.
 	Paths []string
+	// EarlierBackups adds the backups and the changes of an earlier history.
+	EarlierBackups bool
 	// CheckHealthy returns the cluster's id, or why the member cannot be counted on.
 	CheckHealthy func(context.Context) (clusterID string, _ error)
 	// Lock keeps procedures off the member.
@@ -84,13 +86,18 @@ func OfMember(s etcd.Settings) (found []string) {
 // Clean lists them, and deletes them if the member is healthy and a newer backup restores.
 func Clean(ctx context.Context, s Site, d dialog.Dialog) (Result, error) {
 	r := Result{Items: s.find()}
+	list := describe("This old data is set aside:", r.Items)
+	if s.EarlierBackups {
+		earlier, err := s.findEarlier(ctx)
+		if err != nil {
+			return r, procedure.Refuse(s.Volume, CannotClean, err)
+		}
+		r.Items = append(r.Items, earlier...)
+		list = append(list, describe("These backups and changes are of an earlier history. Without them, this node can restore none of its moments:", earlier)...)
+	}
 	if len(r.Items) == 0 {
 		d.Conclude("Nothing is set aside.")
 		return r, nil
-	}
-	list := []string{"This old data is set aside:"}
-	for _, item := range r.Items {
-		list = append(list, fmt.Sprintf("  %s  %9s  %s", when.UTC(item.Since), words.Size(item.Bytes), words.Plain(item.Path)))
 	}
 	proof, err := s.check(ctx, r.Items)
 	which := "this newer backup has been restored on trial: " + words.Plain(proof.Path)
@@ -123,6 +130,17 @@ func Clean(ctx context.Context, s Site, d dialog.Dialog) (Result, error) {
 	return r, s.remove(ctx, r.Items, d)
 }
 
+func describe(heading string, items []Item) []string {
+	if len(items) == 0 {
+		return nil
+	}
+	lines := []string{heading}
+	for _, item := range items {
+		lines = append(lines, fmt.Sprintf("  %s  %9s  %s", when.UTC(item.Since), words.Size(item.Bytes), words.Plain(item.Path)))
+	}
+	return lines
+}
+
 func (s Site) find() []Item {
 	items := []Item{}
 	for _, path := range slices.Compact(slices.Sorted(slices.Values(s.Paths))) {
@@ -134,15 +152,33 @@ func (s Site) find() []Item {
 	return items
 }
 
-// check returns the newest good backup.
-func (s Site) check(ctx context.Context, items []Item) (newest backup.Backup, _ error) {
+func (s Site) checkHealthy(ctx context.Context) (clusterID string, _ error) {
 	clusterID, err := s.CheckHealthy(ctx)
 	if err != nil {
-		return newest, procedure.Obstacle("the member is not healthy, so its old data may still be needed: "+words.OneLine(err), "Fix this first")
+		return "", procedure.Obstacle("the member is not healthy, so its old data may still be needed: "+words.OneLine(err), "Fix this first")
+	}
+	return clusterID, nil
+}
+
+// checkAccepted refuses for a cluster that has lost its past, until the operator has said that it is meant to be so.
+func (s Site) checkAccepted(all []backup.Backup, clusterID string) error {
+	if n := len(all); n > 0 && all[n-1].BeganAgain() && all[n-1].Cluster == clusterID {
+		return procedure.Obstacle("the cluster does not continue its last good backup: it began again, or was rolled back", s.Backups.HowToAcceptHistory())
+	}
+	return nil
+}
+
+// check returns the newest good backup.
+func (s Site) check(ctx context.Context, items []Item) (newest backup.Backup, _ error) {
+	clusterID, err := s.checkHealthy(ctx)
+	if err != nil {
+		return newest, err
 	}
 	path := s.Backups.NewestGood(ctx)
 	all, _ := s.Backups.List() // there is then no newest
-	if i := slices.IndexFunc(all, func(b backup.Backup) bool { return b.Path == path }); i >= 0 {
+	if err := s.checkAccepted(all, clusterID); err != nil {
+		return newest, err
+	} else if i := slices.IndexFunc(all, func(b backup.Backup) bool { return b.Path == path }); i >= 0 {
 		newest = all[i]
 	}
 	for _, item := range items {
@@ -152,7 +188,7 @@ func (s Site) check(ctx context.Context, items []Item) (newest backup.Backup, _ 
 			return newest, procedure.Obstacle("an etcd runs on "+words.Plain(item.Path), "Stop it first")
 		}
 	}
-	if last := slices.MaxFunc(items, func(a, b Item) int { return a.Since.Compare(b.Since) }); newest.Cluster != clusterID || !newest.Time.After(last.Since) {
+	if last := slices.MaxFunc(items, func(a, b Item) int { return a.Since.Compare(b.Since) }); newest.Cluster != clusterID || newest.Kept || !newest.Time.After(last.Since) {
 		return newest, noBackup{procedure.Obstacle("this node has no good backup from after "+when.UTC(last.Since), "Save one, and then run this again: "+s.HowToBackUp)}
 	}
 	return newest, nil
@@ -185,6 +221,7 @@ func (s Site) remove(ctx context.Context, items []Item, d dialog.Dialog) error {
 		}
 		items[i].Deleted, freed = true, freed+item.Bytes
 	}
+	s.Backups.ReadDirs(ctx, backup.DirWithin)
 	d.Conclude("Deleted " + words.Size(freed) + " of old data.")
 	return nil
 }
