@@ -34,6 +34,14 @@ type Event struct {
 	// Outcome is a command's, and Result its last words or its error. Both are empty while it runs, and if it was killed.
 	Outcome outcome.Kind `json:"outcome,omitempty"`
 	Result  string       `json:"result,omitempty"`
+	// ForOthers is what each other node must run to finish the work. It is never shortened, so only the newest is kept.
+	ForOthers string `json:"forOthers,omitempty"`
+}
+
+// Ending is how a command has ended.
+type Ending struct {
+	Outcome           outcome.Kind
+	Result, ForOthers string
 }
 
 // What a gate does by itself.
@@ -105,11 +113,11 @@ func (l *Log) NoteGate(volume, reason, found string) {
 }
 
 // Begin notes a command before it changes anything. end adds how that has ended.
-func (l *Log) Begin(volume, command, who, what string) (end func(_ outcome.Kind, result string)) {
+func (l *Log) Begin(volume, command, who, what string) (end func(Ending)) {
 	e := Event{Time: now(), Volume: volume, Action: command, Who: shorten(who), What: shorten(what)}
 	l.put(e)
-	return func(kind outcome.Kind, result string) {
-		e.Outcome, e.Result = kind, shorten(result)
+	return func(ending Ending) {
+		e.Outcome, e.Result, e.ForOthers = ending.Outcome, shorten(ending.Result), ending.ForOthers
 		l.put(e)
 	}
 }
@@ -138,6 +146,11 @@ func (l *Log) put(e Event) {
 }
 
 func with(events []Event, e Event) []Event {
+	for i, old := range events {
+		if e.ForOthers != "" && old.Volume == e.Volume {
+			events[i].ForOthers = ""
+		}
+	}
 	if i := slices.IndexFunc(events, func(old Event) bool {
 		return old.Time.Equal(e.Time) && old.Action == e.Action && old.Volume == e.Volume
 	}); i >= 0 {

@@ -10,7 +10,7 @@ import (
 
 func TestAFlappingDiskPushesNoCommandOut(t *testing.T) {
 	log := In(t.TempDir())
-	log.Begin("etcd-main", "restore", "alice", strings.Repeat("\x00", 10*maxText))(outcome.Done, "Restored.")
+	log.Begin("etcd-main", "restore", "alice", strings.Repeat("\x00", 10*maxText))(Ending{Outcome: outcome.Done, Result: "Restored."})
 	for i := range 2 * keep {
 		log.NoteGate("etcd-main", []string{"DeviceMissing", ""}[i%2], strings.Repeat("<", 10*maxText))
 		In(filepath.Dir(log.files.Dir)).NoteGate("etcd-main", []string{"DeviceMissing", ""}[i%2], "the same, seen by another process")

@@ -32,9 +32,10 @@ type Change struct {
 
 	volume        string
 	plan, summary []string
+	forOthers     string
 	agreed        bool
 	// end is nil unless the log has the command's beginning.
-	end func(outcome.Kind, string)
+	end func(audit.Ending)
 }
 
 // Asks says when a command asks.
@@ -59,7 +60,7 @@ func AddChange(cmd *cobra.Command, dir *StateDir, asks Asks) *Change {
 	c.dryRun = cmd.Flags().Bool("dry-run", false, "say what would be done, and stop")
 	cmd.Flags().Lookup("yes").Hidden = asks >= Never // a script may give it to every command
 	n := NewNarrator()
-	c.Dialog = dialog.Dialog{Confirm: c.confirm, Progress: n.Progress, Say: n.Say, Conclude: c.conclude}
+	c.Dialog = dialog.Dialog{Confirm: c.confirm, Progress: n.Progress, Say: n.Say, Conclude: c.conclude, LeaveToOthers: func(command string) { c.forOthers = command }}
 	return c
 }
 
@@ -147,7 +148,7 @@ func RunForResult[Result any](c *Change, volume string, work func() (Result, err
 	}
 	problem := problemOf(err)
 	if c.end != nil {
-		c.end(kind, cmp.Or(problem.Message, append(c.summary, "")[0]))
+		c.end(audit.Ending{Outcome: kind, Result: cmp.Or(problem.Message, append(c.summary, "")[0]), ForOthers: c.forOthers})
 	}
 	if c.format.IsJSON() {
 		err = errors.Join(err, PrintJSON(outcome.Report[Result]{Command: nameOf(c.cmd), Volume: volume, Outcome: kind, Plan: c.plan, Summary: c.summary, Result: result, Error: problem}))

@@ -12,6 +12,8 @@ type Dialog struct {
 	Say func(string)
 	// Conclude is given the last words of a run that has succeeded, if it has any.
 	Conclude func(lines ...string)
+	// LeaveToOthers is given a command that each other node must run to finish the work. The last words name it too.
+	LeaveToOthers func(command string)
 	// Wait is how long to wait for an etcd that is being stopped.
 	Wait time.Duration
 }
@@ -20,6 +22,6 @@ type Dialog struct {
 func Unattended(log func(string)) Dialog {
 	return Dialog{
 		Confirm: func(string) error { return nil }, Progress: func(string, int64, int64) {},
-		Say: log, Conclude: func(lines ...string) { log(lines[0]) },
+		Say: log, Conclude: func(lines ...string) { log(lines[0]) }, LeaveToOthers: func(string) {},
 	}
 }

@@ -296,6 +296,7 @@ func (r *restore) end(ctx context.Context, failure error) error {
 	lines = append(lines, cmp.Or(byHand, "etcd is starting."), "Restart any API server of this etcd that is no static pod beside it, and its controllers: they cache what is gone.")
 	if len(r.members) > 1 {
 		lines = append(lines, "It serves once most members are restored. On each of the others that is not yet, in any order, with the same file, run:", "", "  "+r.forTheOthers())
+		r.Dialog.LeaveToOthers(r.forTheOthers())
 	}
 	// Until the record says that it is done, running it again prints this again.
 	r.Dialog.Conclude(lines...)

@@ -85,11 +85,11 @@ func (c Cluster) adviseAfterRestore(volume string) string {
 	if by.LastRestore.Time.IsZero() || by.lost != "" || by.filesOf == "" || len(old) == 0 {
 		return ""
 	}
-	next := ": " + words.Command("rejoin", volume)
-	if line := by.LastRestore.What; strings.Contains(line, "--snapshot") && !strings.Contains(line, "--alone") {
-		next = " the command that the restore has printed."
+	next := "run: " + words.Command("rejoin", volume)
+	if command := by.LastRestore.ForOthers; command != "" {
+		next = "with the same file, run: " + words.Plain(command)
 	}
-	return fmt.Sprintf("%s has restored the cluster. Start its etcd, if that is down. Then on %s, run%s", words.Plain(by.Name), words.List(old, "and"), next)
+	return fmt.Sprintf("%s has restored the cluster. Start its etcd, if that is down. Then on %s, %s", words.Plain(by.Name), words.List(old, "and"), next)
 }
 
 // lastRestorer has no LastRestore if no node is known to have restored.

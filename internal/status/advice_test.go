@@ -15,7 +15,7 @@ import (
 
 var commands = map[string][]audit.Event{
 	"restored":             {{Time: time.Unix(1, 0), Volume: "v", Action: "restore", Outcome: outcome.Done, What: "mountgate restore v --at 5"}},
-	"restored-with-others": {{Time: time.Unix(1, 0), Volume: "v", Action: "restore", Outcome: outcome.Done, What: "mountgate restore v --snapshot f"}},
+	"restored-with-others": {{Time: time.Unix(1, 0), Volume: "v", Action: "restore", Outcome: outcome.Done, ForOthers: "mountgate restore v --snapshot f --restore-id r1"}},
 	"rejoined-later":       {{Time: time.Unix(2, 0), Volume: "v", Action: "rejoin", Outcome: outcome.Done}},
 }
 
@@ -83,7 +83,7 @@ func TestAdvice(t *testing.T) {
 		{members: "runs down ahead", spare: -2, says: "n1 is running. Start n2 or n3.", never: "restore"},
 		{members: "down down ahead", spare: -2, says: "Only if the data of n1 and n2 is gone for good, run on n3"},
 		{members: "restored old old", spare: -2, says: "n1 has restored the cluster. Start its etcd, if that is down. Then on n2 and n3, run: mountgate rejoin v", never: "--alone"},
-		{members: "old restored-with-others old", spare: -2, says: "Then on n1 and n3, run the command that the restore has printed", never: "rejoin"},
+		{members: "old restored-with-others old", spare: -2, says: "Then on n1 and n3, with the same file, run: mountgate restore v --snapshot f --restore-id r1", never: "rejoin"},
 		{members: "restored rejoined-later down", spare: -2, says: "NO QUORUM", never: "has restored"},
 		{members: "up held down", spare: -1, says: "NO QUORUM. Start n3", never: "rejoin"},
 		{members: "up held blank", spare: -1, says: "mountgate restore", never: "rejoin"},

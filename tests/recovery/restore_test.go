@@ -147,6 +147,10 @@ func TestOneSnapshotRestoredTwice(t *testing.T) {
 	refuses(c, rejoin, "If they have been restored, run the same restore here")
 	refuses(c, restore+" --snapshot "+snapshot+" --restore-id third --peers-lost", "the revision would fall", "--bump-revision 2000000000")
 
+	logged, err := CLI(a.StateDir, "status", "--events", "-o", "json")
+	Must(t, err)
+	Equal(t, "the commands for the others in a's log", strings.Count(logged, `"forOthers"`), 1)
+	Contains(t, logged, `"forOthers": "mountgate `+strings.Join(others[:6], " "))
 	c.Do(others...)
 	q.IsWhole(nil)
 	q.AllHave("key", "first")

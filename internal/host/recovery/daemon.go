@@ -24,14 +24,14 @@ import (
 func RejoinAutomatically(ctx context.Context, v *volume.Volume, automatic *procedure.Automatic) error {
 	name := v.Config.Name
 	log := dialog.Unattended(func(line string) { klog.InfoS("Rejoin: "+line, "volume", name) })
-	end := func(outcome.Kind, string) {}
+	end := func(audit.Ending) {}
 	log.Confirm = func(plan string) error {
 		end = v.Log.Begin(name, procedure.RejoinCommand, audit.Gate, "the rejoin of onLoss: rejoin")
 		klog.InfoS("Rejoining automatically", "volume", name, "plan", plan)
 		return nil
 	}
 	err := v.Run(ctx, onVolume(procedure.RejoinCommand, procedure.CannotRejoin, automatic.Rejoin()), log)
-	end(outcome.Of(err, outcome.Failed), outcome.ProblemOf(err).Message)
+	end(audit.Ending{Outcome: outcome.Of(err, outcome.Failed), Result: outcome.ProblemOf(err).Message})
 	if err == nil || errors.Is(err, procedure.ErrNotLost) || ctx.Err() != nil {
 		return nil //nolint:nilerr // nothing is lost, or the daemon is ending
 	} else if errors.Is(err, procedure.ErrOvertaken) {
