@@ -157,6 +157,8 @@ func TestASecondSetupFinishesTheMoveOfTheFirst(t *testing.T) {
 		m.Fails(strings.Join(m.Setup(), " "), "etcd is held down", "mountgate setup etcd-main")
 		Contains(t, m.Says(), "MoveUnfinished")
 	}
+	m.Fails("host --once", "MoveUnfinished")
+	Contains(t, m.Says(), "etcd was held, because a command has not finished")
 	Run(t, "chattr", "-a", m.DataDir)
 	m.Do(m.Setup()...)
 	isGated(m)

@@ -84,8 +84,7 @@ func (v *Volume) pass(ctx context.Context, limit, lockTimeout time.Duration) (re
 		}
 		v.noteCause(rec, f, d)
 		report = v.describe(rec, f, d)
-		// A setup meets a disk that is not yet the volume's, which is no hold. The log has the setup itself.
-		if r := report.Refusal; r != nil && (d.Permit == MayNotStart || d.Permit == MustStop) && ctx.Err() == nil && !f.Record.Recovery.Setup.Begun {
+		if r := report.Refusal; r != nil && (d.Permit == MayNotStart || d.Permit == MustStop) && ctx.Err() == nil && !v.isBeingSetUp(ctx, f) {
 			v.Log.NoteGate(f.Name, string(r.Reason), r.Found)
 		} else if d.Phase == Open {
 			v.Log.NoteGate(f.Name, "", "")
@@ -96,6 +95,18 @@ func (v *Volume) pass(ctx context.Context, limit, lockTimeout time.Duration) (re
 		report.Warnings = append(report.Warnings, gate.CheckFailure(err.Error()))
 	}
 	return report, d, err
+}
+
+// isBeingSetUp is false after a setup that has been killed, or has failed. One that runs meets a disk that is not yet the volume's, which is no hold.
+func (v *Volume) isBeingSetUp(ctx context.Context, f Facts) bool {
+	if !f.Record.Recovery.Setup.Begun {
+		return false
+	}
+	unlock, err := v.Record().LockProcedure(ctx, 0)
+	if err == nil {
+		unlock()
+	}
+	return state.IsLocked(err)
 }
 
 // noteCause counts a refusal of our own, and keeps for status an error that it could not see for itself.
