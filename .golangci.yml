@@ -25,7 +25,7 @@ linters:
     depguard:
       rules:
         ground:
-          files: ["**/internal/linux/**", "**/internal/etcddir/**", "**/internal/state/**", "**/internal/words/**", "**/internal/yamlsize/**", "**/internal/retry/**", "**/internal/room/**", "**/internal/dialog/**", "**/internal/outcome/**", "**/internal/audit/**", "**/internal/version/**", "**/internal/statefulset/**", "**/internal/moment/**", "!$test"]
+          files: ["**/internal/linux/**", "**/internal/etcddir/**", "**/internal/state/**", "**/internal/words/**", "**/internal/yamlsize/**", "**/internal/retry/**", "**/internal/raftlog/**", "**/internal/room/**", "**/internal/dialog/**", "**/internal/outcome/**", "**/internal/audit/**", "**/internal/version/**", "**/internal/statefulset/**", "**/internal/moment/**", "!$test"]
           list-mode: lax
           deny: [{pkg: github.com/mountgate/mountgate/, desc: it lies on no lower floor}]
           allow:
@@ -36,6 +36,7 @@ linters:
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/raftlog
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
             - github.com/mountgate/mountgate/internal/outcome
@@ -52,6 +53,7 @@ linters:
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/raftlog
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
             - github.com/mountgate/mountgate/internal/outcome
@@ -69,6 +71,7 @@ linters:
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/raftlog
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
             - github.com/mountgate/mountgate/internal/outcome
@@ -87,6 +90,7 @@ linters:
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/raftlog
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
             - github.com/mountgate/mountgate/internal/outcome
@@ -106,6 +110,7 @@ linters:
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/raftlog
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
             - github.com/mountgate/mountgate/internal/outcome
@@ -127,6 +132,7 @@ linters:
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/raftlog
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
             - github.com/mountgate/mountgate/internal/outcome
@@ -153,6 +159,7 @@ linters:
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/raftlog
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
             - github.com/mountgate/mountgate/internal/outcome
@@ -183,6 +190,7 @@ linters:
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/raftlog
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
             - github.com/mountgate/mountgate/internal/outcome
@@ -212,6 +220,7 @@ linters:
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/yamlsize
             - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/raftlog
             - github.com/mountgate/mountgate/internal/room
             - github.com/mountgate/mountgate/internal/dialog
             - github.com/mountgate/mountgate/internal/outcome
@@ -242,6 +251,7 @@ linters:
             - github.com/mountgate/mountgate/internal/moment
             - github.com/mountgate/mountgate/internal/words
             - github.com/mountgate/mountgate/internal/retry
+            - github.com/mountgate/mountgate/internal/raftlog
             - github.com/mountgate/mountgate/internal/version
             - github.com/mountgate/mountgate/internal/dialog
             - github.com/mountgate/mountgate/internal/outcome

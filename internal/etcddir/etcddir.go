@@ -16,6 +16,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/mountgate/mountgate/internal/raftlog"
 )
 
 // Member is a directory that holds a member's database, its WAL, or both.
@@ -28,11 +30,11 @@ type Member struct {
 	DBBytes   int64  `json:"dbBytes"`
 	Running   bool   `json:"running"`
 	// The search leaves these to whoever reads the member. Mark is the last position that the node has recorded.
-	Name     string   `json:"name,omitempty"`
-	Position Position `json:"position,omitzero"`
-	Mark     Position `json:"mark,omitzero"`
+	Name     string           `json:"name,omitempty"`
+	Position raftlog.Position `json:"position,omitzero"`
+	Mark     raftlog.Position `json:"mark,omitzero"`
 	// Last is the WAL's last entry, committed or not.
-	Last Position `json:"last,omitzero"`
+	Last raftlog.Position `json:"last,omitzero"`
 	// WALOnly marks a directory that is given over to the WAL, and is no data directory.
 	WALOnly bool `json:"-"`
 	// Holder is the process that runs it, or 0 if that cannot be seen from here.

@@ -20,38 +20,13 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/raftlog"
 )
-
-// Position is how far a member's log has come: its term and commit index. The zero value is unknown.
-type Position struct {
-	Term  uint64 `json:"term"`
-	Index uint64 `json:"commit"`
-}
-
-func (p Position) String() string {
-	if p == (Position{}) {
-		return "no WAL that can be read"
-	}
-	return fmt.Sprintf("term %d, index %d", p.Term, p.Index)
-}
-
-// Behind reports whether both are known, and p is short of other in one respect and ahead in none.
-func (p Position) Behind(other Position) bool {
-	return p != Position{} && p != other && other.Reaches(p)
-}
-
-// Reaches reports whether p is short of other in no respect. A member that loses nothing always reaches where it was.
-func (p Position) Reaches(other Position) bool { return p.Term >= other.Term && p.Index >= other.Index }
-
-// Outranks compares the last entries of two WALs as raft's election does: only the one that outranks surely has every committed write.
-func (p Position) Outranks(other Position) bool {
-	return p.Term > other.Term || p.Term == other.Term && p.Index > other.Index
-}
 
 // Log is what a WAL's records say.
 type Log struct {
 	MemberID, ClusterID string
-	Position            Position
+	Position            raftlog.Position
 	// Last is the newest entry or snapshot, committed or not. A new leader may lower it.
 	Last uint64
 	// LastTerm is that of the newest entry.
@@ -73,13 +48,13 @@ func (l *Log) apply(record *walpb.Record) (err error) {
 			l.MemberID, l.ClusterID = fmt.Sprintf("%x", ids.NodeID), fmt.Sprintf("%x", ids.ClusterID)
 		}
 	case wal.EntryType:
-		var entry Position
+		var entry raftlog.Position
 		entry, err = positionOf(record.Data)
 		l.Last, l.LastTerm = entry.Index, entry.Term
 	case wal.StateType:
 		var state raftpb.HardState
 		err = state.Unmarshal(record.Data)
-		l.Position = Position{Term: state.Term, Index: state.Commit}
+		l.Position = raftlog.Position{Term: state.Term, Index: state.Commit}
 	case wal.SnapshotType:
 		var snapshot walpb.Snapshot
 		err = snapshot.Unmarshal(record.Data)
@@ -97,7 +72,7 @@ func (l *Log) apply(record *walpb.Record) (err error) {
 }
 
 // positionOf reads an entry's term and index, and does not copy its data.
-func positionOf(entry []byte) (at Position, _ error) {
+func positionOf(entry []byte) (at raftlog.Position, _ error) {
 	const termField, indexField = 2, 3
 	for len(entry) > 0 && at.Index == 0 {
 		field, kind, size := protowire.ConsumeField(entry)
@@ -299,18 +274,18 @@ func only(records int) func(*walpb.Record) error {
 }
 
 // ReadPosition reads the term and the commit index of the stopped member in dir.
-func ReadPosition(dir string) (Position, error) {
+func ReadPosition(dir string) (raftlog.Position, error) {
 	entries, err := list(dir)
 	if err != nil {
-		return Position{}, err
+		return raftlog.Position{}, err
 	}
 	paths, err := segments(dir, entries)
 	if len(paths) == 0 {
-		return Position{}, err
+		return raftlog.Position{}, err
 	}
 	f, err := os.Open(paths[len(paths)-1])
 	if err != nil {
-		return Position{}, err
+		return raftlog.Position{}, err
 	}
 	defer f.Close()
 	var log Log

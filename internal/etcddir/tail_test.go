@@ -3,6 +3,8 @@ package etcddir
 import (
 	"os"
 	"testing"
+
+	"github.com/mountgate/mountgate/internal/raftlog"
 )
 
 // A power cut may lose any sector of the last write, wherever in its own sector that write begins.
@@ -19,7 +21,7 @@ func TestALostSectorOfTheLastWriteIsNoDamage(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			if c, err := outline.Check(t.Context()); err != nil || c.Damage != "" || c.Position != (Position{3, 7}) {
+			if c, err := outline.Check(t.Context()); err != nil || c.Damage != "" || c.Position != (raftlog.Position{Term: 3, Index: 7}) {
 				t.Fatalf("after %d bytes, with no sector at %d: %v, %q and %v", 400+earlier, sector, c.Position, c.Damage, err)
 			}
 		}

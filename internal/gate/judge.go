@@ -16,6 +16,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/hang"
 	"github.com/mountgate/mountgate/internal/linux/startwait"
+	"github.com/mountgate/mountgate/internal/raftlog"
 	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/state"
@@ -162,7 +163,7 @@ func (f Finding) AddTo(r *mounter.Report) {
 		shown := *m
 		shown.MemberID, shown.ClusterID = cmp.Or(m.MemberID, found.MemberID), cmp.Or(m.ClusterID, found.ClusterID)
 		shown.Name, shown.Position, shown.Mark = record.Listed(found.MemberID, found.Peers).Name, found.Position, f.Record.Known().Position
-		shown.Last = etcddir.Position{Term: found.LastTerm, Index: found.Last}
+		shown.Last = raftlog.Position{Term: found.LastTerm, Index: found.Last}
 		r.Member = &shown
 	}
 	if f.Verdict != nil && r.Refusal != f.Verdict {

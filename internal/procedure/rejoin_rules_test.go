@@ -10,6 +10,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/raftlog"
 	"github.com/mountgate/mountgate/internal/record"
 	_ "github.com/mountgate/mountgate/tests/seeded"
 )
@@ -22,10 +23,10 @@ var down = cluster.Status{Err: errors.New("it is down")}
 
 // lostFirst is a cluster whose first member, this node's, is down.
 func lostFirst(size int) rejoinFacts {
-	f := rejoinFacts{asked: true, known: record.Member{MemberID: "1", ClusterID: "c", Position: etcddir.Position{Index: 50}}, ownURLs: listed(1).PeerURLs}
+	f := rejoinFacts{asked: true, known: record.Member{MemberID: "1", ClusterID: "c", Position: raftlog.Position{Index: 50}}, ownURLs: listed(1).PeerURLs}
 	for id := range uint64(size) {
 		p := listed(id + 1)
-		f.view.Members = append(f.view.Members, cluster.Member{Peer: p, Status: cluster.Status{URL: p.ClientURLs[0], MemberID: p.ID, Position: etcddir.Position{Index: 60}}})
+		f.view.Members = append(f.view.Members, cluster.Member{Peer: p, Status: cluster.Status{URL: p.ClientURLs[0], MemberID: p.ID, Position: raftlog.Position{Index: 60}}})
 	}
 	f.view.ClusterID, f.view.Source, f.view.Members[0].Status = "c", f.view.Members[size-1].Status, down
 	return f

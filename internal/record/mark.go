@@ -6,6 +6,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/raftlog"
 	"github.com/mountgate/mountgate/internal/state"
 )
 
@@ -57,7 +58,7 @@ type Member struct {
 	Name      string           `json:"name,omitempty"`
 	MemberID  string           `json:"memberID,omitempty"`
 	ClusterID string           `json:"clusterID,omitempty"`
-	Position  etcddir.Position `json:"position,omitzero"`
+	Position  raftlog.Position `json:"position,omitzero"`
 	// Revision and Witness tell its history from one that began again, and has grown as long.
 	Revision int64           `json:"revision,omitempty"`
 	Witness  etcddir.Witness `json:"witness,omitzero"`
@@ -112,7 +113,7 @@ func (m Member) Peers(s etcd.Settings, more ...string) []string {
 // Stale is an old copy, and whether etcd has run on it.
 type Stale struct {
 	Birth string           `json:"birth"`
-	At    etcddir.Position `json:"at"`
+	At    raftlog.Position `json:"at"`
 	Ran   bool             `json:"ran,omitempty"`
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/outcome"
+	"github.com/mountgate/mountgate/internal/raftlog"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -42,7 +43,7 @@ func clusterLike(members string, alarms ...cluster.Alarm) Cluster {
 		case "runs":
 			m.Status, m.Runs = cluster.Status{Err: down}, true
 		case "ahead":
-			m.Status = cluster.Status{Err: down, Position: etcddir.Position{Term: 2, Index: 9}}
+			m.Status = cluster.Status{Err: down, Position: raftlog.Position{Term: 2, Index: 9}}
 		case "old", "restored", "restored-with-others", "rejoined-later":
 			r := gates[name]
 			r.Member = &etcddir.Member{ClusterID: word}

@@ -14,6 +14,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/moment/when"
 	"github.com/mountgate/mountgate/internal/outcome"
+	"github.com/mountgate/mountgate/internal/raftlog"
 	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -71,7 +72,7 @@ type Member struct {
 	// filesOf is the cluster of the member on its disk.
 	filesOf string
 	// last is the last entry of that one's WAL.
-	last etcddir.Position
+	last raftlog.Position
 }
 
 // ClusterOf asks nodeOf for the status of each member's node, which is zero if that is not known.
@@ -186,7 +187,7 @@ func (m *Member) addFiles(files *etcddir.Member) {
 }
 
 // AheadOf returns another node's member of this one's cluster whose gate reports no loss, and whose WAL outranks its own.
-func (c Cluster) AheadOf(own etcddir.Member) (name string, last etcddir.Position) {
+func (c Cluster) AheadOf(own etcddir.Member) (name string, last raftlog.Position) {
 	last = own.Last
 	for _, m := range c.Members {
 		if !m.Local && m.lost == "" && m.filesOf == own.ClusterID && m.last.Outranks(last) {

@@ -6,6 +6,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/raftlog"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
 
@@ -23,7 +24,7 @@ volume a: idle
 			Usage: &mounter.Usage{FreeBytes: 512 << 20, TotalBytes: 2 << 30},
 			Member: &etcddir.Member{
 				Path: ".", MemberID: "a1", ClusterID: "c1", DBBytes: 20 << 10, Running: true, Name: "node1",
-				Position: etcddir.Position{Term: 3, Index: 90}, Mark: etcddir.Position{Term: 2, Index: 80},
+				Position: raftlog.Position{Term: 3, Index: 90}, Mark: raftlog.Position{Term: 2, Index: 80},
 			},
 			Checks: []mounter.Check{{Name: "mount", OK: true, Detail: "read-write"}},
 		}, `

@@ -5,6 +5,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/raftlog"
 	"github.com/mountgate/mountgate/internal/record"
 )
 
@@ -18,7 +19,7 @@ func entry(id uint64, name, url string) etcddir.Peer {
 
 // whole is member a of cluster c, stopped right at its mark. Its database has 12 entries to replay.
 func whole() *evidence {
-	at, place := etcddir.Position{Term: 5, Index: 100}, etcddir.PlaceAt(".")
+	at, place := raftlog.Position{Term: 5, Index: 100}, etcddir.PlaceAt(".")
 	known := record.Member{Place: place, MemberID: "a", ClusterID: "c", Position: at, Revision: 50, Birth: "first", CAKeys: []string{"old"}, OwnURLs: []string{ownURL}}
 	e := &evidence{Mark: record.Mark{Member: &known}, site: Site{OnLoss: record.Hold, Name: "us", PeerURLs: []string{ownURL}, CAKeys: known.CAKeys}}
 	e.found.Outline = etcddir.Outline{Place: place, HasLog: true, HasDB: true, Birth: "first", Signature: "files", Touched: 1}
@@ -111,7 +112,7 @@ func (e *evidence) add(t interface{ Fatalf(string, ...any) }, fact string) {
 	case plainFacts[fact] != nil:
 		plainFacts[fact](e)
 	case is("at %d/%d", &a, &b): // term and index
-		e.found.Position, e.found.Last = etcddir.Position{Term: a, Index: b}, b+2
+		e.found.Position, e.found.Last = raftlog.Position{Term: a, Index: b}, b+2
 	case is("revision %d", &a):
 		e.found.Revision, e.found.RevisionRead = int64(a), true
 	case is("has replaced %x", &a):

@@ -8,7 +8,7 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 
 	"github.com/mountgate/mountgate/internal/etcd"
-	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/raftlog"
 )
 
 // What a member tells a client that is not logged in.
@@ -32,7 +32,7 @@ func (st *Status) fillAnonymously(ctx context.Context, s etcd.Settings, c *Clien
 		return st.Denied
 	}
 	st.Leader, _ = strconv.ParseUint(raft.Lead, 16, 64)
-	st.Position = etcddir.Position{Term: raft.Term, Index: raft.Commit}
+	st.Position = raftlog.Position{Term: raft.Term, Index: raft.Commit}
 	if err := st.askHealth(ctx, s, raft.URL, read && st.Leader != 0); err != nil || !read {
 		return err
 	} else if err := st.cannotServe(); err != nil {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
+	"github.com/mountgate/mountgate/internal/raftlog"
 )
 
 // probeWithin is how long a member has to answer, a read through its leader included.
@@ -32,7 +33,7 @@ type Status struct {
 	ClusterID string
 	// MemberID is 0 if nothing has answered.
 	MemberID, Leader uint64
-	Position         etcddir.Position
+	Position         raftlog.Position
 	Revision         int64
 	DBBytes          int64
 	// InUseBytes is what a defragmentation would leave of that. etcd raises NOSPACE at Quota, unless that is negative.
@@ -130,7 +131,7 @@ func (st *Status) fill(ctx context.Context, c *Client, read bool) error {
 		return err
 	}
 	st.ClusterID, st.MemberID, st.Leader, st.Learner = hex(r.Header.ClusterId), r.Header.MemberId, r.Leader, r.IsLearner
-	st.Position, st.Revision, st.DBBytes = etcddir.Position{Term: r.RaftTerm, Index: r.RaftIndex}, r.Header.Revision, r.DbSize
+	st.Position, st.Revision, st.DBBytes = raftlog.Position{Term: r.RaftTerm, Index: r.RaftIndex}, r.Header.Revision, r.DbSize
 	st.ClusterAlarms, st.InUseBytes = alarmsIn(r.Errors), r.DbSizeInUse
 	st.Quota = cmp.Or(r.DbSizeQuota, st.Quota)
 	for _, alarm := range st.ClusterAlarms {

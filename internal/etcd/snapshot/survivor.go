@@ -32,6 +32,7 @@ import (
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 	"github.com/mountgate/mountgate/internal/linux/paths"
+	"github.com/mountgate/mountgate/internal/raftlog"
 	"github.com/mountgate/mountgate/internal/retry"
 	"github.com/mountgate/mountgate/internal/room"
 )
@@ -44,7 +45,7 @@ type Survivor struct {
 	DataDir, WALDir string
 	// applied is the index of the database that was copied, and last that of the WAL's end.
 	applied uint64
-	last    etcddir.Position
+	last    raftlog.Position
 }
 
 // Export puts an ordinary snapshot in the place of path, with all that the member has. It returns its revision.
@@ -102,11 +103,11 @@ func (s *Survivor) HasGrown() bool {
 	return err != nil || lastOf(entries) != s.last
 }
 
-func lastOf(entries []raftpb.Entry) etcddir.Position {
+func lastOf(entries []raftpb.Entry) raftlog.Position {
 	if len(entries) == 0 {
-		return etcddir.Position{}
+		return raftlog.Position{}
 	}
-	return etcddir.Position{Term: entries[len(entries)-1].Term, Index: entries[len(entries)-1].Index}
+	return raftlog.Position{Term: entries[len(entries)-1].Term, Index: entries[len(entries)-1].Index}
 }
 
 func (s *Survivor) unapplied() ([]raftpb.Entry, error) {
