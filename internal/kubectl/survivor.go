@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/mountgate/mountgate/internal/raftlog"
 	"github.com/mountgate/mountgate/internal/statefulset"
 )
 
@@ -34,7 +35,7 @@ func (s *session) snapshotOfSurvivor(ctx context.Context, r Report) (request sta
 
 // furthest returns the one that would win an election in the newest cluster. Its revision may be lower than another's, with the rest in its WAL.
 func furthest(survivors []Pod, ask func(Pod) (statefulset.Survivor, error)) (winner Pod, _ error) {
-	var end statefulset.WALEnd
+	var end raftlog.Position
 	cluster := newestMember(survivors).Status.ClusterID
 	for _, p := range survivors {
 		if p.Status.ClusterID != cluster {
@@ -42,7 +43,7 @@ func furthest(survivors []Pod, ask func(Pod) (statefulset.Survivor, error)) (win
 		}
 		if found, err := ask(p); err != nil {
 			return p, err
-		} else if found.End.Compare(end) > 0 {
+		} else if found.End.Outranks(end) {
 			winner, end = p, found.End
 		}
 	}

@@ -3,7 +3,7 @@ package raftlog
 
 import "fmt"
 
-// Position is how far a member's log has come: its term and commit index. The zero value is unknown.
+// Position is how far a member's log has come: the term and index of its last entry, or of its last that is committed. The zero value is unknown.
 type Position struct {
 	Term  uint64 `json:"term"`
 	Index uint64 `json:"commit"`

@@ -6,6 +6,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcd/snapshot"
 	"github.com/mountgate/mountgate/internal/linux/durable"
+	"github.com/mountgate/mountgate/internal/raftlog"
 	"github.com/mountgate/mountgate/internal/statefulset"
 )
 
@@ -16,7 +17,7 @@ func (k *keeper) survivor(ctx context.Context, name string) (s statefulset.Survi
 		return s, err
 	} else if refusal := k.refusal(); refusal != nil {
 		return s, errors.New("its gate does not show a valid member: " + refusal.Found)
-	} else if s.End = k.walEnd(); s.End == (statefulset.WALEnd{}) {
+	} else if s.End = k.walEnd(); s.End == (raftlog.Position{}) {
 		return s, errors.New("it has no WAL that can be read")
 	} else if name == "" {
 		return s, nil
@@ -33,11 +34,11 @@ func (k *keeper) survivor(ctx context.Context, name string) (s statefulset.Survi
 	return s, nil
 }
 
-func (k *keeper) walEnd() statefulset.WALEnd {
-	return statefulset.WALEnd{Term: k.finding.Files.LastTerm, Index: k.finding.Files.Last}
+func (k *keeper) walEnd() raftlog.Position {
+	return raftlog.Position{Term: k.finding.Files.LastTerm, Index: k.finding.Files.Last}
 }
 
 // hasGrownSince is asked once etcd has stopped, and before the restore has begun.
 func (k *keeper) hasGrownSince(r statefulset.Restore) bool {
-	return r.Survivor != statefulset.WALEnd{} && k.finding.Record.Recovery.Restore.ID == "" && k.walEnd().Compare(r.Survivor) > 0
+	return r.Survivor != raftlog.Position{} && k.finding.Record.Recovery.Restore.ID == "" && k.walEnd().Outranks(r.Survivor)
 }

@@ -1,12 +1,12 @@
 package statefulset
 
 import (
-	"cmp"
 	"fmt"
 	"strings"
 	"time"
 
 	"github.com/mountgate/mountgate/internal/moment/summary"
+	"github.com/mountgate/mountgate/internal/raftlog"
 )
 
 // What kubectl mountgate asks of a pod's mountgate run. It runs "mountgate call VERB JSON" in that container.
@@ -116,20 +116,10 @@ type Backup struct {
 
 // Survivor is a member that has its data, in a cluster that has lost its quorum.
 type Survivor struct {
-	End WALEnd `json:"end"`
+	// End is the last entry of its WAL, committed or not.
+	End raftlog.Position `json:"end"`
 	// Revision is that of the snapshot, if one has been saved.
 	Revision int64 `json:"revision,omitempty"`
-}
-
-// WALEnd is the last entry of a member's WAL, committed or not.
-type WALEnd struct {
-	Term  uint64 `json:"term"`
-	Index uint64 `json:"index"`
-}
-
-// Compare ranks two members of one cluster as an election does.
-func (e WALEnd) Compare(other WALEnd) int {
-	return cmp.Or(cmp.Compare(e.Term, other.Term), cmp.Compare(e.Index, other.Index))
 }
 
 // Restore returns the request that goes on from the snapshot which the pod has saved.

@@ -12,6 +12,7 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 
+	"github.com/mountgate/mountgate/internal/raftlog"
 	"github.com/mountgate/mountgate/internal/words"
 )
 
@@ -84,7 +85,7 @@ type Restore struct {
 	By string    `json:"by,omitempty"`
 	At time.Time `json:"at,omitzero"`
 	// Survivor is set if the snapshot is meant to have all that the pod's own member has. Its WAL must still end there.
-	Survivor WALEnd `json:"survivor,omitzero"`
+	Survivor raftlog.Position `json:"survivor,omitzero"`
 	// Done means that nobody need wait for it any more. It stays on the set, for a claim that comes back later.
 	Done bool `json:"done,omitempty"`
 	// Cancelled stays there too, for a pod that has restored and was silent: its member must never serve beside the old ones.
