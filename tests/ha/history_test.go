@@ -5,10 +5,12 @@ package ha
 import (
 	"flag"
 	"fmt"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/tests/lab"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -125,6 +127,37 @@ func TestANamespaceIsUndeletedAndAllMachinesAreRebuilt(t *testing.T) {
 	Run(t, "cp", "-r", first.Path("/etc/kubernetes/pki/etcd"), c.Share)
 	verify(c)
 	c.Kube().Rollout("-n shop deployment/web")
+}
+
+func TestAClusterGoesBackToAMoment(t *testing.T) {
+	onCluster(t, func(c *lab.Cluster, first, second, third *lab.Machine) {
+		c.Until("the history", func() error {
+			_, err := first.Try("mountgate status | grep 'history: '")
+			return err
+		})
+		c.Writer.Stop()
+		time.Sleep(time.Second) // a moment is when this node had received a change
+		first.Set("WHEN=" + time.Now().Format(time.RFC3339Nano))
+		restored(c, func() {
+			for _, m := range []*lab.Machine{second, third} {
+				m.Follow("history.md", "1. Stop etcd on each other node")
+				Equal(c, m.Name+"'s etcd", m.EtcdPid(), "")
+			}
+			said := first.Follow("history.md", "2. Restore on this node")
+			t.Log(said)
+			untilAdvised(first, "No more members can be lost")
+			rejoin := regexp.MustCompile(`mountgate rejoin .*`).FindString(said)
+			for _, m := range []*lab.Machine{second, third} {
+				Contains(c, m.Run(rejoin+" --yes"), "It votes and serves")
+			}
+		})
+		for _, m := range c.Machines {
+			m.UntilWarned(backup.Kept)
+			Contains(c, m.Follow("maintenance.md", "Backups from before a restore"), "of an earlier history", "Deleted")
+			Equal(c, m.Name+" still warns", Warns(m.Status(), backup.Kept), false)
+			m.Run("mountgate history verify")
+		}
+	})
 }
 
 func TestSetIsRestoredToAMomentInAnotherNamespace(t *testing.T) {
