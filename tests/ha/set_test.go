@@ -175,5 +175,14 @@ func TestSetIsDefragmentedAndCleaned(t *testing.T) {
 		s.UntilWhole(3)
 		Contains(t, s.Sh("kubectl mountgate clean --yes -o json"), `"outcome": "done"`, "etcd-1: Deleted")
 		Contains(t, s.Sh("kubectl mountgate clean --yes"), "Nothing is set aside")
+
+		s.Writer.Stop()
+		Contains(t, s.Sh("kubectl mountgate backup --accept-history"), "Saved and verified")
+		s.Sh("kubectl mountgate restore --backup latest --yes")
+		s.StartWriter()
+		s.UntilWhole(3)
+		Contains(t, s.Sh("kubectl mountgate status"), "BackupsKept", "--earlier-backups")
+		Contains(t, s.Sh("kubectl mountgate clean --earlier-backups --yes"), "of an earlier history", "etcd-0: Deleted", "etcd-2: Deleted")
+		Lacks(t, s.Sh("kubectl mountgate status"), "BackupsKept")
 	})
 }
