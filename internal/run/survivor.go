@@ -27,7 +27,7 @@ func (k *keeper) survivor(ctx context.Context, name string) (s statefulset.Survi
 		return s, err
 	}
 	files := snapshot.Survivor{DataDir: k.settings.DataDir.Host, WALDir: k.settings.WALDir.Host}
-	revision, err := files.Export(ctx, path, "Grow that claim, or delete old backups from it", func(int64, int64) error { return nil })
+	revision, err := files.Export(ctx, path, "Raise the storage request of that claim", func(int64, int64) error { return nil })
 	if s.Revision = revision; err != nil {
 		return s, errors.Join(err, durable.Remove(path))
 	}

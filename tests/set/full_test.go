@@ -47,7 +47,7 @@ func TestASurvivorWhoseEtcdCannotRunIsNotSavedInPart(t *testing.T) {
 	p.Start().UntilWarned(statefulset.EtcdExited)
 	before := Names(t, p.BackupDir)
 	_, err := Call[statefulset.Survivor](p, statefulset.CallSurvivor, statefulset.ExportName(p.Name, true))
-	Contains(t, fmt.Sprint(err), "Grow that claim")
+	Contains(t, fmt.Sprint(err), "Raise the storage request")
 	Equal(t, "the claim's files", Names(t, p.BackupDir), before)
 	Must(t, os.Remove(filler))
 	p.PlanToGoOn()
