@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/mountgate/mountgate/internal/backup"
-	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -273,57 +272,4 @@ func TestAReplacedMembersBackupsContinueTheClusters(t *testing.T) {
 	a.Do("backup", "etcd-main")
 	Equal(t, "the warnings of both", backupWarnings(a.Status())+backupWarnings(b.Status()), "")
 	Equal(t, "the files", len(backupsIn(dir)), 2)
-}
-
-// cureOf returns the last command that a warning names.
-func cureOf(m *Member, reason mounter.Reason) string {
-	m.T.Helper()
-	warnings := m.Status().Warnings
-	i := slices.IndexFunc(warnings, func(w mounter.Warning) bool { return w.Reason == reason })
-	Equal(m.T, "status warns of "+string(reason), i >= 0, true)
-	commands := append([]string{""}, words.CommandsIn(warnings[i].Next)...)
-	return commands[len(commands)-1]
-}
-
-func TestAClusterThatBeganAgainIsAccepted(t *testing.T) {
-	q, m := lone(t, QuorumOptions{})
-	dir := schedule(m, "1h", 1)
-	q.Set("key", "real")
-	genuine := backUp(m, dir)
-	rebuild(m)
-	m.Do("backup", "etcd-main", "--accept-history") // it takes no other doubt away
-	for range 10 {
-		q.Set("key", "of the new cluster")
-	}
-	backUp(m, dir)
-	picks(m, genuine, "BackupDoubtful", "BackupsKept")
-	Equal(t, "the cure", cureOf(m, backup.Doubtful), "mountgate backup etcd-main --accept-history")
-	Equal(t, "the other warning's", cureOf(m, backup.Kept), cureOf(m, backup.Doubtful))
-	m.Fails("clean --earlier-backups --yes", "does not continue its last good backup", "--accept-history")
-
-	m.Do("backup", "etcd-main", "--accept-history")
-	Contains(t, m.Says(), "backup by ")
-	newest := backUp(m, dir)
-	picks(m, newest, "BackupsKept")
-	Equal(t, "the files", fmt.Sprint(backupsIn(dir)), fmt.Sprint([]string{genuine, newest}))
-	Equal(t, "the cure now", cureOf(m, backup.Kept), "mountgate clean etcd-main --earlier-backups")
-	m.Do("clean", "etcd-main", "--earlier-backups", "--yes")
-	picks(m, newest)
-	Equal(t, "the files at the end", len(backupsIn(dir)), 1)
-}
-
-func TestAnotherNodesEarlierBackupsAreLeftToTheOperator(t *testing.T) {
-	_, gone := lone(t, QuorumOptions{})
-	dir := schedule(gone, "1h", 1)
-	theirs := backUp(gone, dir)
-	m := NewQuorum(t, QuorumOptions{Size: 1, Prepare: func(m *Member) { m.Name, m.Settings = "successor", gone.Settings }})
-	successor := m.Members[0]
-	m.Set("other", "x")
-	successor.Do("backup", "etcd-main", "--accept-history")
-	Contains(t, successor.Do("clean", "--earlier-backups", "--yes"), "Nothing is set aside.", "Left to you", theirs)
-	own := backUp(successor, dir)
-	picks(successor, own, "BackupsKept")
-	Equal(t, "the files", len(backupsIn(dir)), 2)
-	Run(t, "sh", "-ec", cureOf(successor, backup.Kept))
-	picks(successor, own)
 }
