@@ -41,6 +41,7 @@ func (b *attempt) judgeHistory(ctx context.Context, made Backup, f savedFile) (d
 		return "", false
 	}
 	switch c := b.compare(ctx, earlier, f); {
+	case c.history == etcddir.HistoryUnknown && b.known.beganAgainSince(earlier) && !restoredSince(earlier, made, c):
 	case continues(earlier, made, c):
 		return "", false
 	case restoredSince(earlier, made, c):

@@ -87,6 +87,14 @@ func (l *ledger) baseline(cluster string) Backup {
 	return lastWhere(l.Others, func(b Backup) bool { return b.Cluster == cluster || l.cameAfter(b) })
 }
 
+// beganAgainSince reports whether a later backup has shown the cluster of a good one to be without its past.
+func (l *ledger) beganAgainSince(good Backup) bool {
+	later := l.Backups[slices.IndexFunc(l.Backups, good.isFile)+1:]
+	return slices.ContainsFunc(later, func(b Backup) bool {
+		return !b.Left && b.Time.After(good.Time) && !differ(b.Cluster, good.Cluster) && (b.BeganAgain() || b.Doubt == doubtEmpty)
+	})
+}
+
 // cameAfter reports whether another node's newest backup is older than all of this node's. If not, that node only shares the directory.
 func (l *ledger) cameAfter(other Backup) bool { return l.First.IsZero() || other.Time.Before(l.First) }
 

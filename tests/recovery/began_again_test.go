@@ -63,3 +63,31 @@ func TestAnotherNodesEarlierBackupsAreLeftToTheOperator(t *testing.T) {
 	Run(t, "sh", "-ec", cureOf(successor, backup.Kept))
 	picks(successor, own)
 }
+
+// overwrite leaves no write that an earlier backup has, and a higher revision than any.
+func overwrite(q *Quorum, m *Member) {
+	for range 20 {
+		q.Set("key", "overwritten")
+	}
+	m.Etcdctl(m.T, "compact", "--physical", fmt.Sprint(m.Standing(m.T).Header.Revision))
+}
+
+func TestADoubtOutlastsACompaction(t *testing.T) {
+	t.Parallel()
+	for name, writes := range map[string]int{"empty": 0, "new-history": 1} {
+		t.Run(name, func(t *testing.T) {
+			q, m := lone(t, QuorumOptions{})
+			dir := schedule(m, "1h", 1)
+			q.Set("key", "real")
+			genuine := backUp(m, dir)
+			rebuild(m)
+			for range writes {
+				q.Set("key", "of the new cluster")
+			}
+			Contains(t, backUp(m, dir), "-doubtful-"+name)
+			overwrite(q, m)
+			backUp(m, dir)
+			picks(m, genuine, "BackupDoubtful", "BackupsKept")
+		})
+	}
+}
