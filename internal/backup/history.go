@@ -74,10 +74,7 @@ func (b *attempt) prune(ctx context.Context, made Backup, f savedFile) (pruned [
 	var kept []Backup
 	for _, old := range prunable(b.known.Backups, b.Keep) {
 		b.stall.Reset(stallsAfter)
-		// A member that was moved to another disk since is the same: the backups in between have shown that.
-		sameMember := old
-		sameMember.Birth = ""
-		if !old.isEmpty() && !continues(sameMember, made, f.compareWith(old.Path)) {
+		if !old.isEmpty() && !replaces(made, old, f.compareWith(old.Path)) {
 			kept = append(kept, old)
 		} else if err = durable.Remove(old.Path); err != nil {
 			break

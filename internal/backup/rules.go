@@ -102,6 +102,16 @@ func continues(earlier, later Backup, c comparison) bool {
 		c.history != etcddir.HistoryDiffers && !logRestarted && !bootstrapped
 }
 
+// replaces reports whether a new good backup makes an old one dispensable.
+func replaces(made, old Backup, c comparison) bool {
+	// Where the data is silent, the backups in between must speak for it. Of a file that was only found, none is known to have.
+	if c.history == etcddir.HistoryUnknown && old.Member == "" {
+		return false
+	}
+	old.Birth = "" // so a member that was moved to another disk since is the same
+	return continues(old, made, c)
+}
+
 // restoredSince reports whether a backup that does not continue an earlier one is of a cluster that someone has restored.
 func restoredSince(earlier, later Backup, c comparison) bool {
 	// Each revision takes an entry of the log, and only a restore starts a new log under an old revision.

@@ -91,3 +91,14 @@ func TestADoubtOutlastsACompaction(t *testing.T) {
 		})
 	}
 }
+
+func TestAFileThatWasOnlyFoundIsNotDeletedOnTrust(t *testing.T) {
+	q, m := lone(t, QuorumOptions{})
+	dir := schedule(m, "1h", 1)
+	genuine := backUp(m, dir)
+	rebuild(m)
+	overwrite(q, m)
+	newest := backUp(m, dir)
+	picks(m, newest, "BackupsKept")
+	Equal(t, "the files", fmt.Sprint(backupsIn(dir)), fmt.Sprint([]string{genuine, newest}))
+}
