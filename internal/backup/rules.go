@@ -115,8 +115,16 @@ func replaces(made, old Backup, c comparison) bool {
 // restoredSince reports whether a backup that does not continue an earlier one is of a cluster that someone has restored.
 func restoredSince(earlier, later Backup, c comparison) bool {
 	// Each revision takes an entry of the log, and only a restore starts a new log under an old revision.
-	wasRestored := uint64(later.Revision) > c.laterIndex+1
-	return wasRestored && (differ(earlier.Cluster, later.Cluster) || later.Revision > earlier.Revision)
+	isRestored := func(b Backup, index uint64) bool { return uint64(b.Revision) > index+1 }
+	switch {
+	case !isRestored(later, c.laterIndex):
+		return false
+	case differ(earlier.Cluster, later.Cluster):
+		return true
+	case isRestored(earlier, c.earlierIndex): // a cluster stays so for life, also when it is rolled back
+		return uint64(later.Revision) > uint64(earlier.Revision)+c.laterIndex
+	}
+	return later.Revision > earlier.Revision
 }
 
 // prunable returns those backups in the directory of the newest, which is last, that lie beyond the keep newest good ones.

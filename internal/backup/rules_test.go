@@ -75,6 +75,15 @@ func TestWhetherABackupContinuesAnother(t *testing.T) {
 	}
 }
 
+func TestARollbackOfARestoredClusterIsNoRestore(t *testing.T) {
+	earlier := Backup{Cluster: "1", Revision: 1e9 + 100}
+	for revision, want := range map[int64]bool{1e9 + 90: false, 1e9 + 200: false, 2e9: true} {
+		if got := restoredSince(earlier, Backup{Cluster: "1", Revision: revision}, comparison{etcddir.HistoryDiffers, 150, 210}); got != want {
+			t.Errorf("at revision %d: restored is %t", revision, got)
+		}
+	}
+}
+
 func TestWhenABackupIsDue(t *testing.T) {
 	now := time.Now()
 	for _, c := range []struct {

@@ -102,3 +102,25 @@ func TestAFileThatWasOnlyFoundIsNotDeletedOnTrust(t *testing.T) {
 	picks(m, newest, "BackupsKept")
 	Equal(t, "the files", fmt.Sprint(backupsIn(dir)), fmt.Sprint([]string{genuine, newest}))
 }
+
+func TestARestoredClusterThatIsRolledBackIsDoubtful(t *testing.T) {
+	q, m := lone(t, QuorumOptions{OnLoss: "warn"})
+	dir, old := schedule(m, "1h", 1), Dir(t)
+	backUp(m, dir)
+	m.Do("restore", "etcd-main", "--yes")
+	m.Has("key", "first")
+	m.Kubelet.Off()
+	Run(t, "cp", "-a", m.DataDir+"/member", old)
+	m.Kubelet.On()
+	q.Set("key", "real")
+	genuine := backUp(m, dir)
+	m.Kubelet.Off()
+	Run(t, "sh", "-ec", `rm -r "$0/member"; cp -a "$1/member" "$0"`, m.DataDir, old)
+	m.Try("accept", "etcd-main", "--yes") // the gate may not have seen the last write
+	m.Kubelet.On()
+	for range 5 {
+		q.Set("key", "rolled back")
+	}
+	Contains(t, backUp(m, dir), "-doubtful-new-history")
+	picks(m, genuine, "BackupDoubtful", "BackupsKept")
+}
