@@ -46,7 +46,7 @@ quorum, says so in its name, deletes none, and is restored only by name.`,
 			}
 			request := backup.Request{Policy: to, AcceptDir: *acceptDir, AcceptHistory: *acceptHistory, Dialog: change.Dialog}
 			if result, err = h.Backup(cmd.Context(), v, request); err == nil {
-				change.Conclude(describeBackup(result)...)
+				change.Conclude(describeBackup(result, *acceptHistory)...)
 			}
 			return result, err
 		})
@@ -54,7 +54,7 @@ quorum, says so in its name, deletes none, and is restored only by name.`,
 	return cmd
 }
 
-func describeBackup(result backup.Result) []string {
+func describeBackup(result backup.Result, acceptHistory bool) []string {
 	made := result.Made
 	lines := []string{fmt.Sprintf("Saved and verified %s (%s, revision %d).", made.Path, words.Size(made.Size), made.Revision)}
 	for _, old := range result.Pruned {
@@ -62,6 +62,11 @@ func describeBackup(result backup.Result) []string {
 	}
 	if made.Doubt != "" {
 		lines = append(lines, fmt.Sprintf("It is doubtful, because %s. So restore takes it only by name, and none was deleted.", made.Doubt))
+	}
+	if result.Accepted {
+		lines = append(lines, "Accepted: the backups of the cluster as it is now count.")
+	} else if acceptHistory {
+		lines = append(lines, "Nothing was accepted: this backup shows no new history that needs it.")
 	}
 	if result.Earlier.Path != "" {
 		lines = append(lines, "The backups of an earlier history of etcd are kept until you delete them. The newest is "+result.Earlier.Path+".")

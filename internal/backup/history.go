@@ -50,6 +50,21 @@ func (b *attempt) judgeHistory(ctx context.Context, made Backup, f savedFile) (d
 	return doubtNewHistory, false
 }
 
+// regained returns the backups that the data shows a new one to continue, although the last good one is of another cluster.
+func (b *attempt) regained(ctx context.Context, made Backup, f savedFile) []Backup {
+	if !differ(b.known.newestGood().Cluster, made.Cluster) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(b.known.Backups), func(old Backup) bool {
+		if old.Cluster != made.Cluster || old.isEmpty() {
+			return true
+		}
+		b.stall.Reset(stallsAfter)
+		c := b.compare(ctx, old, f)
+		return c.history != etcddir.HistorySame || !continues(old, made, c)
+	})
+}
+
 // compare does not wait for another directory that hangs.
 func (b *attempt) compare(ctx context.Context, earlier Backup, f savedFile) comparison {
 	if earlier.dir() == b.Dir {

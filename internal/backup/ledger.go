@@ -127,7 +127,7 @@ func (s *Set) Leave(ctx context.Context, birth string) {
 	_, _ = s.changeLedger(ctx, func(l *ledger) { // status names them if this fails
 		for i, b := range l.Backups {
 			if b.Birth == birth || birth == "" {
-				l.Backups[i].Left, l.Backups[i].Kept = true, true
+				l.Backups[i].Left, l.Backups[i].Kept, l.Backups[i].Superseded = true, true, true
 			}
 		}
 	})

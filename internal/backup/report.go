@@ -37,7 +37,7 @@ func (s *Set) Describe(r *mounter.Report, needsSchedule bool) {
 		r.Warn(Failed, "the last backup has failed: "+l.Failure, "Fix the cause; it is retried automatically")
 	}
 	if last := l.last(); !last.isGood() {
-		r.Warn(Doubtful, fmt.Sprintf("the last backup, of %s, does not count and deletes none, because %s", last.clusterName(), last.Doubt), s.nextAfter(last.Doubt))
+		r.Warn(Doubtful, fmt.Sprintf("the last backup, of %s, does not count and deletes none, because %s", last.clusterName(), last.Doubt), s.nextAfter(l, last.Doubt))
 	}
 	cluster := l.last().Cluster
 	if r.Member != nil {
@@ -49,16 +49,10 @@ func (s *Set) Describe(r *mounter.Report, needsSchedule bool) {
 	}
 }
 
-// HowToAcceptHistory is for a cluster that does not continue its last good backup.
-func (s *Set) HowToAcceptHistory() string {
-	return "If etcd has lost data, find the last good moment, for restore --at, with: " + s.Command("history list") +
-		". If the cluster is meant to be as it is, run: " + s.Command("backup", "--accept-history")
-}
-
 // howToDrop leaves another node's files to the operator: only they know that it is gone, and is no second cluster.
 func (s *Set) howToDrop(l *ledger, earlier Backup) string {
-	if l.last().BeganAgain() {
-		return s.HowToAcceptHistory()
+	if last := l.last(); last.BeganAgain() || last.isGood() && len(l.unexplained(s.Schedule.Dir, last.Cluster)) > 0 {
+		return s.howToAcceptHistory(l)
 	} else if slices.ContainsFunc(l.Backups, earlier.isFile) {
 		return "If that is the data you need, find its last moment, for restore --at, with: " + s.Command("history list") +
 			". If not, run: " + s.Command("clean", "--earlier-backups")
@@ -95,7 +89,7 @@ func (l *ledger) describeNewest(dir string) string {
 	return "there is none yet in " + dir
 }
 
-func (s *Set) nextAfter(d Doubt) string {
+func (s *Set) nextAfter(l *ledger, d Doubt) string {
 	switch d {
 	case doubtEmpty:
 		return "A new cluster needs nothing: a good backup follows its first write. If etcd should have data, restore an earlier backup"
@@ -106,7 +100,7 @@ func (s *Set) nextAfter(d Doubt) string {
 	case doubtChanged:
 		return "Delete the file, and check the disk that it is on"
 	case doubtNewHistory:
-		return s.HowToAcceptHistory()
+		return s.howToAcceptHistory(l)
 	}
 	return "If etcd has lost data, restore an earlier backup. If not, fix the cause"
 }

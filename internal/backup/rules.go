@@ -32,6 +32,8 @@ type Backup struct {
 	Doubt   Doubt  `json:"doubt,omitempty"`
 	// Kept means that later backups do not hold its history, so only the operator deletes it.
 	Kept bool `json:"kept,omitempty"`
+	// Superseded means that another history has taken the place of its own: by a restore, a rejoin, or the operator's word.
+	Superseded bool `json:"superseded,omitempty"`
 	// Left means that it is of a cluster of one, which the node has left to join another. No later backup need continue it.
 	Left bool `json:"left,omitempty"`
 	// Member is the id of the member that it was saved from, and Birth tells that member's directory from any other.

@@ -55,9 +55,10 @@ func (s *Set) ledgers() state.Store[ledger, *ledger] {
 func (s *Set) Highest() int64 { return s.loadLedger().highest() }
 
 // NewestGood reads the directories. While the schedule's is away it returns "", because an older file elsewhere is no substitute.
+// So it does if the newest may be of a cluster that came up empty.
 func (s *Set) NewestGood(ctx context.Context) (path string) {
 	s.ReadDirs(ctx, SlowDirWithin)
-	if l := s.loadLedger(); l.Unavailable == "" || s.Schedule.Dir == "" {
+	if l := s.loadLedger(); (l.Unavailable == "" || s.Schedule.Dir == "") && !l.hasFallen(s.Schedule.Dir) {
 		return l.newestGood().Path
 	}
 	return ""
@@ -67,12 +68,6 @@ func (s *Set) NewestGood(ctx context.Context) (path string) {
 func (s *Set) List() (_ []Backup, unavailable string) {
 	l := s.loadLedger()
 	return l.Backups, l.Unavailable
-}
-
-// Earlier returns this node's backups in the schedule's directory that are of a history which a cluster does not continue.
-// It touches no backup directory.
-func (s *Set) Earlier(cluster string) []Backup {
-	return slices.DeleteFunc(slices.Clone(s.loadLedger().Backups), func(b Backup) bool { return b.dir() != s.Schedule.Dir || !b.isEarlier(cluster) })
 }
 
 // NextPruned returns how many bytes the schedule's next good backup may delete.

@@ -47,6 +47,8 @@ var ErrNotNeeded = errors.New("no new backup is needed yet")
 type Result struct {
 	Made   Backup   `json:"made"`
 	Pruned []Backup `json:"pruned,omitempty"`
+	// Accepted means that AcceptHistory has had something to accept.
+	Accepted bool `json:"accepted,omitempty"`
 	// Earlier is the newest backup of a history that the new one does not continue, if there is one.
 	Earlier Backup `json:"earlier,omitzero"`
 }
@@ -85,6 +87,9 @@ func (s *Set) Take(ctx context.Context, request Request, look func(context.Conte
 	}
 	if err == nil {
 		plan := fmt.Sprintf("A snapshot of etcd %s, about %s, will be saved in %s.", b.settings.Name, words.Size(b.source.DBBytes), b.Dir)
+		if b.AcceptHistory {
+			plan += "\nThe cluster will count as it is now, even if it has lost data. No backup of an earlier history will be deleted."
+		}
 		if err := b.Dialog.Confirm(plan); err != nil {
 			return result, err
 		}
@@ -232,9 +237,10 @@ func (b *attempt) save(ctx context.Context) (result Result, err error) {
 	if made.isGood() {
 		made.Doubt, restored = b.judgeHistory(ctx, made, file)
 	}
-	accepted := b.AcceptHistory && made.BeganAgain()
-	if accepted {
-		made.Doubt = ""
+	judged, accepts := made, b.AcceptHistory && (made.isGood() || made.BeganAgain())
+	var regained []Backup
+	if accepts || restored {
+		made.Doubt, regained = "", b.regained(ctx, made, file)
 	}
 	made.Path = filepath.Join(b.Dir, made.fileName(b.Volume, b.node()))
 	if err := durable.Rename(partial, made.Path); err != nil {
@@ -242,7 +248,9 @@ func (b *attempt) save(ctx context.Context) (result Result, err error) {
 	}
 	// What is to be kept goes on record before anything is deleted.
 	b.known, err = b.changeLedger(ctx, func(l *ledger) {
-		l.keep(func(old Backup) bool { return restored || accepted && !old.BeganAgain() })
+		l.supersede(func(Backup) bool { return restored })
+		result.Accepted = accepts && l.accept(judged)
+		l.regain(regained)
 		l.add(made)
 		l.noteMount(kmount.PlaceOf(b.Dir).Mountpoint)
 	})

@@ -46,7 +46,9 @@ func (k *keeper) takeBackup(ctx context.Context, request backup.Request) (backup
 
 func (k *keeper) backUpNow(ctx context.Context, r statefulset.BackupRequest) (statefulset.Backup, error) {
 	result, err := k.takeBackup(ctx, backup.Request{Policy: k.pod.Backups, AcceptHistory: r.AcceptHistory, Dialog: dialog.Unattended(say)})
-	_, err = k.logged(ctx, "HistoryAccepted", r.By, statefulset.Plan{Text: []string{"The backups of the cluster as it is now count."}}, err)
+	if result.Accepted {
+		_, err = k.logged(ctx, "HistoryAccepted", r.By, statefulset.Plan{Text: []string{"The backups of the cluster as it is now count."}}, err)
+	}
 	return describeBackup(result.Made), err
 }
 

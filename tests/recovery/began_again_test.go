@@ -27,7 +27,7 @@ func TestAClusterThatBeganAgainIsAccepted(t *testing.T) {
 	q.Set("key", "real")
 	genuine := backUp(m, dir)
 	rebuild(m)
-	m.Do("backup", "etcd-main", "--accept-history") // it takes no other doubt away
+	Contains(t, m.Do("backup", "etcd-main", "--accept-history"), "It is doubtful", "Nothing was accepted")
 	for range 10 {
 		q.Set("key", "of the new cluster")
 	}
@@ -37,7 +37,7 @@ func TestAClusterThatBeganAgainIsAccepted(t *testing.T) {
 	Equal(t, "the other warning's", cureOf(m, backup.Kept), cureOf(m, backup.Doubtful))
 	m.Fails("clean --earlier-backups --yes", "does not continue its last good backup", "--accept-history")
 
-	m.Do("backup", "etcd-main", "--accept-history")
+	Contains(t, m.Do("backup", "etcd-main", "--accept-history"), "Accepted: ")
 	Contains(t, m.Says(), "backup by ")
 	newest := backUp(m, dir)
 	picks(m, newest, "BackupsKept")
@@ -123,4 +123,30 @@ func TestARestoredClusterThatIsRolledBackIsDoubtful(t *testing.T) {
 	}
 	Contains(t, backUp(m, dir), "-doubtful-new-history")
 	picks(m, genuine, "BackupDoubtful", "BackupsKept")
+}
+
+func TestRealBackupsThatAreFoundLateAreNotGivenUpUnasked(t *testing.T) {
+	q, m := lone(t, QuorumOptions{})
+	share := schedule(m, "1h", 1)
+	overwrite(q, m)
+	genuine, withShare := backUp(m, share), m.Settings
+	local := schedule(m, "1h", 1)
+	m.PeerURL = fmt.Sprint("http://127.0.0.1:", Port())
+	rebuildAlone(m, 1)
+	picks(m, backUp(m, local))
+
+	m.Settings = withShare
+	m.Reconfigure()
+	m.Do("host", "--once")
+	m.Fails("clean --earlier-backups --dry-run", "--accept-history")
+	backUp(m, share)
+	m.Fails("restore etcd-main --dry-run", "does not follow from the others", "--timeline")
+	overwrite(q, m)
+	overwrite(q, m)
+	newest := backUp(m, share)
+	m.Fails("clean --earlier-backups --yes", genuine, "no restore is known", "--accept-history")
+	picks(m, newest, "BackupsKept")
+	Equal(t, "the cure", cureOf(m, backup.Kept), "mountgate backup etcd-main --accept-history")
+	Contains(t, m.Do("backup", "etcd-main", "--accept-history"), "Accepted: ")
+	Contains(t, m.Do("clean", "--earlier-backups", "--yes"), genuine, "Deleted")
 }

@@ -20,13 +20,14 @@ func (s Site) findEarlier(ctx context.Context) (items []Item, _ error) {
 		return nil, err
 	}
 	s.Backups.ReadDirs(ctx, backup.SlowDirWithin)
-	all, unavailable := s.Backups.List()
-	if unavailable != "" {
+	if _, unavailable := s.Backups.List(); unavailable != "" {
 		return nil, procedure.Obstacle("the backups cannot be listed: "+unavailable, "Bring their directory back first")
+	} else if doubt := s.Backups.CheckSuperseded(clusterID); doubt.Found != "" {
+		return nil, procedure.Obstacle(doubt.Found, doubt.Next)
 	}
 	earlier := s.Backups.Earlier(clusterID)
 	if len(earlier) == 0 {
-		return nil, s.checkAccepted(all, clusterID)
+		return nil, nil
 	}
 	dir := store.Dir(s.Backups.Schedule.Dir)
 	kept := history.Reader{Store: dir, Only: backup.HistoryFolder(s.Backups.Volume, s.Backups.Node())}

@@ -160,14 +160,6 @@ func (s Site) checkHealthy(ctx context.Context) (clusterID string, _ error) {
 	return clusterID, nil
 }
 
-// checkAccepted refuses for a cluster that has lost its past, until the operator has said that it is meant to be so.
-func (s Site) checkAccepted(all []backup.Backup, clusterID string) error {
-	if n := len(all); n > 0 && all[n-1].BeganAgain() && all[n-1].Cluster == clusterID {
-		return procedure.Obstacle("the cluster does not continue its last good backup: it began again, or was rolled back", s.Backups.HowToAcceptHistory())
-	}
-	return nil
-}
-
 // check returns the newest good backup.
 func (s Site) check(ctx context.Context, items []Item) (newest backup.Backup, _ error) {
 	clusterID, err := s.checkHealthy(ctx)
@@ -176,8 +168,8 @@ func (s Site) check(ctx context.Context, items []Item) (newest backup.Backup, _ 
 	}
 	path := s.Backups.NewestGood(ctx)
 	all, _ := s.Backups.List() // there is then no newest
-	if err := s.checkAccepted(all, clusterID); err != nil {
-		return newest, err
+	if lost := s.Backups.CheckWhole(clusterID); lost.Found != "" {
+		return newest, procedure.Obstacle(lost.Found, lost.Next)
 	} else if i := slices.IndexFunc(all, func(b backup.Backup) bool { return b.Path == path }); i >= 0 {
 		newest = all[i]
 	}

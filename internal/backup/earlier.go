@@ -1,0 +1,88 @@
+package backup
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/mountgate/mountgate/pkg/mounter"
+)
+
+// The backups of an earlier history, and whether the cluster is meant to have left it. Nothing here touches a backup directory.
+
+// Earlier returns this node's backups in the schedule's directory that are of a history which a cluster does not continue.
+func (s *Set) Earlier(cluster string) []Backup {
+	return slices.DeleteFunc(slices.Clone(s.loadLedger().Backups), func(b Backup) bool { return b.dir() != s.Schedule.Dir || !b.isEarlier(cluster) })
+}
+
+// supersede keeps the backups that fit, and notes that their history has been given up. It reports whether that is new of any.
+func (l *ledger) supersede(which func(Backup) bool) (changed bool) {
+	for i, b := range l.Backups {
+		if which(b) && !b.Superseded {
+			l.Backups[i].Kept, l.Backups[i].Superseded, changed = true, true, true
+		}
+	}
+	return changed
+}
+
+// accept takes the operator's word for the history of a new backup, which is yet to be entered.
+func (l *ledger) accept(made Backup) (changed bool) {
+	var ended []Backup
+	if made.BeganAgain() { // those after the last good one are of the new history
+		ended = slices.Clone(l.Backups[:slices.IndexFunc(l.Backups, l.newestGood().isFile)+1])
+	}
+	changed = l.supersede(func(b Backup) bool { return b.isEarlier(made.Cluster) || slices.ContainsFunc(ended, b.isFile) })
+	return changed || made.BeganAgain()
+}
+
+// regain has backups count again whose history the cluster has returned to, as after a restore that was undone.
+func (l *ledger) regain(regained []Backup) {
+	for i, b := range l.Backups {
+		if slices.ContainsFunc(regained, b.isFile) {
+			l.Backups[i].Kept, l.Backups[i].Superseded, l.Backups[i].Left = false, false, false
+		}
+	}
+}
+
+// unexplained returns the good backups of a history that a cluster has left, for no reason that is known.
+func (l *ledger) unexplained(dir, cluster string) []Backup {
+	return slices.DeleteFunc(slices.Clone(l.Backups), func(b Backup) bool {
+		return !b.isGood() || b.dir() != dir || !b.isEarlier(cluster) || b.Superseded || b.Left
+	})
+}
+
+// hasFallen reports whether one of those has more than the newest good one, which was saved before it was found.
+func (l *ledger) hasFallen(dir string) bool {
+	newest := l.newestGood()
+	return slices.ContainsFunc(l.unexplained(dir, newest.Cluster), func(b Backup) bool { return b.Revision > newest.Revision })
+}
+
+// CheckWhole returns why a cluster may have lost its past, and what to do. It is zero if nothing shows that.
+func (s *Set) CheckWhole(cluster string) mounter.Warning {
+	if l := s.loadLedger(); l.last().Cluster == cluster && (l.last().BeganAgain() || l.hasFallen(s.Schedule.Dir)) {
+		return mounter.Warning{Found: "the cluster does not continue its last good backup: it began again, or was rolled back", Next: s.howToAcceptHistory(l)}
+	}
+	return mounter.Warning{}
+}
+
+// CheckSuperseded is CheckWhole for the deletion of the earlier backups. That needs a reason for the end of their history.
+func (s *Set) CheckSuperseded(cluster string) mounter.Warning {
+	l := s.loadLedger()
+	unexplained, last := l.unexplained(s.Schedule.Dir, cluster), l.last()
+	switch lost := s.CheckWhole(cluster); {
+	case lost.Found != "" || len(unexplained) == 0:
+		return lost
+	case last.Cluster != cluster:
+		return mounter.Warning{Found: "this node has no backup of the cluster as it is now", Next: "Save one, and then run this again: " + s.Command("backup")}
+	case !last.isGood():
+		return mounter.Warning{Found: fmt.Sprint("the last backup is doubtful, because ", last.Doubt), Next: s.nextAfter(l, last.Doubt)}
+	}
+	return mounter.Warning{Found: "the cluster does not continue " + unexplained[len(unexplained)-1].Path + ", and no restore is known that explains this", Next: s.howToAcceptHistory(l)}
+}
+
+func (s *Set) howToAcceptHistory(l *ledger) string {
+	list, accept := s.Command("history list"), s.Command("backup", "--accept-history")
+	if s.Schedule.Dir == "" {
+		list, accept = s.Command("history list", "--from", l.newestGood().dir()), s.Command("backup", "--accept-history", "--to", l.last().dir())
+	}
+	return "If etcd has lost data, find the last good moment, for restore --at, with: " + list + ". If the cluster is meant to be as it is, run: " + accept
+}
