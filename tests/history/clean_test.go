@@ -38,3 +38,65 @@ func TestTheHistoryFromBeforeARestoreIsDeletedOnlyOnRequest(t *testing.T) {
 	serve(t, export(t, n.own(), "--at", fmt.Sprint(later))).Expect(t, "key", "later")
 	n.Do("history", "verify")
 }
+
+// beginAgain gives the node a new disk and no state, and so a cluster with its old ids. The daemon is stopped.
+func (n node) beginAgain() {
+	n.PowerOff()
+	n.Disk.UntilFree()
+	n.Disk.Erase()
+	Run(n.T, "rm", "-rf", n.StateDir, n.Manifest)
+	n.Do("host", "--once")
+	n.Declare()
+	n.Boot()
+	n.Has("key", "")
+}
+
+func TestCleanLeavesTheWholeOfAHistoryThatIsAccepted(t *testing.T) {
+	t.Parallel()
+	n := lone(t, nil)
+	n.beginAgain()
+	n.Start()
+	Eventually(t, "the new timeline", func() error { return Expect(len(FilesBelow(n.backups, "anew-")), 1) })
+	for range 10 {
+		Must(t, n.Put("key", "new"))
+	}
+	n.Do("backup", "etcd-main", "--accept-history")
+	n.Do("clean", "--earlier-backups", "--yes")
+	n.put("key", "later")
+	Equal(t, "the warning", Warns(n.Status(), backup.Kept), false)
+	serve(t, export(t, n.own(), "--at", "2")).Expect(t, "key", "new")
+}
+
+func TestCleanDeletesOldChangesThatTheDaemonHasNotLeftYet(t *testing.T) {
+	t.Parallel()
+	n := lone(t, nil)
+	n.put("key", "secret")
+	n.beginAgain()
+	for range 10 {
+		Must(t, n.Put("key", "new"))
+	}
+	n.Do("backup", "etcd-main", "--accept-history")
+	n.Do("clean", "--earlier-backups", "--yes")
+	Equal(t, "the files of changes", len(FilesBelow(n.backups, "changes-")), 0)
+}
+
+func TestCleanLeavesAHistoryThatTheClusterHasReturnedTo(t *testing.T) {
+	t.Parallel()
+	n := lone(t, nil)
+	first := n.put("key", "a")
+	n.put("key", "b")
+	n.Do("restore", "etcd-main", "--at", fmt.Sprint(first), "--yes")
+	n.put("key", "c")
+	n.PowerOff()
+	n.Disk.UntilFree()
+	n.Disk.With(func(root string) {
+		Run(t, "sh", "-ec", `cd "$0/data"; rm -r member; mv member.set-aside-* member`, root)
+	})
+	n.Boot()
+	n.Do("accept", "etcd-main", "--yes")
+	n.Has("key", "b")
+	n.Do("backup", "etcd-main", "--accept-history")
+	Contains(t, n.Do("clean", "--earlier-backups", "--yes"), "Deleted")
+	Equal(t, "the warning", Warns(n.Status(), backup.Kept), false)
+	serve(t, export(t, n.own(), "--at", fmt.Sprint(first))).Expect(t, "key", "a")
+}

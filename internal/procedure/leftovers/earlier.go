@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/mountgate/mountgate/internal/backup"
+	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/history/store"
 	"github.com/mountgate/mountgate/internal/linux/treecopy"
@@ -34,7 +35,8 @@ func (s Site) findEarlier(ctx context.Context) (items []Item, _ error) {
 	if err := kept.List(ctx); err != nil {
 		return nil, err
 	}
-	for _, t := range ended(kept.Catalog, earlier, clusterID) {
+	timelines, earlier := dispensable(kept.Catalog, earlier, clusterID)
+	for _, t := range timelines {
 		size, _ := treecopy.Size(dir.Path(t.Folder)) // it is only shown
 		items = append(items, Item{Path: dir.Path(t.Folder), Bytes: size, Since: t.End()})
 	}
@@ -44,18 +46,40 @@ func (s Site) findEarlier(ctx context.Context) (items []Item, _ error) {
 	return items, nil
 }
 
-// ended returns the timelines with changes that have no other snapshot than these, and that the cluster does not write to.
-func ended(c history.Catalog, earlier []backup.Backup, clusterID string) []history.Timeline {
-	stays := func(snapshot history.File) bool {
-		return !slices.ContainsFunc(earlier, func(b backup.Backup) bool { return history.FileOf(b).Name == snapshot.Name })
+// dispensable returns the timelines that have ended, and those of the earlier backups from which no changes lead to a later one.
+func dispensable(c history.Catalog, earlier []backup.Backup, clusterID string) (ended []history.Timeline, _ []backup.Backup) {
+	isEarlier := func(snapshot history.File) bool {
+		return slices.ContainsFunc(earlier, func(b backup.Backup) bool { return history.FileOf(b).Name == snapshot.Name })
 	}
-	var current string
+	var needed []string
 	for _, t := range c.Timelines {
-		if t.Cluster == clusterID && t.Folder != "" {
-			current = t.Folder
+		snapshots := t.Of(history.Snapshot)
+		staying := slices.DeleteFunc(slices.Clone(snapshots), isEarlier)
+		// A snapshot is placed by its name. So one of a new history may lie in an old timeline, after all else there.
+		isInUse := false
+		for _, later := range staying {
+			for _, f := range t.Files {
+				leadsToIt := f.Kind == history.Snapshot && isEarlier(f) && f.Last < later.Last && t.SpanOf(f.Last).Last >= later.Last
+				if leadsToIt {
+					needed = append(needed, f.Name)
+				}
+				isInUse = isInUse || leadsToIt || f.Kind != history.Snapshot && !f.To.Before(later.To)
+			}
+		}
+		if t.Folder != "" && !isInUse && (len(staying) < len(snapshots) || t.Cluster != clusterID) {
+			ended = append(ended, t)
 		}
 	}
-	return slices.DeleteFunc(slices.Clone(c.Timelines), func(t history.Timeline) bool {
-		return t.Folder == "" || t.Folder == current || slices.ContainsFunc(t.Of(history.Snapshot), stays)
-	})
+	return ended, slices.DeleteFunc(slices.Clone(earlier), func(b backup.Backup) bool { return slices.Contains(needed, history.FileOf(b).Name) })
+}
+
+// checkStillEarlier is for a plan that may have waited long for its answer.
+func (s Site) checkStillEarlier(ctx context.Context, planned []Item) error {
+	now, err := s.findEarlier(ctx)
+	for _, item := range planned {
+		if err == nil && !slices.ContainsFunc(now, func(found Item) bool { return found.Path == item.Path }) {
+			return gate.ErrChanged
+		}
+	}
+	return err
 }

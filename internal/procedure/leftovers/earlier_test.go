@@ -1,40 +1,57 @@
 package leftovers
 
 import (
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/history"
 )
 
-func TestWhichTimelinesGoWithTheEarlierBackups(t *testing.T) {
-	earlier := []backup.Backup{{Path: "/backups/old"}, {Path: "/backups/older"}}
-	// Each timeline is FOLDER:CLUSTER:SNAPSHOTS, and the member's cluster is b.
-	for timelines, want := range map[string]string{
-		"1:a:old,older 2:b:new": "1",
-		"1:a:old":               "1",
-		"1:a: 2:b:new":          "1",
-		"1:b:old 2:b:new":       "1",
-		"1:b:old :b:new":        "", // the daemon may still write to it
-		"1:b:old,new 2:b:newer": "",
-		":a:old 2:b:new":        "",
-	} {
-		var c history.Catalog
-		for _, timeline := range strings.Fields(timelines) {
-			part := strings.Split(timeline, ":")
-			next := history.Timeline{Folder: part[0], Cluster: part[1]}
-			for _, name := range strings.Fields(strings.ReplaceAll(part[2], ",", " ")) {
-				next.Add(history.FileOf(backup.Backup{Path: name}))
-			}
-			c.Timelines = append(c.Timelines, next)
+// timelineOf reads CLUSTER and then its files, a second apart: oldN and newN are snapshots at revision N, and N-M are changes.
+func timelineOf(text string) (t history.Timeline, earlier []backup.Backup) {
+	words := strings.Fields(text)
+	t = history.Timeline{Folder: "folder", Cluster: words[0]}
+	for i, word := range words[1:] {
+		b := backup.Backup{Path: word, Time: time.Unix(int64(i), 0)}
+		changes := history.FileAt(history.Changes, 0, b.Time)
+		if _, err := fmt.Sscanf(word, "%d-%d", &changes.First, &changes.Last); err == nil {
+			t.Add(changes)
+			continue
 		}
+		_, _ = fmt.Sscan(word[3:], &b.Revision)
+		if t.Add(history.FileOf(b)); strings.HasPrefix(word, "old") {
+			earlier = append(earlier, b)
+		}
+	}
+	return t, earlier
+}
+
+func TestWhatGoesWithTheEarlierBackups(t *testing.T) {
+	for text, want := range map[string]string{
+		"other old2 3-5 old5 6-7":  "folder old2 old5",
+		"other 3-5":                "folder",
+		"own old2 3-5":             "folder old2",
+		"own old2 3-5 new11":       "folder old2", // the daemon has not seen the new history yet
+		"own old2 3-5 new11 12-13": "old2",
+		"own old2 3-5 new5":        "",
+		"own old2 3-9 new5":        "",
+		"own new2":                 "",
+		"own 3-5":                  "",
+	} {
+		timeline, earlier := timelineOf(text)
+		ended, backups := dispensable(history.Catalog{Timelines: []history.Timeline{timeline}}, earlier, "own")
 		var got []string
-		for _, timeline := range ended(c, earlier, "b") {
+		for _, timeline := range ended {
 			got = append(got, timeline.Folder)
 		}
-		if strings.Join(got, " ") != want || len(got) != len(strings.Fields(want)) {
-			t.Errorf("of %q, %q go; want %q", timelines, got, want)
+		for _, b := range backups {
+			got = append(got, b.Path)
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("of %q, %q go; want %q", text, got, want)
 		}
 	}
 }

@@ -87,9 +87,10 @@ func OfMember(s etcd.Settings) (found []string) {
 func Clean(ctx context.Context, s Site, d dialog.Dialog) (Result, error) {
 	r := Result{Items: s.find()}
 	list := describe("This old data is set aside:", r.Items)
+	var earlier []Item
 	if s.EarlierBackups {
-		earlier, err := s.findEarlier(ctx)
-		if err != nil {
+		var err error
+		if earlier, err = s.findEarlier(ctx); err != nil {
 			return r, procedure.Refuse(s.Volume, CannotClean, err)
 		}
 		r.Items = append(r.Items, earlier...)
@@ -122,6 +123,9 @@ func Clean(ctx context.Context, s Site, d dialog.Dialog) (Result, error) {
 	}
 	if err == nil {
 		err = s.prove(ctx, proof, d)
+	}
+	if err == nil && len(earlier) > 0 {
+		err = s.checkStillEarlier(ctx, earlier)
 	}
 	if err != nil {
 		return r, procedure.Refuse(s.Volume, CannotClean, err)
