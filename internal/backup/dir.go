@@ -77,6 +77,9 @@ func (e unmountedError) Error() string {
 	if e.mountpoint == "" {
 		return "none of the backups that were saved in " + e.dir + " is there, so its disk may not be mounted"
 	}
+	if e.mountpoint == e.dir {
+		return e.dir + " is not mounted"
+	}
 	return fmt.Sprintf("%s is not mounted, and %s belongs on it", e.mountpoint, e.dir)
 }
 
