@@ -50,6 +50,7 @@ func (h *Host) Clean(ctx context.Context, v Volume, earlierBackups bool, d dialo
 	site := leftovers.Site{
 		Volume: v.Name, DataDir: settings.DataDir.Host, Paths: m.Leftovers(ctx), CheckHealthy: m.CheckHealthy, Lock: m.LockProcedure,
 		Backups: home.Backups, EarlierBackups: earlierBackups, HowToBackUp: words.Command("backup", home.Config.Name, "--to", "DIRECTORY"),
+		HowToMakeRoom: "Make room there. Or save a backup on another disk, and then run this again: " + words.Command("backup", home.Config.Name, "--to", "DIRECTORY"),
 	}
 	if schedule := home.Backups.Schedule; schedule.Dir != "" {
 		site.HowToBackUp = words.Command("backup", home.Config.Name)

@@ -65,6 +65,7 @@ func (k *keeper) clean(ctx context.Context, r statefulset.Clean) (answer statefu
 	_, err := leftovers.Clean(ctx, leftovers.Site{
 		Volume: k.Name(), DataDir: k.settings.DataDir.Host, Paths: leftovers.OfMember(k.settings),
 		Backups: k.pod.backups, EarlierBackups: r.EarlierBackups, HowToBackUp: k.pod.command("backup", k.pod.Name),
+		HowToMakeRoom: "Raise the storage request of this pod's claim for backups. Then run this again",
 		BackUp: func(ctx context.Context) error {
 			_, err := k.backUpNow(ctx, statefulset.BackupRequest{})
 			return err

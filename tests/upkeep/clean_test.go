@@ -64,13 +64,13 @@ func TestCleanChecksItsRoomBeforeItAsks(t *testing.T) {
 	refusedUnasked := func(what string) {
 		t.Helper()
 		refused := ends[leftovers.Result](a, outcome.Refused, "clean")
-		Contains(t, refused.Error.Message, "not enough space for "+what)
+		Contains(t, refused.Error.Message, "not enough space for "+what, "--to DIRECTORY")
 		Equal(t, "the lines of the plan", len(refused.Plan), 0)
 	}
 	refusedUnasked("a new backup and its trial restore")
 	Equal(t, "the backups", Names(t, dir), "")
 	a.Do("backup", "etcd-main")
 	refusedUnasked("a trial restore")
-	Run(t, "mount", "-o", "remount,size=200m", dir)
+	a.Backup()
 	ends[leftovers.Result](a, outcome.Done, "clean")
 }

@@ -63,6 +63,8 @@ type Site struct {
 	// BackUp saves one in the schedule's directory. It is nil if there is none, and HowToBackUp is then the command for it.
 	BackUp      func(context.Context) error
 	HowToBackUp string
+	// HowToMakeRoom is for a directory of backups that has none for the trial.
+	HowToMakeRoom string
 }
 
 // ownName keeps a name that an operator has made from counting.

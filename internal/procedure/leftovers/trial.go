@@ -28,7 +28,7 @@ func (s Site) checkRoom(what, dir string, size int64) error {
 	if err != nil {
 		return err
 	} else if err := room.Check(what, dir, size+procedure.WALRoom, free); err != nil {
-		return procedure.Obstacle(err.Error(), "Make room there, or grow that disk or claim. Then run this again")
+		return procedure.Obstacle(err.Error(), s.HowToMakeRoom)
 	}
 	return nil
 }
