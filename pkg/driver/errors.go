@@ -47,7 +47,8 @@ func codeOf(method string, err error) codes.Code {
 	// kubelet stops retrying an expansion only on OUT_OF_RANGE.
 	case errors.Is(err, pool.ErrNoSpace), errors.Is(err, pool.ErrOutOfRange), errors.Is(err, mounter.ErrDiskTooSmall):
 		return codes.OutOfRange
-	case errors.Is(err, blockdev.ErrInUse):
+	// After any other code for an expansion, kubelet starts no pod on the volume.
+	case errors.Is(err, blockdev.ErrInUse), errors.Is(err, mounter.ErrCannotGrow):
 		return codes.FailedPrecondition
 	}
 	return codes.Unavailable

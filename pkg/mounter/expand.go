@@ -16,6 +16,8 @@ var (
 	ErrNotMounted = errors.New("the volume is not mounted there")
 	// ErrDiskTooSmall means that a disk has not grown to the size asked for.
 	ErrDiskTooSmall = errors.New("the disk is too small")
+	// ErrCannotGrow means that the filesystem has not grown while it is mounted. It works as before.
+	ErrCannotGrow = errors.New("the filesystem cannot grow, and keeps its size")
 )
 
 // Expand grows the filesystem mounted at path to fill its disk, which must have
@@ -64,5 +66,8 @@ func (op *operation) grow(device *blockdev.Device, path string) error {
 	if s := op.rec.Staging; s != nil && op.mountedFrom(device.Number, []string{s.Path}) {
 		path = s.Path
 	}
-	return filesystem.Grow(device.Node, path)
+	if err := filesystem.Grow(device.Node, path); err != nil {
+		return fmt.Errorf("%w. A mounted ext4 needs CAP_SYS_RESOURCE for that. Fix the cause, and restart the pod: %w", ErrCannotGrow, err)
+	}
+	return nil
 }

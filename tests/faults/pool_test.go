@@ -3,6 +3,7 @@ package faults
 import (
 	"context"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"testing"
@@ -113,6 +114,15 @@ func TestPoolDelete(t *testing.T) {
 	Equal(t, "loop devices", len(LoopsOf(node.StateDir)), 0)
 	Equal(t, "the pool", Names(t, node.StateDir+"/pool")+Names(t, node.StateDir+"/pool/dev"), "dev")
 	Equal(t, "a new volume of the same name", Names(t, node.MustCreate("a", "").Up().Target), "")
+}
+
+func TestAFilesystemThatCannotGrowLetsItsPodStart(t *testing.T) {
+	tools := Dir(t)
+	Must(t, os.WriteFile(tools+"/resize2fs", []byte("#!/bin/sh\necho Permission denied\nexit 1\n"), 0o755))
+	t.Setenv("PATH", tools+":"+os.Getenv("PATH"))
+	v := smallNode(t).MustCreate("a", "ext4").Up().Fill()
+	Code(t, v.Expand(DiskSize+200<<20), codes.FailedPrecondition, "CAP_SYS_RESOURCE", "Permission denied")
+	v.Down().Up().ShowsOwnData()
 }
 
 func TestPoolExpand(t *testing.T) {

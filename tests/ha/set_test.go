@@ -176,6 +176,12 @@ func TestSetIsDefragmentedAndCleaned(t *testing.T) {
 		Contains(t, s.Sh("kubectl mountgate clean --yes -o json"), `"outcome": "done"`, "etcd-1: Deleted")
 		Contains(t, s.Sh("kubectl mountgate clean --yes"), "Nothing is set aside")
 
+		// The claim grows, or on a machine with no CAP_SYS_RESOURCE does not. Its member starts either way.
+		s.Sh(`kubectl patch pvc backups-etcd-0 -p '{"spec":{"resources":{"requests":{"storage":"300Mi"}}}}'`)
+		s.Sh("kubectl wait pv/$(kubectl get pvc backups-etcd-0 -o jsonpath={.spec.volumeName}) --for=jsonpath={.spec.capacity.storage}=300Mi --timeout=2m")
+		s.Sh("kubectl delete pod etcd-0")
+		s.UntilWhole(3)
+
 		s.Writer.Stop()
 		Contains(t, s.Sh("kubectl mountgate backup --accept-history"), "Saved and verified")
 		s.Sh("kubectl mountgate restore --backup latest --yes")
