@@ -77,11 +77,11 @@ func play(t testbed.T) {
 // startSet installs both charts, and gives each machine what the manual's page on them needs.
 func (p *playground) startSet() {
 	fmt.Println("Installing the CSI driver, and an etcd on its default class.")
-	p.set = p.NewSet().Install()
-	p.set.StartWriter()
-	testbed.Run(p, "cp", "-r", testbed.Root()+"/deploy", p.Share)
+	p.set = p.NewSet()
 	// The machines' disks are small.
 	testbed.Write(p, p.Share+"/values.yaml", lab.SetWithRoomToClean)
+	p.set.Install().StartWriter()
+	testbed.Run(p, "cp", "-r", testbed.Root()+"/deploy", p.Share)
 	testbed.Run(p, "sed", "-i", "s/8Gi/400Mi/", p.Share+"/deploy/etcd/values.yaml", p.Share+"/deploy/examples/etcd-statefulset.yaml")
 	for _, m := range p.Machines {
 		m.Use(lab.Current, "helm")
