@@ -56,7 +56,7 @@ func (op *operation) observeHealth(r *Report, source *kmount.Dir, p probeResult)
 	}
 	if usage, err := usageOf(source); err == nil {
 		if r.Usage = &usage; usage.FreeBytes < lowSpaceBytes {
-			r.Warnings = append(r.Warnings, lowSpace(usage.FreeBytes))
+			r.Warnings = append(r.Warnings, lowSpace(usage))
 		}
 	}
 	if len(r.Targets) > 0 {

@@ -126,7 +126,7 @@ func (op *operation) publish(r *request, t Target, judge Judge) error {
 		}
 	}
 	if usage, err := usageOf(source); err == nil && usage.FreeBytes < lowSpaceBytes {
-		op.log(lowSpace(usage.FreeBytes))
+		op.log(lowSpace(usage))
 	}
 	// The target is recorded before it is sealed, so that no seal is forgotten.
 	if known := op.rec.Target(t.Path); known != nil {

@@ -75,8 +75,11 @@ func (g *Gate) Acknowledge(id string, reasons ...Reason) error {
 // lowSpaceBytes leaves room for a new member, which takes 123 MiB.
 const lowSpaceBytes = 200 << 20
 
-func lowSpace(free int64) Warning {
-	return Warning{LowSpace, fmt.Sprintf("%d MiB are free", free>>20), "Delete old data, defragment etcd, or use a larger disk"}
+func lowSpace(u Usage) Warning {
+	if u.TotalBytes < lowSpaceBytes {
+		return Warning{LowSpace, fmt.Sprintf("%d MiB are free, of only %d", u.FreeBytes>>20, u.TotalBytes>>20), "A member, or a trial restore, takes 123 MiB. Use a larger disk or claim"}
+	}
+	return Warning{LowSpace, fmt.Sprintf("%d MiB are free", u.FreeBytes>>20), "Delete old data, defragment etcd, or use a larger disk"}
 }
 
 func unsealed(path string) Warning {

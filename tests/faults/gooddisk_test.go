@@ -143,6 +143,13 @@ func fillToTheLastBlock(t T, dir string) {
 	}
 }
 
+func TestATinyDiskIsToldToGrow(t *testing.T) {
+	t.Parallel()
+	warnings := fmt.Sprint(StartNode(t).Volume("a", "ext4", NewDiskOfSize(t, 100<<20)).Up().Status().Warnings)
+	Contains(t, warnings, "Use a larger disk or claim")
+	Lacks(t, warnings, "defragment")
+}
+
 func TestFullDisk(t *testing.T) {
 	eachFS(t, func(r rig) {
 		fillToTheLastBlock(r, r.v.Up().Fill().Target)
