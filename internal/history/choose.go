@@ -194,7 +194,7 @@ func (r *Reader) revisionAt(ctx context.Context, t Timeline, at when.When) (int6
 	revision := next.Number - 1
 	if base := t.Bases(revision)[0]; next.Late && (base.Last != revision || base.To.Before(at.Time)) {
 		return 0, fmt.Errorf("no change was being received at %s, and those of that time were fetched only at %s, so their times are not known. "+
-			"The last revision that is surely earlier is: --at %d\nTo choose a later one, see: history changes --keys --since %d", describe(at), when.Both(next.Time), revision, next.Number)
+			"The last revision that is surely earlier is: --at %d\nTo choose a later one, run this on the same store: mountgate history changes --keys --since %d", describe(at), when.Both(next.Time), revision, next.Number)
 	}
 	return revision, nil
 }

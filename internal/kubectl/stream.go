@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strings"
 
 	"github.com/mountgate/mountgate/internal/words"
@@ -46,5 +47,13 @@ func (c *client) stream(ctx context.Context, in io.Reader, out io.Writer, args .
 	if err := cmd.Run(); err == nil || len(complaint) == 0 {
 		return cmp.Or(ctx.Err(), err)
 	}
-	return failureOf(cmd, strings.Join(complaint, "\n"))
+	return failureOf(cmd, c.respell(strings.Join(complaint, "\n")))
+}
+
+// podCommand is one that a pod advises, on a line of its own.
+var podCommand = regexp.MustCompile(`(?m)^  mountgate (history \w+)`)
+
+// respell makes those the plugin's.
+func (c *client) respell(advice string) string {
+	return podCommand.ReplaceAllString(advice, "  kubectl mountgate $1 -n "+c.namespace)
 }

@@ -53,7 +53,7 @@ func TestChangesThatAreFetchedLateHaveNoTime(t *testing.T) {
 	Must(t, n.Put("key", "fourth"))
 	n.Start()
 	Equal(t, "the gaps", n.untilKept().Gaps(), 0)
-	fails(t, with(n.own(), "history", "export", "--out", Dir(t)+"/x.db", "--at", when.When{Time: unknown}.String()), "times are not known", fmt.Sprint("--at ", before))
+	fails(t, with(n.own(), "history", "export", "--out", Dir(t)+"/x.db", "--at", when.When{Time: unknown}.String()), "times are not known", fmt.Sprint("--at ", before), "\n  mountgate history changes --keys")
 	serve(t, export(t, n.own(), "--at", fmt.Sprint(before+1))).Expect(t, "key", "third")
 	n.put("other", "on time")
 	until := []string{"history", "changes", "--until", when.When{Time: unknown}.String()}
