@@ -46,6 +46,7 @@ func TestAMomentIsHadByItsTime(t *testing.T) {
 func TestChangesThatAreFetchedLateHaveNoTime(t *testing.T) {
 	t.Parallel()
 	n := lone(t, nil)
+	n.put("watch", "has begun")
 	before := n.put("key", "second")
 	n.Kill()
 	Must(t, n.Put("key", "third"))
@@ -56,9 +57,12 @@ func TestChangesThatAreFetchedLateHaveNoTime(t *testing.T) {
 	fails(t, with(n.own(), "history", "export", "--out", Dir(t)+"/x.db", "--at", when.When{Time: unknown}.String()), "times are not known", fmt.Sprint("--at ", before), "\n  mountgate history changes --keys")
 	serve(t, export(t, n.own(), "--at", fmt.Sprint(before+1))).Expect(t, "key", "third")
 	n.put("other", "on time")
-	until := []string{"history", "changes", "--until", when.When{Time: unknown}.String()}
-	Contains(t, n.Do(until...), "or earlier", fmt.Sprint(before, "-", before+2))
-	Lacks(t, n.Do(append(until, "--keys")...), "other")
+	until := []string{"history", "changes", "--prefix", "key", "--until", when.When{Time: unknown}.String()}
+	summed := n.Do(until...)
+	Contains(t, summed, fmt.Sprint("Z or earlier  ", before, "-", before+2))
+	Equal(t, "the times that are not known: the last, and not the first", strings.Count(summed, "or earlier"), 1)
+	Contains(t, n.Do(append(until, "--keys")...), "Z  changed  key  (at that time or earlier)")
+	Lacks(t, n.Do("history", "changes", "--keys", "--until", when.When{Time: unknown}.String()), "other")
 }
 
 func TestChangesAreFetchedFromBehindALaterSnapshot(t *testing.T) {

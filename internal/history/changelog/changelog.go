@@ -128,6 +128,8 @@ type Group struct {
 	summary.Span
 	// Late means that some were made earlier than their times say.
 	Late bool `json:"late,omitempty"`
+
+	firstIsLate, lastIsLate bool
 }
 
 // MaxGroups is how many are told apart.
@@ -146,10 +148,11 @@ func (all Groups) Add(c Change) error {
 		s = Subject{Kind: "(all others)", Action: c.Action}
 	}
 	if all[s] == nil {
-		all[s] = &Group{Subject: s, Span: summary.Span{First: c.Revision, From: c.Time}}
+		all[s] = &Group{Subject: s, Span: summary.Span{First: c.Revision, From: c.Time}, firstIsLate: c.Late}
 	}
 	g := all[s]
-	g.Count, g.Last, g.To, g.Late = g.Count+1, c.Revision, c.Time, g.Late || c.Late
+	g.Count, g.Last, g.To = g.Count+1, c.Revision, c.Time
+	g.Late, g.lastIsLate = g.Late || c.Late, c.Late
 	return nil
 }
 

@@ -36,7 +36,10 @@ func (p *Printer) Print(c Change) error {
 		p.begun = true
 		fmt.Printf(row, width, "REVISION", "TIME", "WHAT", "KEY")
 	}
-	_, err := fmt.Printf(row, width, fmt.Sprint(c.Revision), when.UTC(c.Time)+orEarlier[c.Late], c.Action, c.Key)
+	if c.Late {
+		c.Key += "  (at that time or earlier)"
+	}
+	_, err := fmt.Printf(row, width, fmt.Sprint(c.Revision), when.UTC(c.Time), c.Action, c.Key)
 	return err
 }
 
@@ -57,7 +60,7 @@ func PrintGroups(groups []*Group) error {
 	row := func(cells ...string) { _, _ = fmt.Fprintln(table, strings.Join(cells, "\t")) }
 	row("FIRST", "LAST", "REVISIONS", "COUNT", "WHAT", "NAMESPACE", "KIND OR KEY")
 	for _, g := range groups {
-		row(when.UTC(g.From)+orEarlier[g.Late], when.UTC(g.To), fmt.Sprint(g.First, "-", g.Last), fmt.Sprint(g.Count), g.Action, cmp.Or(g.Namespace, "-"), g.Kind+g.Key)
+		row(when.UTC(g.From)+orEarlier[g.firstIsLate], when.UTC(g.To)+orEarlier[g.lastIsLate], fmt.Sprint(g.First, "-", g.Last), fmt.Sprint(g.Count), g.Action, cmp.Or(g.Namespace, "-"), g.Kind+g.Key)
 	}
 	return table.Flush()
 }
