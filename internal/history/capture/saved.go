@@ -81,8 +81,11 @@ func Load(stateDir, volume string) summary.Status {
 // Describe adds a status to a volume's report.
 func Describe(r *mounter.Report, s summary.Status) {
 	for _, store := range []summary.Store{s.Local, s.Remote} {
+		if store.Lag(s.Time) <= brief { // that has passed by now, or the status would have been saved again
+			store.BehindSince = time.Time{}
+		}
 		if store.URL != "" {
-			r.Checks = append(r.Checks, mounter.Check{Name: "history", OK: true, Detail: store.Describe(s.Time)})
+			r.Checks = append(r.Checks, mounter.Check{Name: "history", OK: true, Detail: store.Describe(time.Now())})
 		}
 	}
 	for _, w := range s.Warnings {
