@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -110,11 +111,21 @@ func (c Cluster) adviseOnLoss(volume string) string {
 }
 
 // adviseWithoutQuorum names no restore unless every member could be asked.
+// startsWithin is how long kubelet may take to start the etcd that a restore has left.
+const startsWithin = time.Minute
+
+func (m Member) mayBeStarting() bool {
+	return m.down && !m.runs && m.lost == "" && time.Since(m.LastRestore.Time) < startsWithin
+}
+
 func (c Cluster) adviseWithoutQuorum(volume string, allAsked bool) string {
 	running := c.names(func(m Member) bool { return m.runs && m.lost == "" })
 	stopped := c.names(func(m Member) bool { return !m.runs && m.down && m.lost == "" })
 	if len(stopped) == 0 || len(running) > c.Voters/2 {
 		return "NO QUORUM, although enough members are running. Check the network between them, and run on each: mountgate status"
+	}
+	if slices.Equal(stopped, c.names(Member.mayBeStarting)) {
+		return fmt.Sprintf("Not serving yet: etcd on %s may still be starting. Look again in a few seconds. If it stays down, run there: mountgate status", words.List(stopped, "and"))
 	}
 	advice, conjunction := "NO QUORUM. ", "and"
 	if len(running) > 0 {

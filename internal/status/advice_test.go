@@ -17,6 +17,7 @@ import (
 var commands = map[string][]audit.Event{
 	"restored":             {{Time: time.Unix(1, 0), Volume: "v", Action: "restore", Outcome: outcome.Done, What: "mountgate restore v --at 5"}},
 	"restored-with-others": {{Time: time.Unix(1, 0), Volume: "v", Action: "restore", Outcome: outcome.Done, ForOthers: "mountgate restore v --snapshot f --restore-id r1"}},
+	"just-restored":        {{Time: time.Now(), Volume: "v", Action: "restore", Outcome: outcome.Done}},
 	"rejoined-later":       {{Time: time.Unix(2, 0), Volume: "v", Action: "rejoin", Outcome: outcome.Done}},
 }
 
@@ -44,7 +45,7 @@ func clusterLike(members string, alarms ...cluster.Alarm) Cluster {
 			m.Status, m.Runs = cluster.Status{Err: down}, true
 		case "ahead":
 			m.Status = cluster.Status{Err: down, Position: raftlog.Position{Term: 2, Index: 9}}
-		case "old", "restored", "restored-with-others", "rejoined-later":
+		case "old", "just-restored", "restored", "restored-with-others", "rejoined-later":
 			r := gates[name]
 			r.Member = &etcddir.Member{ClusterID: word}
 			m.Status, gates[name], logs[name] = cluster.Status{Err: down}, r, commands[word]
@@ -86,6 +87,8 @@ func TestAdvice(t *testing.T) {
 		{members: "restored old old", spare: -2, says: "n1 has restored the cluster. Start its etcd, if that is down. Then on n2 and n3, run: mountgate rejoin v", never: "--alone"},
 		{members: "old restored-with-others old", spare: -2, says: "Then on n1 and n3, with the same file, run: mountgate restore v --snapshot f --restore-id r1", never: "rejoin"},
 		{members: "restored rejoined-later down", spare: -2, says: "NO QUORUM", never: "has restored"},
+		{members: "just-restored", spare: -1, says: "may still be starting", never: "NO QUORUM"},
+		{members: "restored", spare: -1, says: "NO QUORUM. Start n1."},
 		{members: "up held down", spare: -1, says: "NO QUORUM. Start n3", never: "rejoin"},
 		{members: "up held blank", spare: -1, says: "mountgate restore", never: "rejoin"},
 		{members: "held", spare: -1, says: "mountgate restore", never: "rejoin"},
