@@ -55,7 +55,7 @@ func (h *Host) complete(v Volume, r mounter.Report) mounter.Report {
 	settings, err := launcher{h, v}.Etcd()
 	if v.Manifest != "" {
 		m := h.peek(v.Manifest)
-		r.Checks = append(r.Checks, m.check()...)
+		r.Checks = append(r.Checks, m.check(r.State == mounter.StateOpen && r.Member != nil && !r.Member.Running)...)
 		for _, stray := range h.strays(v, etcd.PodName(m.content())) {
 			r.Warn(StrayManifest, "kubelet will also run "+stray+", ungated", "Move it out of that directory")
 		}
@@ -82,7 +82,7 @@ func (h *Host) complete(v Volume, r mounter.Report) mounter.Report {
 }
 
 // check says nothing of a manifest that is not there, which fails no gate.
-func (m *manifest) check() []mounter.Check {
+func (m *manifest) check(isAwaited bool) []mounter.Check {
 	check := mounter.Check{Name: "manifest", OK: true, Detail: m.path + " is linked to " + m.entry.target}
 	switch {
 	case m.entry.kind == plain:
@@ -91,6 +91,8 @@ func (m *manifest) check() []mounter.Check {
 		check.OK, check.Detail = false, m.path+" is withdrawn until every gate of it is open"
 	case m.entry.kind == absent:
 		return nil
+	case isAwaited:
+		check.Detail += ", and kubelet has yet to start etcd. While its API server is down, that can take a minute. If it takes longer, see: journalctl -u kubelet"
 	}
 	return []mounter.Check{check}
 }
