@@ -86,6 +86,7 @@ func TestALostDiskNamesTheRejoin(t *testing.T) {
 	a.Fails(strings.Join(a.Setup("--dry-run"), " "), "DiskBlank", rejoin)
 	Must(t, os.Remove(a.Device))
 	Contains(t, a.Says(), "DeviceMissing", rejoin)
+	a.Fails("rejoin etcd-main --yes", "DeviceMissing", "If it is dead, make a blank one the config's device")
 }
 
 func TestEachRefusalOfSetup(t *testing.T) {

@@ -92,6 +92,9 @@ func (p *part) inspect(ctx context.Context, place etcddir.Place, inside string) 
 	mayFormat := v.Request.Format != mounter.FormatNever && v.Request.FSUUID == uuid.Nil
 	if err == nil && !disk.Blank {
 		return p.stage(ctx)
+	} else if missing, is := errors.AsType[*mounter.Refusal](err); is && mayFormat && missing.Reason == mounter.DeviceMissing {
+		missing.Next += ". If it is dead, make a blank one the config's device, restart mountgate, and run this again"
+		return err
 	} else if err != nil && (!mayFormat || !mounter.RefusedFor(err, mounter.DiskBlank)) {
 		return err
 	}
