@@ -1,7 +1,9 @@
 package backup
 
 import (
+	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -34,12 +36,30 @@ func (l *ledger) accept(made Backup) (changed bool) {
 	return changed || made.BeganAgain()
 }
 
-// regain has backups count again whose history the cluster has returned to, as after a restore that was undone.
-func (l *ledger) regain(regained []Backup) {
+// regain has backups count again that the cluster has been shown to continue, as after a restore that was undone.
+func (l *ledger) regain(which func(Backup) bool) {
 	for i, b := range l.Backups {
-		if slices.ContainsFunc(regained, b.isFile) {
-			l.Backups[i].Kept, l.Backups[i].Superseded, l.Backups[i].Left = false, false, false
+		if which(b) {
+			b.Continued, b.Kept, b.Superseded, b.Left = true, false, false, false
+			l.Backups[i] = b
 		}
+	}
+}
+
+// NoteContinued has the backups count again from which unbroken changes lead to the newest good one.
+// leadTo returns the names of the files from which they lead to a backup.
+func (s *Set) NoteContinued(ctx context.Context, leadTo func(Backup) []string) {
+	l := s.loadLedger()
+	newest := l.newestGood()
+	if newest.Member == "" || newest.Kept { // then nothing says that it is of the member as it is now
+		return
+	}
+	names := leadTo(newest)
+	isNews := func(b Backup) bool {
+		return (b.Kept || b.Member == "" && !b.Continued) && b.dir() == s.Schedule.Dir && slices.Contains(names, filepath.Base(b.Path))
+	}
+	if slices.ContainsFunc(l.Backups, isNews) {
+		_, _ = s.changeLedger(ctx, func(l *ledger) { l.regain(isNews) }) // the next call tries again
 	}
 }
 

@@ -34,6 +34,8 @@ type Backup struct {
 	Kept bool `json:"kept,omitempty"`
 	// Superseded means that another history has taken the place of its own: by a restore, a rejoin, or the operator's word.
 	Superseded bool `json:"superseded,omitempty"`
+	// Continued means that a later good one has been shown to continue it, by its data or by the changes in between.
+	Continued bool `json:"continued,omitempty"`
 	// Left means that it is of a cluster of one, which the node has left to join another. No later backup need continue it.
 	Left bool `json:"left,omitempty"`
 	// Member is the id of the member that it was saved from, and Birth tells that member's directory from any other.
@@ -107,7 +109,7 @@ func continues(earlier, later Backup, c comparison) bool {
 // replaces reports whether a new good backup makes an old one dispensable.
 func replaces(made, old Backup, c comparison) bool {
 	// Where the data is silent, the backups in between must speak for it. Of a file that was only found, none is known to have.
-	if c.history == etcddir.HistoryUnknown && old.Member == "" {
+	if c.history == etcddir.HistoryUnknown && old.Member == "" && !old.Continued {
 		return false
 	}
 	old.Birth = "" // so a member that was moved to another disk since is the same

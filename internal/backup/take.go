@@ -250,7 +250,7 @@ func (b *attempt) save(ctx context.Context) (result Result, err error) {
 	b.known, err = b.changeLedger(ctx, func(l *ledger) {
 		l.supersede(func(Backup) bool { return restored })
 		result.Accepted = accepts && l.accept(judged)
-		l.regain(regained)
+		l.regain(func(old Backup) bool { return slices.ContainsFunc(regained, old.isFile) })
 		l.add(made)
 		l.noteMount(kmount.PlaceOf(b.Dir).Mountpoint)
 	})

@@ -2,10 +2,12 @@ package history
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"testing"
 
 	"github.com/mountgate/mountgate/internal/backup"
+	"github.com/mountgate/mountgate/internal/linux/paths"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
 
@@ -99,4 +101,22 @@ func TestCleanLeavesAHistoryThatTheClusterHasReturnedTo(t *testing.T) {
 	Contains(t, n.Do("clean", "--earlier-backups", "--yes"), "Deleted")
 	Equal(t, "the warning", Warns(n.Status(), backup.Kept), false)
 	serve(t, export(t, n.own(), "--at", fmt.Sprint(first))).Expect(t, "key", "a")
+}
+
+func TestTheChangesShowThatABackupWhichWasOnlyFoundIsContinued(t *testing.T) {
+	t.Parallel()
+	n := lone(t, nil)
+	found := n.Backup()
+	n.Stop()
+	Must(t, os.RemoveAll(n.StateDir+"/host/backups"))
+	n.schedule(nil, ", keep: 1")
+	n.Start()
+	n.Etcdctl(t, "compact", "--physical", fmt.Sprint(n.put("key", "overwritten")))
+	n.Backup()
+	Equal(t, "it is kept while nothing shows that", paths.IsThere(found), true)
+	n.Stop()
+	n.Start() // which looks at the directory at once
+	Eventually(t, "the warning to end", func() error { return Expect(Warns(n.Status(), backup.Kept), false) })
+	n.Backup()
+	Equal(t, "it is there", paths.IsThere(found), false)
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/history"
 	"github.com/mountgate/mountgate/internal/retry"
 )
@@ -42,6 +43,7 @@ func (r *Recorder) tidy(ctx context.Context, dir *history.Reader) (errs error) {
 		return nil
 	}
 	r.change(func(s *state) { show(&s.local, current) })
+	r.Backups.NoteContinued(ctx, func(b backup.Backup) []string { return leadingTo(current, history.FileOf(b)) })
 	for _, t := range dir.Timelines {
 		errs = errors.Join(errs, merge(ctx, dir, t, t, history.Writer{Store: dir.Store, Folder: t.Folder}))
 	}
