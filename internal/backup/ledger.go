@@ -69,7 +69,8 @@ func (l *ledger) newestGood() Backup {
 	return lastWhere(l.Backups, func(b Backup) bool { return b.isGood() && !b.Left })
 }
 
-func (l *ledger) last() Backup { return lastWhere(l.Backups, func(Backup) bool { return true }) }
+// last leaves out those of a cluster that the node has left.
+func (l *ledger) last() Backup { return lastWhere(l.Backups, func(b Backup) bool { return !b.Left }) }
 
 func (l *ledger) highest() (revision int64) {
 	for _, b := range slices.Concat(l.Backups, l.Others) {

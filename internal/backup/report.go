@@ -110,7 +110,9 @@ func (l *ledger) newestOfEarlierCluster(dir, cluster string) Backup {
 	if l.last().Doubt == doubtNewHistory {
 		return l.baseline(cluster)
 	}
-	own := lastWhere(l.Backups, func(b Backup) bool { return b.isGood() && b.dir() == dir && b.isEarlier(cluster) })
+	own := lastWhere(l.Backups, func(b Backup) bool {
+		return (b.isGood() || b.BeganAgain() && b.Left) && b.dir() == dir && b.isEarlier(cluster)
+	})
 	return cmp.Or(own, lastWhere(l.Others, func(b Backup) bool {
 		return b.dir() == dir && differ(b.Cluster, cluster) && l.cameAfter(b)
 	}))

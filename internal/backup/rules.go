@@ -170,6 +170,9 @@ func untilNext(last Backup, every time.Duration, now time.Time) time.Duration {
 
 // due returns how long it is until the next scheduled backup of a cluster. A doubt that may pass at any moment delays none.
 func (l *ledger) due(p Policy, cluster string, now time.Time) time.Duration {
+	if n := len(l.Backups); n > 0 && l.Backups[n-1].Left { // any from before that is of an earlier member
+		return 0
+	}
 	return untilNext(lastWhere(l.Backups, func(b Backup) bool {
 		return b.dir() == p.Dir && !b.Left && !differ(b.Cluster, cluster) && (b.isGood() || b.Doubt == doubtNewHistory)
 	}), p.Every, now)

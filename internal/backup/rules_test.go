@@ -105,6 +105,14 @@ func TestWhenABackupIsDue(t *testing.T) {
 	}
 }
 
+func TestABackupIsDueAfterAClusterOfOneWasLeft(t *testing.T) {
+	now := time.Now()
+	l := ledger{Backups: []Backup{{Path: "/a/1", Cluster: "1", Time: now}, {Path: "/a/2", Cluster: "2", Time: now, Doubt: doubtNewHistory, Left: true}}}
+	if got := l.due(Policy{Dir: "/a", Every: time.Hour}, "1", now); got != 0 {
+		t.Errorf("it is due in %s", got)
+	}
+}
+
 func TestABackupsNameDescribesIt(t *testing.T) {
 	at := time.Date(2030, 1, 2, 3, 4, 5, 6e6, time.UTC)
 	for name, want := range map[string]Backup{

@@ -54,3 +54,17 @@ func TestARebuiltNodeRestoresEveryMemberOfARestoredCluster(t *testing.T) {
 	Contains(t, plan, "="+b.PeerURL, "="+c.PeerURL)
 	Lacks(t, plan, "LEFT OUT")
 }
+
+func TestARejoinEndsTheDoubtOfARebuiltNode(t *testing.T) {
+	q := quorum(t, QuorumOptions{})
+	a, b, _ := q.Three()
+	dir := schedule(b, "1h", 2)
+	genuine := backUp(b, dir)
+	rebuildAlone(b, 3)
+	ofItsOwn := backUp(b, dir)
+	picks(b, genuine, "BackupDoubtful", "BackupsKept")
+	b.Do("rejoin", "etcd-main", "--yes", "--endpoints", a.URL, "--cluster-id", fmt.Sprintf("%x", a.Standing(t).Header.ClusterID))
+	picks(b, genuine, "BackupsKept")
+	Contains(t, b.Do("clean", "--earlier-backups", "--yes"), ofItsOwn)
+	Equal(t, "the warnings, and the first backup", fmt.Sprint(backupWarnings(b.Status()), backupsIn(dir)[0]), genuine)
+}
