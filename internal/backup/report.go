@@ -59,7 +59,7 @@ func (s *Set) howToDrop(l *ledger, earlier Backup) string {
 	}
 	_, volume, node := ParseName(earlier.Path)
 	in := func(name string) string { return words.Quote(filepath.Join(earlier.dir(), name)) }
-	return fmt.Sprintf("Another node has saved them. To see what they hold, run: %s. If that cluster is gone for good, and you do not need its data, run: rm -rf %s-*-cluster-%s-*.db %s/*-%[3]s",
+	return fmt.Sprintf("Another node has saved them. To see what they hold, run: %s. If you do not need that, use clean --earlier-backups on that node. Only if it is gone for good, run: rm -rf %s-*-cluster-%s-*.db %s/*-%[3]s",
 		s.Command("history list", "--from", earlier.dir()), in(volume+"-"+node), earlier.Cluster, in(HistoryFolder(volume, node)))
 }
 
