@@ -2,6 +2,7 @@ package recovery
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"testing"
 
@@ -149,4 +150,19 @@ func TestRealBackupsThatAreFoundLateAreNotGivenUpUnasked(t *testing.T) {
 	Equal(t, "the cure", cureOf(m, backup.Kept), "mountgate backup etcd-main --accept-history")
 	Contains(t, m.Do("backup", "etcd-main", "--accept-history"), "Accepted: ")
 	Contains(t, m.Do("clean", "--earlier-backups", "--yes"), genuine, "Deleted")
+}
+
+func TestCleanLooksAgainAfterItsQuestion(t *testing.T) {
+	_, m := lone(t, QuorumOptions{})
+	dir := schedule(m, "1h", 1)
+	earlier := backUp(m, dir)
+	m.Do("restore", "etcd-main", "--yes")
+	m.Has("key", "first")
+	backUp(m, dir)
+	asking, answer := Ask(t, m.Command("clean", "--earlier-backups"))
+	Must(t, os.Remove(ledgerOf(m))) // and with it what was known of the restore
+	answer("y")
+	Equal(t, "the exit code", asking.Wait(), 69)
+	Contains(t, asking.Log(), "no restore is known")
+	Equal(t, "the oldest file", backupsIn(dir)[0], earlier)
 }
