@@ -149,6 +149,8 @@ func TestForeignMember(t *testing.T) {
 		foreign := []*peer{stranger}
 		if r.others != nil {
 			r.others[0].Kill()
+			// Until then it may still claim a quorum, and the advice is to rejoin.
+			Eventually(r.t, "the last peer to lose its leader", func() error { return Expect(r.others[1].Standing(r.t).Leader, 0) })
 			foreign = append(foreign, r.others[0])
 		}
 		for _, p := range foreign {
