@@ -106,16 +106,17 @@ func TestCleanLeavesAHistoryThatTheClusterHasReturnedTo(t *testing.T) {
 func TestTheChangesShowThatABackupWhichWasOnlyFoundIsContinued(t *testing.T) {
 	t.Parallel()
 	n := lone(t, nil)
-	found := n.Backup()
+	last := n.put("key", "overwritten")
 	n.Stop()
+	saved, _ := filepath.Glob(n.backups + "/*.db")
+	found := saved[0]
 	Must(t, os.RemoveAll(n.StateDir+"/host/backups"))
 	n.schedule(nil, ", keep: 1")
-	n.Start()
-	n.Etcdctl(t, "compact", "--physical", fmt.Sprint(n.put("key", "overwritten")))
+	n.Do("host", "--once")
+	n.Etcdctl(t, "compact", "--physical", fmt.Sprint(last))
 	n.Backup()
-	Equal(t, "it is kept while nothing shows that", paths.IsThere(found), true)
-	n.Stop()
-	n.Start() // which looks at the directory at once
+	Equal(t, "it is kept while nothing shows that", paths.IsThere(found) && Warns(n.Status(), backup.Kept), true)
+	n.Start()
 	Eventually(t, "the warning to end", func() error { return Expect(Warns(n.Status(), backup.Kept), false) })
 	n.Backup()
 	Equal(t, "it is there", paths.IsThere(found), false)

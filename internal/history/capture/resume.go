@@ -98,7 +98,7 @@ func (r *Recorder) newestBase(clusterID string) (s schedule) {
 		if !b.IsBase() || b.Left || b.Cluster != clusterID || filepath.Dir(b.Path) != r.Backups.Schedule.Dir {
 			continue
 		}
-		if s.base, s.followsAnother = b, s.base.Kept && !b.Kept; !b.Kept {
+		if s.base, s.followsAnother = b, s.base.Superseded && !b.Kept; !b.Kept {
 			s.saved++
 		}
 	}
