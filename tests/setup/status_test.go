@@ -124,6 +124,9 @@ func TestSignalsForAMonitor(t *testing.T) {
 	a.Start()
 	untilNotified("etcd-main: open")
 	Equal(t, "the check", view(a, "--check"), "OK: etcd-main: open [0]")
+	Eventually(t, "the history's series", func() error {
+		return Expect(strings.Contains(Scrape(t, addressOf(a)), "\nmountgate_history_oldest_timestamp_seconds{"), true)
+	})
 	untilSeries("mountgate_etcd_serving 1", "mountgate_cluster_voters 3", "mountgate_cluster_spare_members 1")
 
 	b.Kubelet.Off()
