@@ -81,6 +81,8 @@ func (u *upgraded) restoreByHand(verdict mounter.Reason, flags ...string) {
 		etcd.Stop()
 		u.host.Do("host", "--once") // the marks pass the snapshot
 		Must(u, u.volume.Publish())
+		status := map[string]func() mounter.Report{u.host.DataDir: u.host.Status, u.volume.Target: u.volume.Status}[dir]
+		Eventually(u, "the release's mark", func() error { m := status().Member; return Expect(m.Mark, m.Position) })
 		RestoreByHand(u, snapshot, dir, flags...)
 	}
 	u.startEtcds()
