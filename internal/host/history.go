@@ -10,7 +10,6 @@ import (
 	"github.com/mountgate/mountgate/internal/host/system"
 	"github.com/mountgate/mountgate/internal/moment/summary"
 	"github.com/mountgate/mountgate/internal/record"
-	"github.com/mountgate/mountgate/internal/words"
 )
 
 // keepHistory is the daemon's job beside a volume's schedule of backups.
@@ -19,7 +18,6 @@ func (h *Host) keepHistory(ctx context.Context, v Volume) {
 		Backups: h.member(v).Backups, Remote: v.Remote(), AwaitedMount: system.AwaitedMount,
 		Settings: func(ctx context.Context) (etcd.Settings, error) { return h.member(v).Settings(ctx) },
 		Rebuild:  func(s etcd.Settings) ([]rebuild.File, error) { return system.RebuildFiles(v.Manifest, s) },
-		Command:  func(verb string, flags ...string) string { return words.Command("history "+verb, v.Name, flags...) },
 	})
 	go recorder.Run(ctx)
 	recorder.Publish(ctx, func(s summary.Status) { h.metrics.SetHistory(v.Name, s) })

@@ -14,7 +14,6 @@ import (
 	"github.com/mountgate/mountgate/internal/procedure/defrag"
 	"github.com/mountgate/mountgate/internal/procedure/leftovers"
 	"github.com/mountgate/mountgate/internal/room"
-	"github.com/mountgate/mountgate/internal/words"
 )
 
 // The host's part in defrag and clean, neither of which stops etcd.
@@ -47,13 +46,14 @@ func (h *Host) Clean(ctx context.Context, v Volume, earlierBackups bool, d dialo
 	m := h.Open(ctx, v)
 	home := m.Home()
 	settings, _ := m.Settings(ctx) // CheckHealthy has that error too
+	backUpElsewhere := home.Backups.Command("backup", "--to", "DIRECTORY")
 	site := leftovers.Site{
 		Volume: v.Name, DataDir: settings.DataDir.Host, Paths: m.Leftovers(ctx), CheckHealthy: m.CheckHealthy, Lock: m.LockProcedure,
-		Backups: home.Backups, EarlierBackups: earlierBackups, HowToBackUp: words.Command("backup", home.Config.Name, "--to", "DIRECTORY"),
-		HowToMakeRoom: "Make room there. Or save a backup on another disk, and then run this again: " + words.Command("backup", home.Config.Name, "--to", "DIRECTORY"),
+		Backups: home.Backups, EarlierBackups: earlierBackups, HowToBackUp: backUpElsewhere,
+		HowToMakeRoom: "Make room there. Or save a backup on another disk, and then run this again: " + backUpElsewhere,
 	}
 	if schedule := home.Backups.Schedule; schedule.Dir != "" {
-		site.HowToBackUp = words.Command("backup", home.Config.Name)
+		site.HowToBackUp = home.Backups.Command("backup")
 		site.BackUp = func(ctx context.Context) error {
 			quiet := d
 			quiet.Confirm = func(string) error { return nil }

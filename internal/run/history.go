@@ -20,7 +20,6 @@ func (k *keeper) newRecorder() *capture.Recorder {
 		Settings:     func(context.Context) (etcd.Settings, error) { return k.settings, nil },
 		Rebuild:      func(etcd.Settings) ([]rebuild.File, error) { return nil, nil },
 		AwaitedMount: func(string) string { return "" },
-		Command:      func(verb string, flags ...string) string { return k.pod.command("history "+verb, k.pod.Name, flags...) },
 	})
 }
 

@@ -36,8 +36,6 @@ type Site struct {
 	Rebuild func(etcd.Settings) ([]rebuild.File, error)
 	// AwaitedMount is as in a backup.Request.
 	AwaitedMount func(dir string) string
-	// Command spells one of history for the operator, such as that for "verify".
-	Command func(verb string, flags ...string) string
 }
 
 // Recorder is that of one member.
@@ -174,13 +172,13 @@ func (r *Recorder) warningOf(j job, cause string) summary.Warning {
 	case tidying:
 		return summary.Warning{Reason: NotCaptured, Found: "old changes cannot be merged or deleted: " + cause, Next: triedAgain}
 	case proving:
-		return summary.Warning{Reason: TrialFailed, Found: "the last trial restore has failed: " + cause, Next: "The next begins with a new snapshot. To see what is damaged, run: " + r.Command("verify")}
+		return summary.Warning{Reason: TrialFailed, Found: "the last trial restore has failed: " + cause, Next: "The next begins with a new snapshot. To see what is damaged, run: " + r.Backups.Command("history verify")}
 	case sending:
 		return summary.Warning{Reason: RemoteFailed, Found: fmtRemote("changes do not reach", r.Remote, cause), Next: triedAgain}
 	case keeping:
 		return summary.Warning{Reason: RemoteFailed, Found: fmtRemote("snapshots cannot be kept in", r.Remote, cause), Next: triedAgain}
 	}
-	return summary.Warning{Reason: KeyUnproved, Found: cause, Next: "A wrong key must be found now, and not during a restore. Run: " + r.Command("verify", "--from", "remote", "--identity", "KEY_FILE")}
+	return summary.Warning{Reason: KeyUnproved, Found: cause, Next: "A wrong key must be found now, and not during a restore. Run: " + r.Backups.Command("history verify", "--from", "remote", "--identity", "KEY_FILE")}
 }
 
 func fmtRemote(what string, remote history.Remote, cause string) string {
