@@ -56,14 +56,12 @@ func dispensable(c history.Catalog, earlier []backup.Backup, clusterID string) (
 		snapshots := t.Of(history.Snapshot)
 		staying := slices.DeleteFunc(slices.Clone(snapshots), isEarlier)
 		// A snapshot is placed by its name. So one of a new history may lie in an old timeline, after all else there.
-		isInUse := false
-		for _, later := range staying {
-			for _, f := range t.Files {
-				leadsToIt := f.Kind == history.Snapshot && isEarlier(f) && f.Last < later.Last && t.SpanOf(f.Last).Last >= later.Last
-				if leadsToIt {
-					needed = append(needed, f.Name)
-				}
-				isInUse = isInUse || leadsToIt || f.Kind != history.Snapshot && !f.To.Before(later.To)
+		isInUse := slices.ContainsFunc(t.Files, func(f history.File) bool {
+			return f.Kind != history.Snapshot && slices.ContainsFunc(staying, func(later history.File) bool { return !f.To.Before(later.To) })
+		})
+		for _, f := range snapshots {
+			if isEarlier(f) && leadsToAny(t, f, staying) {
+				needed, isInUse = append(needed, f.Name), true
 			}
 		}
 		if t.Folder != "" && !isInUse && (len(staying) < len(snapshots) || t.Cluster != clusterID) {
@@ -71,6 +69,12 @@ func dispensable(c history.Catalog, earlier []backup.Backup, clusterID string) (
 		}
 	}
 	return ended, slices.DeleteFunc(slices.Clone(earlier), func(b backup.Backup) bool { return slices.Contains(needed, history.FileOf(b).Name) })
+}
+
+// leadsToAny reports whether a timeline's changes lead from a snapshot to one of the others.
+func leadsToAny(t history.Timeline, snapshot history.File, others []history.File) bool {
+	end := t.SpanOf(snapshot.Last).Last
+	return slices.ContainsFunc(others, func(later history.File) bool { return snapshot.Last < later.Last && later.Last <= end })
 }
 
 // checkStillEarlier is for a plan that may have waited long for its answer.
