@@ -110,7 +110,6 @@ func (c Cluster) adviseOnLoss(volume string) string {
 	return fmt.Sprintf("NO QUORUM, and the data of %s is lost. If you cannot put it back, %s", words.List(lost, "and"), c.howToRestore(volume))
 }
 
-// adviseWithoutQuorum names no restore unless every member could be asked.
 // startsWithin is how long kubelet may take to start the etcd that a restore has left.
 const startsWithin = time.Minute
 
@@ -118,6 +117,7 @@ func (m Member) mayBeStarting() bool {
 	return m.down && !m.runs && m.lost == "" && time.Since(m.LastRestore.Time) < startsWithin
 }
 
+// adviseWithoutQuorum names no restore unless every member could be asked.
 func (c Cluster) adviseWithoutQuorum(volume string, allAsked bool) string {
 	running := c.names(func(m Member) bool { return m.runs && m.lost == "" })
 	stopped := c.names(func(m Member) bool { return !m.runs && m.down && m.lost == "" })
