@@ -41,22 +41,10 @@ func TestTheHistoryFromBeforeARestoreIsDeletedOnlyOnRequest(t *testing.T) {
 	n.Do("history", "verify")
 }
 
-// beginAgain gives the node a new disk and no state, and so a cluster with its old ids. The daemon is stopped.
-func (n node) beginAgain() {
-	n.PowerOff()
-	n.Disk.UntilFree()
-	n.Disk.Erase()
-	Run(n.T, "rm", "-rf", n.StateDir, n.Manifest)
-	n.Do("host", "--once")
-	n.Declare()
-	n.Boot()
-	n.Has("key", "")
-}
-
 func TestCleanLeavesTheWholeOfAHistoryThatIsAccepted(t *testing.T) {
 	t.Parallel()
 	n := lone(t, nil)
-	n.beginAgain()
+	n.Rebuild()
 	n.Start()
 	Eventually(t, "the new timeline", func() error { return Expect(len(FilesBelow(n.backups, "anew-")), 1) })
 	for range 10 {
@@ -73,7 +61,7 @@ func TestCleanDeletesOldChangesThatTheDaemonHasNotLeftYet(t *testing.T) {
 	t.Parallel()
 	n := lone(t, nil)
 	n.put("key", "secret")
-	n.beginAgain()
+	n.Rebuild()
 	for range 10 {
 		Must(t, n.Put("key", "new"))
 	}

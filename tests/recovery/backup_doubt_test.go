@@ -99,18 +99,6 @@ func TestACutOffMembersBackupIsAsOldAsItsData(t *testing.T) {
 	})
 }
 
-// rebuild loses the node's records and its disk, and starts etcd anew under the same name and URL.
-func rebuild(m *Member) {
-	m.T.Helper()
-	m.PowerOff()
-	m.Disk.Erase()
-	Run(m.T, "rm", "-rf", m.StateDir, m.Manifest)
-	m.Do("host", "--once")
-	m.Declare()
-	m.Boot()
-	m.Has("key", "")
-}
-
 func TestARebuiltNodeFindsItsBackups(t *testing.T) {
 	t.Parallel()
 	for _, version := range []string{"3.4", "3.7"} {
@@ -124,7 +112,7 @@ func rebuiltNodeFindsItsBackups(t *testing.T, version string) {
 	q.Set("key", "real")
 	genuine, old := backUp(m, dir), m.Standing(t).Header
 
-	rebuild(m)
+	m.Rebuild()
 	picks(m, genuine)
 	Contains(t, backUp(m, dir), "-doubtful-empty-")
 	for range 10 {
@@ -149,13 +137,18 @@ func rebuiltNodeFindsItsBackups(t *testing.T, version string) {
 	Contains(t, m.Says(), genuine, fmt.Sprintf("cluster %x", m.Standing(t).Header.ClusterID))
 }
 
+// twoClustersInOneDirectory returns their members. Only the first has saved a backup.
+func twoClustersInOneDirectory(t *testing.T) (first, second *Member, dir, saved string) {
+	_, first = lone(t, QuorumOptions{})
+	dir = schedule(first, "1h", 1)
+	saved = backUp(first, dir)
+	q := NewQuorum(t, QuorumOptions{Size: 1, Prepare: func(m *Member) { m.Name, m.Settings = "successor", first.Settings }})
+	q.Set("other", "x")
+	return first, q.Members[0], dir, saved
+}
+
 func TestAnotherNodesBackupsInTheDirectory(t *testing.T) {
-	_, gone := lone(t, QuorumOptions{})
-	dir := schedule(gone, "1h", 1)
-	theirs := backUp(gone, dir)
-	m := NewQuorum(t, QuorumOptions{Size: 1, Prepare: func(m *Member) { m.Name, m.Settings = "successor", gone.Settings }})
-	successor := m.Members[0]
-	m.Set("other", "x")
+	gone, successor, dir, theirs := twoClustersInOneDirectory(t)
 	successor.Do("backup", "etcd-main")
 	picks(successor, theirs, "BackupDoubtful", "BackupsKept")
 	refuses(successor, restore, "CannotRestore")

@@ -27,7 +27,7 @@ func TestAClusterThatBeganAgainIsAccepted(t *testing.T) {
 	dir := schedule(m, "1h", 1)
 	q.Set("key", "real")
 	genuine := backUp(m, dir)
-	rebuild(m)
+	m.Rebuild()
 	Contains(t, m.Do("backup", "etcd-main", "--accept-history"), "It is doubtful", "Nothing was accepted")
 	for range 10 {
 		q.Set("key", "of the new cluster")
@@ -50,12 +50,7 @@ func TestAClusterThatBeganAgainIsAccepted(t *testing.T) {
 }
 
 func TestAnotherNodesEarlierBackupsAreLeftToTheOperator(t *testing.T) {
-	_, gone := lone(t, QuorumOptions{})
-	dir := schedule(gone, "1h", 1)
-	theirs := backUp(gone, dir)
-	m := NewQuorum(t, QuorumOptions{Size: 1, Prepare: func(m *Member) { m.Name, m.Settings = "successor", gone.Settings }})
-	successor := m.Members[0]
-	m.Set("other", "x")
+	_, successor, dir, theirs := twoClustersInOneDirectory(t)
 	successor.Do("backup", "etcd-main", "--accept-history")
 	Contains(t, successor.Do("clean", "--earlier-backups", "--yes"), "Nothing is set aside.", "Left to you", theirs)
 	own := backUp(successor, dir)
@@ -81,7 +76,7 @@ func TestADoubtOutlastsACompaction(t *testing.T) {
 			dir := schedule(m, "1h", 1)
 			q.Set("key", "real")
 			genuine := backUp(m, dir)
-			rebuild(m)
+			m.Rebuild()
 			for range writes {
 				q.Set("key", "of the new cluster")
 			}
@@ -97,7 +92,7 @@ func TestAFileThatWasOnlyFoundIsNotDeletedOnTrust(t *testing.T) {
 	q, m := lone(t, QuorumOptions{})
 	dir := schedule(m, "1h", 1)
 	genuine := backUp(m, dir)
-	rebuild(m)
+	m.Rebuild()
 	overwrite(q, m)
 	newest := backUp(m, dir)
 	picks(m, newest, "BackupsKept")

@@ -13,7 +13,7 @@ import (
 func rebuildAlone(m *Member, writes int) {
 	m.T.Helper()
 	m.InitialCluster = m.Name + "=" + m.PeerURL
-	rebuild(m)
+	m.Rebuild()
 	for range writes {
 		Must(m.T, m.EtcdClient.Put("key", "of the new cluster"))
 	}

@@ -258,6 +258,19 @@ func (m *Member) LoseDisk() {
 	Contains(m.T, out, "DiskBlank")
 }
 
+// Rebuild loses the node's records and its disk, and starts etcd anew under the same name and URL. The daemon is left stopped.
+func (m *Member) Rebuild() {
+	m.T.Helper()
+	m.PowerOff()
+	m.Disk.UntilFree()
+	m.Disk.Erase()
+	Run(m.T, "rm", "-rf", m.StateDir, m.Manifest)
+	m.Do("host", "--once")
+	m.Declare()
+	m.Boot()
+	m.Has("key", "")
+}
+
 // Backup returns the file that mountgate backup has made.
 func (m *Member) Backup() string {
 	m.T.Helper()
