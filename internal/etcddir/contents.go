@@ -131,6 +131,14 @@ func (o *Outline) addLog(top Top, dir string) error {
 	return err
 }
 
+// Segments returns the paths of the WAL's files, the oldest first.
+func (o Outline) Segments() (paths []string) {
+	for _, segment := range o.segments {
+		paths = append(paths, segment.path)
+	}
+	return paths
+}
+
 func (o Outline) newest() segmentFile { return o.segments[len(o.segments)-1] }
 
 func (o *Outline) addDatabase(top Top, dir string) error {

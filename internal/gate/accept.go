@@ -17,6 +17,9 @@ func (f Finding) DescribeAccept(r mounter.Report) ([]string, error) {
 	if found.Signature == "" {
 		return nil, fmt.Errorf("volume %s is not mounted, so what it holds cannot be seen; see: mountgate status", r.ID)
 	}
+	if f.EmptyWAL {
+		return []string{fmt.Sprintf("Volume %s holds only the empty WAL of a first start that was cut short. That will be removed, so that etcd can begin again.", r.ID)}, nil
+	}
 	what := verdict.Describe(found.MemberID, found.ClusterID)
 	if found.Empty() {
 		what = "no member"
@@ -42,7 +45,11 @@ func (f Finding) DescribeAccept(r mounter.Report) ([]string, error) {
 }
 
 // Accept lets etcd start on the files of a finding, and ends the warnings of a loss, and any rejoin or restore.
+// An empty WAL is removed instead, since etcd would never serve on it.
 func (n *Node) Accept(ctx context.Context, id string, f Finding) error {
+	if f.EmptyWAL {
+		return f.RemoveEmptyWAL()
+	}
 	if err := n.AcknowledgeRollback(ctx, id); err != nil {
 		return err
 	}

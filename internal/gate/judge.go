@@ -84,7 +84,7 @@ func (g *Gate) judge(ctx context.Context, s Site) (f Finding, err error) {
 	}
 	f.Verdict, f.Holds = f.Explain(s.Name(), s.Cures(f.Record)), e.isEnforced() && f.Reason != ""
 	if tooNew != nil { // whatever the policy: nothing says what that record would refuse
-		f.Reason, f.Verdict, f.Holds = mounter.RecordTooNew, recordTooNew(s, tooNew), true
+		f.Reason, f.Verdict, f.Holds, f.EmptyWAL = mounter.RecordTooNew, recordTooNew(s, tooNew), true, false
 	} else if err := save(ctx, s, f); err != nil {
 		return f, err
 	}

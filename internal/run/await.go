@@ -122,6 +122,8 @@ func (w *waiter) act(ctx context.Context) (hold, error) {
 		return hold{}, fmt.Errorf("the peers cannot be told that this member is empty: %w", err)
 	}
 	switch {
+	case f.EmptyWAL:
+		return waitFor(f.Found + ". That has been removed"), f.RemoveEmptyWAL()
 	case f.Add:
 		return w.add(ctx, procedure.RejoinOptions{}), nil
 	case refusal != nil:

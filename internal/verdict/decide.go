@@ -42,8 +42,10 @@ func (e evidence) judge() Decision {
 	switch {
 	case found.Empty():
 		return e.judgeEmpty()
-	case e.isAccepted():
+	case e.isAccepted() && (found.Damage != "" || found.Unknown != ""):
 		return Decision{}
+	case e.isAccepted():
+		return e.cutShort()
 	case found.Unknown != "" && !e.mayRunUnjudged():
 		return e.verdict(Unknown, "the member in %s cannot be checked, and no etcd has been seen to run on it: %s", found.Unknown)
 	case found.Unknown != "" && !found.LogRead:
@@ -105,7 +107,9 @@ func (e evidence) cutShort() Decision {
 	if found.Running || !found.HasLog || found.Position.Term > 0 || mayHaveLeader {
 		return Decision{}
 	}
-	return e.verdict(Damaged, "the first start in %s was cut short, and has left a WAL with no entry, on which etcd would never serve. It holds nothing, so remove member/")
+	d := e.verdict(Damaged, "the first start in %s was cut short, and has left an empty WAL, on which etcd would never serve")
+	d.EmptyWAL = true
+	return d
 }
 
 func (e evidence) stale() Decision {

@@ -31,6 +31,9 @@ func (d Decision) Explain(volume string, c Cures) *mounter.Refusal {
 		r.Reason, r.Expected, r.Found = mounter.Reason(loss.Reason), words.Plain(loss.Expected), "etcd was allowed to start after a loss, because onLoss is warn: "+words.Plain(loss.Found)
 		r.Next = "If that was a mistake, replace the member, or restore a backup. To end this warning, run: " + c.Accept
 		return r
+	case d.EmptyWAL:
+		r.Next = "It holds no data. To remove it, so that etcd can begin again, run: " + c.Accept
+		return r
 	case d.Reason == Unknown:
 		r.Next = "If a newer etcd wrote it, upgrade mountgate. If you know it to be this node's newest data, run: " + c.Accept
 		return r

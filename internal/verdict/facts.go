@@ -90,6 +90,8 @@ type Decision struct {
 	Join Listing
 	// Add means that the member is Wanted, and its cluster has no entry for it: the site is to add one, whatever the verdict.
 	Add bool
+	// EmptyWAL means that the Reason is a WAL in which etcd has never committed or voted, so nothing is lost with it.
+	EmptyWAL bool
 	// RolledForward means that the right copy is back, and that etcd never ran on the old one.
 	RolledForward bool
 	// StartedOnLoss means that an etcd runs on the old or foreign files, and was started while no gate listened.

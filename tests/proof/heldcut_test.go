@@ -4,7 +4,6 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"sync"
 	"testing"
 	"time"
@@ -69,16 +68,17 @@ func heldPowerCuts(t *testing.T, fs string, cuts int) {
 		disk.UntilFree()
 		rootDisk.Mount(root)
 
-		h.Do("host", "--once")
+		// This hold is true: etcd never serves after a cut between its log's head and its first entry.
+		if out, opened := h.Try("host", "--once"); !opened {
+			Contains(t, out, "was cut short")
+			Equal(t, "the writes that etcd has acknowledged, and the mark", [2]uint64{uint64(len(writer.Acknowledged())), mark}, [2]uint64{})
+			h.Do("accept", "etcd-main", "--yes")
+		}
 		Equal(t, fmt.Sprint("after cut ", cut, ", kubelet can start etcd"), h.CanStart(), true)
 		Lacks(t, h.Says(), "Member")
 		if m := h.Status().Member; !starting {
 			Equal(t, "the mark has moved on", m.Mark.Index > mark, true)
 			mark = m.Mark.Index
-		} else if cut == 0 && m != nil && m.MemberID != "" && m.Position.Term == 0 {
-			// etcd itself never serves again after a cut between its log's head and its first entry.
-			Must(t, os.RemoveAll(h.DataDir+"/member"))
-			h.Do("accept", "etcd-main", "--yes")
 		}
 	}
 	StartEtcd(t, h.DataDir)

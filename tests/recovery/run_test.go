@@ -109,6 +109,17 @@ func TestRunFoundsAndHeals(t *testing.T) {
 	}
 }
 
+func TestRunBeginsAgainAfterFirstStartsThatWereCutShort(t *testing.T) {
+	a, b, c := newPods(t, "3.6", "hold", nil)
+	for _, p := range []*pod{a, b} {
+		CutFirstStart(t, exec.Command(p.program, append(EtcdArgs(p.name, p.dir, p.URL, p.peerURL), p.flags...)...), p.dir+"/member/wal")
+		Run(t, "chown", "-R", fmt.Sprint(user), p.dir)
+		p.start().isHeld("may hold the cluster's data")
+		Contains(t, p.Log(), "was cut short")
+	}
+	share("founded", a, b, c.start())
+}
+
 func TestRunFoundsNoSecondCluster(t *testing.T) {
 	a, b, c := newPods(t, "3.6", "rejoin", nil)
 	share("founded", a.start(), b.start(), c.start())
