@@ -104,6 +104,15 @@ func (t Timeline) Bases(revision int64) []File {
 	return bases
 }
 
+// LeadingTo returns the snapshots from which the changes lead to this one, and itself. It returns none for one of another timeline.
+func (t Timeline) LeadingTo(snapshot File) []File {
+	bases := t.Bases(snapshot.Last)
+	if !slices.ContainsFunc(bases, func(f File) bool { return f.Name == snapshot.Name }) {
+		return nil
+	}
+	return bases
+}
+
 // ChangesWith returns the file that has a revision and reaches furthest, or a zero one.
 func (t Timeline) ChangesWith(revision int64) (best File) {
 	for _, f := range t.Files {

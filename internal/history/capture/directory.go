@@ -43,7 +43,12 @@ func (r *Recorder) tidy(ctx context.Context, dir *history.Reader) (errs error) {
 		return nil
 	}
 	r.change(func(s *state) { show(&s.local, current) })
-	r.Backups.NoteContinued(ctx, func(b backup.Backup) []string { return leadingTo(current, history.FileOf(b)) })
+	r.Backups.NoteContinued(ctx, func(b backup.Backup) (names []string) {
+		for _, f := range current.LeadingTo(history.FileOf(b)) {
+			names = append(names, f.Name)
+		}
+		return names
+	})
 	for _, t := range dir.Timelines {
 		errs = errors.Join(errs, merge(ctx, dir, t, t, history.Writer{Store: dir.Store, Folder: t.Folder}))
 	}

@@ -86,17 +86,6 @@ func expiredLocally(c history.Catalog, current history.Timeline, window time.Dur
 	return expired
 }
 
-// leadingTo names the snapshots from which a timeline's changes lead to another of its snapshots.
-func leadingTo(t history.Timeline, snapshot history.File) (names []string) {
-	bases := t.Bases(snapshot.Last)
-	if slices.ContainsFunc(bases, func(f history.File) bool { return f.Name == snapshot.Name }) {
-		for _, f := range bases {
-			names = append(names, f.Name)
-		}
-	}
-	return names
-}
-
 // expiredRemotely keeps the snapshot that covers the window's start, and deletes nothing unless something newer is proved.
 func expiredRemotely(c history.Catalog, current history.Timeline, window time.Duration, now time.Time) (expired []history.File) {
 	proof, snapshots := current.Newest(history.Proof), current.Of(history.Snapshot)

@@ -48,33 +48,29 @@ func (s Site) findEarlier(ctx context.Context) (items []Item, _ error) {
 
 // dispensable returns the timelines that have ended, and those of the earlier backups from which no changes lead to a later one.
 func dispensable(c history.Catalog, earlier []backup.Backup, clusterID string) (ended []history.Timeline, _ []backup.Backup) {
-	isEarlier := func(snapshot history.File) bool {
-		return slices.ContainsFunc(earlier, func(b backup.Backup) bool { return history.FileOf(b).Name == snapshot.Name })
+	isEarlier, needed := map[string]bool{}, map[string]bool{} // by a snapshot's name
+	for _, b := range earlier {
+		isEarlier[history.FileOf(b).Name] = true
 	}
-	var needed []string
 	for _, t := range c.Timelines {
 		snapshots := t.Of(history.Snapshot)
-		staying := slices.DeleteFunc(slices.Clone(snapshots), isEarlier)
+		staying := slices.DeleteFunc(slices.Clone(snapshots), func(f history.File) bool { return isEarlier[f.Name] })
 		// A snapshot is placed by its name. So one of a new history may lie in an old timeline, after all else there.
 		isInUse := slices.ContainsFunc(t.Files, func(f history.File) bool {
 			return f.Kind != history.Snapshot && slices.ContainsFunc(staying, func(later history.File) bool { return !f.To.Before(later.To) })
 		})
-		for _, f := range snapshots {
-			if isEarlier(f) && leadsToAny(t, f, staying) {
-				needed, isInUse = append(needed, f.Name), true
+		for _, later := range staying {
+			for _, f := range t.LeadingTo(later) {
+				if f.Last < later.Last && isEarlier[f.Name] {
+					needed[f.Name], isInUse = true, true
+				}
 			}
 		}
 		if t.Folder != "" && !isInUse && (len(staying) < len(snapshots) || t.Cluster != clusterID) {
 			ended = append(ended, t)
 		}
 	}
-	return ended, slices.DeleteFunc(slices.Clone(earlier), func(b backup.Backup) bool { return slices.Contains(needed, history.FileOf(b).Name) })
-}
-
-// leadsToAny reports whether a timeline's changes lead from a snapshot to one of the others.
-func leadsToAny(t history.Timeline, snapshot history.File, others []history.File) bool {
-	end := t.SpanOf(snapshot.Last).Last
-	return slices.ContainsFunc(others, func(later history.File) bool { return snapshot.Last < later.Last && later.Last <= end })
+	return ended, slices.DeleteFunc(slices.Clone(earlier), func(b backup.Backup) bool { return needed[history.FileOf(b).Name] })
 }
 
 // checkStillEarlier is for a plan that may have waited long for its answer.
