@@ -63,10 +63,8 @@ func describeBackup(result backup.Result, acceptHistory bool) []string {
 	if made.Doubt != "" {
 		lines = append(lines, fmt.Sprintf("It is doubtful, because %s. So restore takes it only by name, and none was deleted.", made.Doubt))
 	}
-	if result.Accepted {
-		lines = append(lines, "Accepted: the backups of the cluster as it is now count.")
-	} else if acceptHistory {
-		lines = append(lines, "Nothing was accepted: this backup shows no new history that needs it.")
+	if acceptHistory {
+		lines = append(lines, words.HistoryAccepted(result.Accepted))
 	}
 	if result.Earlier.Path != "" {
 		lines = append(lines, "The backups of an earlier history of etcd are kept until you delete them. The newest is "+result.Earlier.Path+".")

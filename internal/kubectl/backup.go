@@ -45,12 +45,15 @@ func (s *session) backUp(ctx context.Context, name string, o backupOptions) erro
 		return errors.New("no member has data to save; see: " + r.command("status"))
 	}
 	source, request := newestMember(sources), statefulset.BackupRequest{}
+	accepted := false
 	if o.acceptHistory { // each pod judges its own backups
 		request = statefulset.BackupRequest{AcceptHistory: true, By: s.operator(ctx)}
 		for _, p := range slices.DeleteFunc(sources, func(p Pod) bool { return p.Name == source.Name }) {
-			if _, err := call[statefulset.Backup](ctx, &s.client, p, statefulset.CallBackup, request); err != nil {
+			saved, err := call[statefulset.Backup](ctx, &s.client, p, statefulset.CallBackup, request)
+			if err != nil {
 				return err
 			}
+			accepted = accepted || saved.Accepted
 		}
 	}
 	saved, err := call[statefulset.Backup](ctx, &s.client, source, statefulset.CallBackup, request)
@@ -60,6 +63,9 @@ func (s *session) backUp(ctx context.Context, name string, o backupOptions) erro
 	text := fmt.Sprintf("Saved and verified %s (%s, revision %d), on the claim for the backups of %s.", saved.Name, words.Size(saved.Size), saved.Revision, source.Name)
 	if saved.Doubt != "" {
 		text += "\nIt is doubtful, because " + saved.Doubt + ". So restore takes it only by name."
+	}
+	if saved.Accepted = saved.Accepted || accepted; o.acceptHistory {
+		text += "\n" + words.HistoryAccepted(saved.Accepted)
 	}
 	if o.to != "" {
 		if err := s.download(ctx, source, saved, o.to); err != nil {

@@ -49,7 +49,9 @@ func (k *keeper) backUpNow(ctx context.Context, r statefulset.BackupRequest) (st
 	if result.Accepted {
 		_, err = k.logged(ctx, "HistoryAccepted", r.By, statefulset.Plan{Text: []string{"The backups of the cluster as it is now count."}}, err)
 	}
-	return describeBackup(result.Made), err
+	saved := describeBackup(result.Made)
+	saved.Accepted = result.Accepted
+	return saved, err
 }
 
 func describeBackup(b backup.Backup) statefulset.Backup {

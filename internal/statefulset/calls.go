@@ -112,6 +112,8 @@ type Backup struct {
 	Revision int64     `json:"revision"`
 	// Doubt is why it is restored only by name, or "".
 	Doubt string `json:"doubt,omitempty"`
+	// Accepted means that the request for it has had a new history to accept.
+	Accepted bool `json:"accepted,omitempty"`
 }
 
 // Survivor is a member that has its data, in a cluster that has lost its quorum.

@@ -183,7 +183,7 @@ func TestSetIsDefragmentedAndCleaned(t *testing.T) {
 		s.UntilWhole(3)
 
 		s.Writer.Stop()
-		Contains(t, s.Sh("kubectl mountgate backup --accept-history"), "Saved and verified")
+		Contains(t, s.Sh("kubectl mountgate backup --accept-history"), "Saved and verified", "Nothing was accepted")
 		s.Sh("kubectl mountgate restore --backup latest --yes")
 		s.StartWriter()
 		s.UntilWhole(3)
