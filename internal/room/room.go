@@ -12,6 +12,9 @@ import (
 	"github.com/mountgate/mountgate/internal/words"
 )
 
+// Low is the free space below which a volume warns. It leaves room for a new member, which takes 123 MiB.
+const Low = 200 << 20
+
 // Check returns an error, which names what is to be written and where, unless it fits.
 func Check(what, where string, need, free int64) error {
 	if need <= free {

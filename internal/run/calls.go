@@ -3,6 +3,7 @@ package run
 import (
 	"cmp"
 	"context"
+	"fmt"
 
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/channel"
@@ -27,8 +28,12 @@ func (k *keeper) status(ctx context.Context, _ struct{}) (statefulset.PodStatus,
 	if now.files.MemberID == here.MemberID {
 		s.Index, s.Revision = now.files.Position.Index, now.files.Revision
 	}
-	s.FreeBytes, _ = room.Free(k.settings.DataDir.Host) // 0 is not known
 	s.HasOldData = len(leftovers.OfMember(k.settings)) > 0
+	if free, err := room.Free(k.settings.DataDir.Host); err == nil {
+		if s.FreeBytes = free; free < room.Low {
+			s.Warnings = append(s.Warnings, k.lowSpace(free, s.HasOldData))
+		}
+	}
 	o := k.overview(ctx, now.known)
 	s.Cluster.ID = o.ClusterID
 	s.Cluster.Voters, _, s.Cluster.Spare = o.Spare()
@@ -70,6 +75,17 @@ func (k *keeper) status(ctx context.Context, _ struct{}) (statefulset.PodStatus,
 		s.Warnings = append(s.Warnings, now.exited)
 	}
 	return s, nil
+}
+
+func (k *keeper) lowSpace(free int64, hasOldData bool) statefulset.Problem {
+	cure := defrag.Command
+	if hasOldData {
+		cure = "clean"
+	}
+	return statefulset.Problem{
+		Reason: string(mounter.LowSpace), Found: fmt.Sprintf("claim %s has only %s free", k.pod.Claim, words.Size(free)),
+		Next: "Raise its request or, to make room, run: " + k.pod.command(cure, k.pod.Name),
+	}
 }
 
 // rejoinNow returns once the new member has been added. The next steps start and promote it.

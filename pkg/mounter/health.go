@@ -8,6 +8,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/room"
 )
 
 const (
@@ -55,7 +56,7 @@ func (op *operation) observeHealth(r *Report, source *kmount.Dir, p probeResult)
 		unlock()
 	}
 	if usage, err := usageOf(source); err == nil {
-		if r.Usage = &usage; usage.FreeBytes < lowSpaceBytes {
+		if r.Usage = &usage; usage.FreeBytes < room.Low {
 			r.Warnings = append(r.Warnings, lowSpace(usage))
 		}
 	}

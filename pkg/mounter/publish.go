@@ -9,6 +9,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/kmount"
+	"github.com/mountgate/mountgate/internal/room"
 	"github.com/mountgate/mountgate/internal/state"
 )
 
@@ -125,7 +126,7 @@ func (op *operation) publish(r *request, t Target, judge Judge) error {
 			return err
 		}
 	}
-	if usage, err := usageOf(source); err == nil && usage.FreeBytes < lowSpaceBytes {
+	if usage, err := usageOf(source); err == nil && usage.FreeBytes < room.Low {
 		op.log(lowSpace(usage))
 	}
 	// The target is recorded before it is sealed, so that no seal is forgotten.

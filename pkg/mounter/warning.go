@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/room"
 	"github.com/mountgate/mountgate/internal/state"
 	"github.com/mountgate/mountgate/internal/words"
 )
@@ -72,11 +73,8 @@ func (g *Gate) Acknowledge(id string, reasons ...Reason) error {
 	return op.commit()
 }
 
-// lowSpaceBytes leaves room for a new member, which takes 123 MiB.
-const lowSpaceBytes = 200 << 20
-
 func lowSpace(u Usage) Warning {
-	if u.TotalBytes < lowSpaceBytes {
+	if u.TotalBytes < room.Low {
 		return Warning{LowSpace, fmt.Sprintf("%d MiB are free, of only %d", u.FreeBytes>>20, u.TotalBytes>>20), "A member, or a trial restore, takes 123 MiB. Use a larger disk or claim"}
 	}
 	return Warning{LowSpace, fmt.Sprintf("%d MiB are free", u.FreeBytes>>20), "Delete old data, defragment etcd, or use a larger disk"}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/mountgate/mountgate/internal/room"
 	"github.com/mountgate/mountgate/internal/statefulset"
 	. "github.com/mountgate/mountgate/tests/testbed"
 )
@@ -31,6 +32,20 @@ func TestASetIsDefragmentedAndCleaned(t *testing.T) {
 	_, err = Call[statefulset.Plan](last, statefulset.CallClean, statefulset.Clean{By: "alice"})
 	Must(t, err)
 	Equal(t, "old data", hasSetAside(last), false)
+}
+
+func TestAPodWarnsOfAClaimThatFillsUp(t *testing.T) {
+	p := withKey(newSet(t), 1).Pods[0]
+	warnings := func() string {
+		status, err := Call[statefulset.PodStatus](p, statefulset.CallStatus, struct{}{})
+		Must(t, err)
+		return fmt.Sprint(status.Warnings)
+	}
+	Lacks(t, warnings(), "LowSpace")
+	free, err := room.Free(p.Dir)
+	Must(t, err)
+	Run(t, "fallocate", "-l", fmt.Sprint(free-room.Low/2), p.Dir+"/filler")
+	Contains(t, warnings(), "LowSpace", "data-etcd-0", "kubectl mountgate defrag -n default etcd")
 }
 
 func TestAPodDeletesItsBackupsFromBeforeARestore(t *testing.T) {
