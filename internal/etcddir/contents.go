@@ -36,6 +36,7 @@ type Outline struct {
 	Touched int64
 
 	segments    []segmentFile
+	logDir      string
 	snapDir, db string
 	received    []string // the names of databases that a leader has sent
 	unknown     string   // why it cannot be read
@@ -107,8 +108,8 @@ func (o *Outline) follow(top Top, path string) string {
 
 // addLog ignores a file whose name is no segment's, as etcd does.
 func (o *Outline) addLog(top Top, dir string) error {
-	logDir := o.follow(top, dir)
-	entries, err := list(logDir)
+	o.logDir = o.follow(top, dir)
+	entries, err := list(o.logDir)
 	for _, e := range entries {
 		if _, named := parseSegmentName(e.Name()); !named {
 			continue
@@ -122,7 +123,7 @@ func (o *Outline) addLog(top Top, dir string) error {
 	if o.HasLog = len(o.segments) > 0; !o.HasLog || o.unknown != "" {
 		return err
 	}
-	if o.Birth, err = Birth(logDir); err != nil {
+	if o.Birth, err = Birth(o.logDir); err != nil {
 		return err
 	}
 	var m Member
@@ -131,10 +132,10 @@ func (o *Outline) addLog(top Top, dir string) error {
 	return err
 }
 
-// Segments returns the paths of the WAL's files, the oldest first.
+// Segments returns the entries of the WAL's directory that etcd reads, the oldest first. One may be a link.
 func (o Outline) Segments() (paths []string) {
 	for _, segment := range o.segments {
-		paths = append(paths, segment.path)
+		paths = append(paths, filepath.Join(o.logDir, segment.name))
 	}
 	return paths
 }

@@ -23,7 +23,7 @@ func (f Finding) DescribeAccept(r mounter.Report) ([]string, error) {
 	what := verdict.Describe(found.MemberID, found.ClusterID)
 	if found.Empty() {
 		what = "no member"
-	} else if !found.Running && found.HasLog {
+	} else if !found.Running && found.Position.Term > 0 {
 		what += ", at " + found.Position.String()
 	}
 	text := []string{fmt.Sprintf("Volume %s will accept what it holds now: %s.", r.ID, what)}

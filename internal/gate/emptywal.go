@@ -1,10 +1,25 @@
 package gate
 
 import (
+	"context"
 	"fmt"
 
+	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/durable"
 )
+
+// hasNewDatabase reports whether a data directory has a database that has applied nothing. etcd makes that before its WAL.
+func hasNewDatabase(ctx context.Context, dataDir string) bool {
+	if dataDir == "" {
+		return false
+	}
+	outline, err := etcddir.Place{Data: DirsAt(dataDir, "").Data}.OutlineBelow(etcddir.Here)
+	if err != nil {
+		return false
+	}
+	found, err := outline.Check(ctx)
+	return err == nil && found.HasDB && found.Empty()
+}
 
 // RemoveEmptyWAL undoes a first start that was cut short, and does nothing on any other finding.
 // It accepts nothing: the next check judges a directory with no member, by the record and the peers.

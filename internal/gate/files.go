@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/etcd"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/linux/paths"
 	"github.com/mountgate/mountgate/internal/record"
@@ -17,7 +18,7 @@ import (
 // Reading a member's files.
 
 // readFiles also counts etcd's starts, in the mark.
-func (g *Gate) readFiles(ctx context.Context, name string, dirs Dirs, mark *record.Mark) (files verdict.Files, err error) {
+func (g *Gate) readFiles(ctx context.Context, name string, dirs Dirs, s etcd.Settings, mark *record.Mark) (files verdict.Files, err error) {
 	files.Dir = filepath.Join(cmp.Or(dirs.Called, dirs.SeenAt, dirs.Shown()), cmp.Or(dirs.Data, dirs.WAL))
 	cached, _ := g.readings.LoadOrStore(name, &reading{})
 	if files.Contents, err = cached.(*reading).read(ctx, dirs); err != nil {
@@ -30,6 +31,9 @@ func (g *Gate) readFiles(ctx context.Context, name string, dirs Dirs, mark *reco
 	if files.Unknown != "" {
 		locked, _ := etcddir.LockedOn(dirs.Device) // without it, they are held
 		files.InUse = files.Running || locked && !files.HasDB
+	}
+	if dirs.Data == "" && files.HasLog && !files.Running && files.Position.Term == 0 {
+		files.DatabaseMayHaveData = !hasNewDatabase(ctx, s.DataDir.Host)
 	}
 	if witness := mark.Known().Witness; witness != (etcddir.Witness{}) && files.LogRead && !verdict.IsAnothers(*mark, files) {
 		files.BegunAgain, err = files.Lacks(witness)

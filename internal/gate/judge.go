@@ -123,7 +123,7 @@ func save(ctx context.Context, s Site, f Finding) error {
 // decide asks the peers unless the member runs, or they have just been asked.
 func (g *Gate) decide(ctx context.Context, name string, mark record.Mark, dirs Dirs, e Etcd) (d verdict.Decision, files verdict.Files, err error) {
 	site := e.facts()
-	if files, err = g.readFiles(ctx, name, dirs, &mark); err != nil {
+	if files, err = g.readFiles(ctx, name, dirs, e.Settings, &mark); err != nil {
 		return d, files, err
 	}
 	site.NewerEtcd = files.Unknown != "" && e.Settings.Version(ctx).After(etcddir.Newest)
@@ -142,7 +142,7 @@ func (g *Gate) decide(ctx context.Context, name string, mark record.Mark, dirs D
 		peers.Successor = e.Peers.successor(ctx, e.Settings, mark.Known(), files)
 	}
 	// etcd may have started meanwhile. If not, this reads nothing again.
-	if files, err = g.readFiles(ctx, name, dirs, &mark); err != nil {
+	if files, err = g.readFiles(ctx, name, dirs, e.Settings, &mark); err != nil {
 		return d, files, err
 	}
 	mark.Asked = askedNow(question)

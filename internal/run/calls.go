@@ -113,7 +113,11 @@ func (k *keeper) accept(ctx context.Context, a statefulset.Accept) (statefulset.
 		return statefulset.Plan{}, err
 	}
 	text, err := k.finding.DescribeAccept(mounter.Report{ID: k.pod.Claim})
-	if err == nil && !a.DryRun {
+	switch {
+	case err != nil || a.DryRun:
+	case k.finding.EmptyWAL:
+		err = k.finding.RemoveEmptyWAL()
+	default:
 		err = record.Update(ctx, k.record, k.finding.Accept)
 	}
 	return statefulset.Plan{Text: text}, err

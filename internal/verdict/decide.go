@@ -42,7 +42,7 @@ func (e evidence) judge() Decision {
 	switch {
 	case found.Empty():
 		return e.judgeEmpty()
-	case e.isAccepted() && (found.Damage != "" || found.Unknown != ""):
+	case e.isAccepted() && (found.Damage != "" || found.Unknown != "" || found.DatabaseMayHaveData):
 		return Decision{}
 	case e.isAccepted():
 		return e.cutShort()
@@ -106,6 +106,8 @@ func (e evidence) cutShort() Decision {
 	mayHaveLeader := e.site.Name == "" || e.site.Joins || e.Invited == found.MemberID || slices.ContainsFunc(e.peers.Answers, e.isOwnCluster)
 	if found.Running || !found.HasLog || found.Position.Term > 0 || mayHaveLeader {
 		return Decision{}
+	} else if found.DatabaseMayHaveData {
+		return e.verdict(Damaged, "the WAL in %s has no entry, but the database, which lies elsewhere, has data or cannot be read")
 	}
 	d := e.verdict(Damaged, "the first start in %s was cut short, and has left an empty WAL, on which etcd would never serve")
 	d.EmptyWAL = true
@@ -116,6 +118,8 @@ func (e evidence) stale() Decision {
 	found, known := e.found, e.Known()
 	switch {
 	case e.isSuccessor():
+	case found.LogRead && found.Position.Term == 0 && known.Position.Term > 0:
+		return e.verdict(Stale, "the WAL in %s has no entry, but the member was last seen at %s", known.Position)
 	case found.HasLog && !found.Position.Reaches(known.Position):
 		return e.verdict(Stale, "the member in %s is at %s, but was last seen at %s", found.Position, known.Position)
 	case e.behindRevision():

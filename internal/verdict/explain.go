@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/mountgate/mountgate/internal/etcd"
+	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
 )
@@ -33,6 +34,9 @@ func (d Decision) Explain(volume string, c Cures) *mounter.Refusal {
 		return r
 	case d.EmptyWAL:
 		r.Next = "It holds no data. To remove it, so that etcd can begin again, run: " + c.Accept
+		if d.evidence.site.OnLoss == record.Warn {
+			r.Next = "etcd is not held, so stop it first. " + r.Next
+		}
 		return r
 	case d.Reason == Unknown:
 		r.Next = "If a newer etcd wrote it, upgrade mountgate. If you know it to be this node's newest data, run: " + c.Accept

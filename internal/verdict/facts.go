@@ -33,6 +33,8 @@ type Files struct {
 	Dir string
 	// InUse means that a process has files on the volume locked as etcd does, even ones that cannot be found.
 	InUse bool
+	// DatabaseMayHaveData means that the WAL has no entry, and that its database, on another volume, is not seen to be as new.
+	DatabaseMayHaveData bool
 	// BegunAgain means that the log lacks the known member's last record.
 	BegunAgain bool
 }

@@ -52,6 +52,18 @@ func TestAFirstStartCutShortOnAVolumeWithOnlyTheWAL(t *testing.T) {
 	r.beginsAgain()
 }
 
+func TestAnEmptyWALBesideADatabaseWithDataIsNoFirstStart(t *testing.T) {
+	r := newGate(t, "etcd")
+	r.us = newPeer("a", r.Dir+"/elsewhere", []string{"--wal-dir=" + r.DataDir + "/wal"})
+	r.cutFirstStart(r.DataDir + "/wal")
+	used := Dir(t)
+	Seed(t, used, "data")
+	Run(t, "cp", used+"/member/snap/db", r.db())
+	r.Fails("host --once", "(MemberDamaged)", "the database, which lies elsewhere, has data")
+	Contains(t, r.Do("accept", "etcd-main", "--yes"), "DANGER")
+	Contains(t, Names(t, r.DataDir+"/wal"), ".wal")
+}
+
 func TestAnEmptyWALInThePlaceOfAMemberIsALoss(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, 1, "etcd")
