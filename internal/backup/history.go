@@ -50,9 +50,9 @@ func (b *attempt) judgeHistory(ctx context.Context, made Backup, f savedFile) (d
 	return doubtNewHistory, false
 }
 
-// regained returns the backups that the data shows a new one to continue, although the last good one is of another cluster.
+// regained returns the backups that the data shows a new, good one to continue, although their history had been given up.
 func (b *attempt) regained(ctx context.Context, made Backup, f savedFile) []Backup {
-	if !differ(b.known.newestGood().Cluster, made.Cluster) {
+	if last := b.known.newestGood(); !made.isGood() || !differ(last.Cluster, made.Cluster) && !last.Superseded {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(b.known.Backups), func(old Backup) bool {

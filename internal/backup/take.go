@@ -238,10 +238,10 @@ func (b *attempt) save(ctx context.Context) (result Result, err error) {
 		made.Doubt, restored = b.judgeHistory(ctx, made, file)
 	}
 	judged, accepts := made, b.AcceptHistory && (made.isGood() || made.BeganAgain())
-	var regained []Backup
 	if accepts || restored {
-		made.Doubt, regained = "", b.regained(ctx, made, file)
+		made.Doubt = ""
 	}
+	regained := b.regained(ctx, made, file)
 	made.Path = filepath.Join(b.Dir, made.fileName(b.Volume, b.node()))
 	if err := durable.Rename(partial, made.Path); err != nil {
 		return result, err

@@ -55,6 +55,19 @@ func TestARebuiltNodeRestoresEveryMemberOfARestoredCluster(t *testing.T) {
 	Lacks(t, plan, "LEFT OUT")
 }
 
+func TestARejoinTakesBackAnAcceptedHistory(t *testing.T) {
+	q := quorum(t, QuorumOptions{})
+	a, b, _ := q.Three()
+	dir := schedule(b, "1h", 5)
+	genuine := backUp(b, dir)
+	rebuildAlone(b, 3)
+	Contains(t, b.Do("backup", "etcd-main", "--accept-history"), "Accepted: ")
+	b.Do("rejoin", "etcd-main", "--yes", "--endpoints", a.URL, "--cluster-id", fmt.Sprintf("%x", a.Standing(t).Header.ClusterID))
+	latest := backUp(b, dir)
+	b.Do("clean", "--earlier-backups", "--yes")
+	Equal(t, "the backups", fmt.Sprint(backupsIn(dir)), fmt.Sprint([]string{genuine, latest}))
+}
+
 func TestARejoinEndsTheDoubtOfARebuiltNode(t *testing.T) {
 	q := quorum(t, QuorumOptions{})
 	a, b, _ := q.Three()
