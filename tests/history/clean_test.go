@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/mountgate/mountgate/internal/backup"
@@ -108,4 +109,31 @@ func TestTheChangesShowThatABackupWhichWasOnlyFoundIsContinued(t *testing.T) {
 	Eventually(t, "the warning to end", func() error { return Expect(Warns(n.Status(), backup.Kept), false) })
 	n.Backup()
 	Equal(t, "it is there", paths.IsThere(found), false)
+}
+
+func TestChangesExpireBehindABackupThatIsKept(t *testing.T) {
+	t.Parallel()
+	n := lone(t, nil)
+	beforeTheGap := n.put("key", "before the gap")
+	n.Stop()
+	for range 3 {
+		Must(t, n.Put("key", "in the gap"))
+	}
+	n.Etcdctl(t, "compact", "--physical", fmt.Sprint(n.revision()))
+	Must(t, os.RemoveAll(n.StateDir+"/host/backups"))
+	n.schedule(nil, ", keep: 1")
+	n.Start()
+	n.put("key", "after the gap")
+	n.put("key", "expiring")
+	n.put("key", "last")
+	n.Stop()
+	n.Backup()
+	Equal(t, "the first backup is kept", Warns(n.Status(), backup.Kept), true)
+	n.Start()
+	Eventually(t, "the changes to expire", func() error {
+		list, _ := n.Try("history", "list")
+		return Expect(strings.Contains(list, "DAMAGED"), false)
+	})
+	n.Do("history", "verify")
+	serve(t, export(t, n.own(), "--at", fmt.Sprint(beforeTheGap))).Expect(t, "key", "before the gap")
 }

@@ -74,16 +74,29 @@ func superseded(t history.Timeline, first history.File) []history.File {
 }
 
 // expiredLocally follows the snapshots, of which the schedule keeps as many as it is told to.
-func expiredLocally(c history.Catalog, current history.Timeline, window time.Duration, now time.Time) (expired []history.File) {
+func expiredLocally(c history.Catalog, current history.Timeline, isKept func(history.File) bool, window time.Duration, now time.Time) (expired []history.File) {
 	for _, t := range c.Timelines {
 		snapshots := t.Of(history.Snapshot)
 		if len(snapshots) > 0 {
-			expired = append(expired, superseded(t, snapshots[0])...)
+			expired = slices.Concat(expired, superseded(t, snapshots[0]), afterKept(t, isKept))
 		} else if t.ID != current.ID && now.Sub(t.End()) > window && current.Newest(history.Proof).To.After(t.End()) {
 			expired = append(expired, t.Files...) // its snapshots have been taken away
 		}
 	}
 	return expired
+}
+
+// afterKept returns the changes that have lost their snapshot, between those that only the operator deletes and the schedule's oldest.
+func afterKept(t history.Timeline, isKept func(history.File) bool) []history.File {
+	snapshots := t.Of(history.Snapshot)
+	oldest := slices.IndexFunc(snapshots, func(f history.File) bool { return !isKept(f) })
+	if oldest <= 0 {
+		return nil
+	}
+	keptUpTo := t.SpanOf(snapshots[oldest-1].Last).Last
+	return slices.DeleteFunc(slices.Concat(t.Of(history.Changes), t.Of(history.Hash)), func(f history.File) bool {
+		return f.Last <= keptUpTo || f.Last >= snapshots[oldest].Last
+	})
 }
 
 // expiredRemotely keeps the snapshot that covers the window's start, and deletes nothing unless something newer is proved.
