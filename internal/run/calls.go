@@ -77,15 +77,13 @@ func (k *keeper) status(ctx context.Context, _ struct{}) (statefulset.PodStatus,
 	return s, nil
 }
 
+// lowSpace does not advise defrag, which needs room for a second database.
 func (k *keeper) lowSpace(free int64, hasOldData bool) statefulset.Problem {
-	cure := defrag.Command
+	next := fmt.Sprintf("To grow it, raise its request with: kubectl edit -n %s pvc/%s", k.pod.Namespace, k.pod.Claim)
 	if hasOldData {
-		cure = "clean"
+		next += ". To delete the old data on it, run: " + k.pod.command("clean", k.pod.Name)
 	}
-	return statefulset.Problem{
-		Reason: string(mounter.LowSpace), Found: fmt.Sprintf("claim %s has only %s free", k.pod.Claim, words.Size(free)),
-		Next: "Raise its request or, to make room, run: " + k.pod.command(cure, k.pod.Name),
-	}
+	return statefulset.Problem{Reason: string(mounter.LowSpace), Found: fmt.Sprintf("claim %s has only %s free", k.pod.Claim, words.Size(free)), Next: next}
 }
 
 // rejoinNow returns once the new member has been added. The next steps start and promote it.

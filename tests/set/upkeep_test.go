@@ -45,7 +45,7 @@ func TestAPodWarnsOfAClaimThatFillsUp(t *testing.T) {
 	free, err := room.Free(p.Dir)
 	Must(t, err)
 	Run(t, "fallocate", "-l", fmt.Sprint(free-room.Low/2), p.Dir+"/filler")
-	Contains(t, warnings(), "LowSpace", "data-etcd-0", "kubectl mountgate defrag -n default etcd")
+	Contains(t, warnings(), "LowSpace", "kubectl edit -n default pvc/data-etcd-0")
 }
 
 func TestAPodDeletesItsBackupsFromBeforeARestore(t *testing.T) {
