@@ -29,7 +29,7 @@ func TestMain(m *testing.M) {
 }
 
 // An odd stride keeps both the steps that a reboot follows and the others.
-var stride = flag.Int("stride", 11, "steps from one kill to the next; make proof has 1")
+var stride = flag.Int("stride", 13, "steps from one kill to the next; make proof has 1")
 
 // atEveryStep runs a scenario with its process killed before a step of the first stride,
 // then a stride later, and so on until it runs to its end.
