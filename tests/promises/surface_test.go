@@ -165,9 +165,18 @@ func hostSurface(t *testing.T) []string {
 	defer h.Start().Kill()
 	lines := series(t, "host", address, lateSeries...)
 	Seed(t, h.DataDir, "kept")
-	status, err := CLI(h.StateDir, "status", "-o", "json")
-	Must(t, err)
-	return append(lines, fields(t, "status", status)...)
+	return append(lines, statusFields(t, h.StateDir)...)
+}
+
+// statusFields waits for a member's mark, which shows only once a check has recorded it.
+func statusFields(t *testing.T, stateDir string) (lines []string) {
+	Eventually(t, "the mark", func() error {
+		status, err := CLI(stateDir, "status", "-o", "json")
+		Must(t, err)
+		lines = fields(t, "status", status)
+		return Expect(slices.ContainsFunc(lines, func(line string) bool { return strings.Contains(line, ".mark.") }), true)
+	})
+	return lines
 }
 
 func driverSurface(t *testing.T) (lines []string) {
@@ -198,5 +207,5 @@ func driverSurface(t *testing.T) (lines []string) {
 	Must(t, os.Mkdir(n.Dir+"/check", 0o700))
 	check, _ := exec.Command(Binary(), "check", n.Dir+"/check", "-o", "json", "--max-time", "200ms").Output() // a slow disk exits 2
 	return slices.Concat(lines, fields(t, "check", string(check)),
-		fields(t, "status", n.MustCLI("status", "-o", "json")), fields(t, "disks", n.MustCLI("disks", "-o", "json")))
+		statusFields(t, n.StateDir), fields(t, "disks", n.MustCLI("disks", "-o", "json")))
 }
