@@ -44,14 +44,12 @@ func (f Finding) DescribeAccept(r mounter.Report) ([]string, error) {
 	return append(text, fmt.Sprintf("DANGER (%s): %s", f.Reason, danger[f.Reason])), nil
 }
 
-// Accept lets etcd start on the files of a finding, and ends the warnings of a loss, and any rejoin or restore.
-// An empty WAL is removed instead, since etcd would never serve on it.
+// Accept carries out DescribeAccept for one of the node's volumes. A disk's rollback is acknowledged only with its files.
 func (n *Node) Accept(ctx context.Context, id string, f Finding) error {
-	if f.EmptyWAL {
-		return f.RemoveEmptyWAL()
-	}
-	if err := n.AcknowledgeRollback(ctx, id); err != nil {
-		return err
+	if !f.EmptyWAL {
+		if err := n.AcknowledgeRollback(ctx, id); err != nil {
+			return err
+		}
 	}
 	file := n.Records.Of(id)
 	if f.Reason == mounter.RecordTooNew {
@@ -59,11 +57,19 @@ func (n *Node) Accept(ctx context.Context, id string, f Finding) error {
 			return err
 		}
 	}
-	return record.Update(ctx, file, f.Accept)
+	return f.Accept(ctx, file)
 }
 
-// Accept changes a record so that etcd may start on the finding's files.
-func (f Finding) Accept(r *record.Record) {
+// Accept lets etcd start on the finding's files, and ends the warnings of a loss, and any rejoin or restore.
+// An empty WAL is removed instead, since etcd would never serve on it.
+func (f Finding) Accept(ctx context.Context, store record.Store) error {
+	if f.EmptyWAL {
+		return f.RemoveEmptyWAL()
+	}
+	return record.Update(ctx, store, f.noteAccepted)
+}
+
+func (f Finding) noteAccepted(r *record.Record) {
 	// The place is kept, or a copy that was set aside would be taken for the member.
 	r.Reset(&record.Member{Place: f.Files.Place})
 	r.Accepted = verdict.Acceptance(f.Files.Contents)

@@ -11,7 +11,6 @@ import (
 	"github.com/mountgate/mountgate/internal/procedure"
 	"github.com/mountgate/mountgate/internal/procedure/defrag"
 	"github.com/mountgate/mountgate/internal/procedure/leftovers"
-	"github.com/mountgate/mountgate/internal/record"
 	"github.com/mountgate/mountgate/internal/room"
 	"github.com/mountgate/mountgate/internal/statefulset"
 	"github.com/mountgate/mountgate/internal/status"
@@ -111,12 +110,8 @@ func (k *keeper) accept(ctx context.Context, a statefulset.Accept) (statefulset.
 		return statefulset.Plan{}, err
 	}
 	text, err := k.finding.DescribeAccept(mounter.Report{ID: k.pod.Claim})
-	switch {
-	case err != nil || a.DryRun:
-	case k.finding.EmptyWAL:
-		err = k.finding.RemoveEmptyWAL()
-	default:
-		err = record.Update(ctx, k.record, k.finding.Accept)
+	if err == nil && !a.DryRun {
+		err = k.finding.Accept(ctx, k.record)
 	}
 	return statefulset.Plan{Text: text}, err
 }
