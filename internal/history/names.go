@@ -62,6 +62,15 @@ func FileOf(b backup.Backup) File {
 	return f
 }
 
+// Among returns a test for whether a file is one of the backups.
+func Among(backups []backup.Backup) func(File) bool {
+	names := map[string]bool{}
+	for _, b := range backups {
+		names[FileOf(b).Name] = true
+	}
+	return func(f File) bool { return names[f.Name] }
+}
+
 // Has reports whether a revision is among the file's.
 func (f File) Has(revision int64) bool { return f.First <= revision && revision <= f.Last }
 

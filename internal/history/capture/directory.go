@@ -53,10 +53,7 @@ func (r *Recorder) tidy(ctx context.Context, dir *history.Reader) (errs error) {
 		errs = errors.Join(errs, merge(ctx, dir, t, t, history.Writer{Store: dir.Store, Folder: t.Folder}))
 	}
 	schedule := r.Backups.Schedule
-	earlier := r.Backups.Earlier(current.Cluster)
-	isKept := func(f history.File) bool {
-		return slices.ContainsFunc(earlier, func(b backup.Backup) bool { return history.FileOf(b).Name == f.Name })
-	}
+	isKept := history.Among(r.Backups.Earlier(current.Cluster))
 	expired := expiredLocally(dir.Catalog, current, isKept, time.Duration(schedule.Keep)*schedule.Every, time.Now())
 	return cmp.Or(errs, remove(ctx, dir.Store, append(expired, leftovers(dir.Catalog)...)))
 }

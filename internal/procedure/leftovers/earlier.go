@@ -48,20 +48,17 @@ func (s Site) findEarlier(ctx context.Context) (items []Item, _ error) {
 
 // dispensable returns the timelines that have ended, and those of the earlier backups from which no changes lead to a later one.
 func dispensable(c history.Catalog, earlier []backup.Backup, clusterID string) (ended []history.Timeline, _ []backup.Backup) {
-	isEarlier, needed := map[string]bool{}, map[string]bool{} // by a snapshot's name
-	for _, b := range earlier {
-		isEarlier[history.FileOf(b).Name] = true
-	}
+	isEarlier, needed := history.Among(earlier), map[string]bool{} // by a snapshot's name
 	for _, t := range c.Timelines {
 		snapshots := t.Of(history.Snapshot)
-		staying := slices.DeleteFunc(slices.Clone(snapshots), func(f history.File) bool { return isEarlier[f.Name] })
+		staying := slices.DeleteFunc(slices.Clone(snapshots), isEarlier)
 		// A snapshot is placed by its name. So one of a new history may lie in an old timeline, after all else there.
 		isInUse := slices.ContainsFunc(t.Files, func(f history.File) bool {
 			return f.Kind != history.Snapshot && slices.ContainsFunc(staying, func(later history.File) bool { return !f.To.Before(later.To) })
 		})
 		for _, later := range staying {
 			for _, f := range t.LeadingTo(later) {
-				if f.Last < later.Last && isEarlier[f.Name] {
+				if f.Last < later.Last && isEarlier(f) {
 					needed[f.Name], isInUse = true, true
 				}
 			}
