@@ -20,6 +20,12 @@ func rebuildAlone(m *Member, writes int) {
 	m.Do("host", "--once")
 }
 
+// rejoinClusterOf has a node give up its own cluster for a peer's.
+func rejoinClusterOf(m, peer *Member) {
+	m.T.Helper()
+	m.Do("rejoin", "etcd-main", "--yes", "--endpoints", peer.URL, "--cluster-id", fmt.Sprintf("%x", peer.Standing(m.T).Header.ClusterID))
+}
+
 func TestARebuiltNodesBackupsCountOnceItHasRejoined(t *testing.T) {
 	q := quorum(t, QuorumOptions{})
 	a, b, _ := q.Three()
@@ -27,7 +33,7 @@ func TestARebuiltNodesBackupsCountOnceItHasRejoined(t *testing.T) {
 	dir := schedule(b, "1h", 1)
 	ofItsOwn := backUp(b, dir)
 
-	b.Do("rejoin", "etcd-main", "--yes", "--endpoints", a.URL, "--cluster-id", fmt.Sprintf("%x", a.Standing(t).Header.ClusterID))
+	rejoinClusterOf(b, a)
 	Contains(t, b.Says(), "there is none yet")
 	backUp(b, dir)
 	picks(b, backUp(b, dir), "BackupsKept")
@@ -62,7 +68,7 @@ func TestARejoinTakesBackAnAcceptedHistory(t *testing.T) {
 	genuine := backUp(b, dir)
 	rebuildAlone(b, 3)
 	Contains(t, b.Do("backup", "etcd-main", "--accept-history"), "Accepted: ")
-	b.Do("rejoin", "etcd-main", "--yes", "--endpoints", a.URL, "--cluster-id", fmt.Sprintf("%x", a.Standing(t).Header.ClusterID))
+	rejoinClusterOf(b, a)
 	latest := backUp(b, dir)
 	b.Do("clean", "--earlier-backups", "--yes")
 	Equal(t, "the backups", fmt.Sprint(backupsIn(dir)), fmt.Sprint([]string{genuine, latest}))
@@ -76,7 +82,7 @@ func TestARejoinEndsTheDoubtOfARebuiltNode(t *testing.T) {
 	rebuildAlone(b, 3)
 	ofItsOwn := backUp(b, dir)
 	picks(b, genuine, "BackupDoubtful", "BackupsKept")
-	b.Do("rejoin", "etcd-main", "--yes", "--endpoints", a.URL, "--cluster-id", fmt.Sprintf("%x", a.Standing(t).Header.ClusterID))
+	rejoinClusterOf(b, a)
 	picks(b, genuine, "BackupsKept")
 	Contains(t, b.Do("clean", "--earlier-backups", "--yes"), ofItsOwn)
 	Equal(t, "the warnings, and the first backup", fmt.Sprint(backupWarnings(b.Status()), backupsIn(dir)[0]), genuine)
