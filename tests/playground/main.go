@@ -27,7 +27,10 @@ A client keeps writing ConfigMaps. NODE is node1, node2 or node3.
   quit             remove everything
 `
 
-var ungated = flag.Bool("ungated", false, "leave mountgate out, to try its setup")
+var (
+	ungated  = flag.Bool("ungated", false, "leave mountgate out, to try its setup")
+	noCharts = flag.Bool("no-charts", false, "leave both charts out, to try their installation")
+)
 
 func main() {
 	flag.Parse()
@@ -40,7 +43,7 @@ func main() {
 type playground struct {
 	*lab.Cluster
 	shelf map[string]*testbed.Disk
-	// set is nil without mountgate.
+	// set is nil unless the playground has installed the charts.
 	set *lab.StatefulSet
 }
 
@@ -61,9 +64,14 @@ func play(t testbed.T) {
 	for _, m := range p.Machines {
 		p.UseEtcdctl(m, m)
 	}
-	if *ungated {
+	switch {
+	case *ungated:
 		fmt.Println("\nNo node has mountgate; its package is at $DEB. Each has one disk, $DISK: on node1 and node2 it is blank, and node3's etcd is on it.")
-	} else {
+	case *noCharts:
+		p.PrepareDriver()
+		p.shareCharts()
+		fmt.Println("\nNo chart is installed. Each node has their images, and the charts in ~/deploy. $VALUES has claims that fit its disk.")
+	default:
 		p.startSet()
 	}
 	fmt.Print(help, "\n> ")
@@ -74,13 +82,20 @@ func play(t testbed.T) {
 	}
 }
 
-// startSet installs both charts, and gives each machine what the manual's page on them needs.
+// startSet installs both charts.
 func (p *playground) startSet() {
 	fmt.Println("Installing the CSI driver, and an etcd on its default class.")
 	p.set = p.NewSet()
+	p.shareCharts()
+	p.set.Install().StartWriter()
+	fmt.Println("\n" + p.set.Sh("kubectl mountgate status"))
+	fmt.Println("\nA second client writes to that etcd. In a shell, try: kubectl delete pvc/data-etcd-1 pod/etcd-1, and then kubectl mountgate status.")
+}
+
+// shareCharts gives each machine what the manual's page on them needs.
+func (p *playground) shareCharts() {
 	// The machines' disks are small.
 	testbed.Write(p, p.Share+"/values.yaml", lab.SetWithRoomToClean)
-	p.set.Install().StartWriter()
 	testbed.Run(p, "cp", "-r", testbed.Root()+"/deploy", p.Share)
 	testbed.Run(p, "sed", "-i", "s/8Gi/400Mi/", p.Share+"/deploy/etcd/values.yaml", p.Share+"/deploy/examples/etcd-statefulset.yaml")
 	for _, m := range p.Machines {
@@ -88,8 +103,6 @@ func (p *playground) startSet() {
 		m.Set("KUBECONFIG=/share/admin.conf", "VALUES=/share/values.yaml", "FILE=/share/etcd.db")
 		m.Run("ln -s /share/deploy /root/deploy && echo cd >>/etc/manual && sync -f /")
 	}
-	fmt.Println("\n" + p.set.Sh("kubectl mountgate status"))
-	fmt.Println("\nA second client writes to that etcd. In a shell, try: kubectl delete pvc/data-etcd-1 pod/etcd-1, and then kubectl mountgate status.")
 }
 
 // do carries out a command, and says what came of it.
