@@ -152,16 +152,19 @@ func TestFailedInspectionProvesNothing(t *testing.T) {
 	r.Start()
 	removals := r.removals()
 	records, _ := filepath.Glob(r.StateDir + "/host/volumes/*.json")
-	for i, path := range []string{r.Staging, records[0]} {
+	failures := func() float64 {
+		return Metric(t, address, `mountgate_volume_warning{reason="CheckFailed",volume="etcd-main"}`) +
+			Metric(t, address, `mountgate_volume_refusal{reason="GateFailed",volume="etcd-main"}`)
+	}
+	for _, path := range []string{r.Staging, records[0]} {
+		logged := strings.Count(r.Log(), "could not be checked")
 		heal := FailOpens(t, r.Process, path)
-		Eventually(t, "the metric", func() error {
-			return Expect(Metric(t, address, `mountgate_volume_warning{reason="CheckFailed",volume="etcd-main"}`)+
-				Metric(t, address, `mountgate_volume_refusal{reason="GateFailed",volume="etcd-main"}`), 1)
-		})
-		r.untilLogged("could not be checked", i+1)
+		Eventually(t, "the metric", func() error { return Expect(failures(), 1) })
+		r.untilLogged("could not be checked", logged+1)
 		Contains(t, r.Says(), "CheckFailed", "too many open files")
 		heal()
-		Eventually(t, "the retry", func() error { return Expect(Warns(r.Status(), "CheckFailed"), false) })
+		Eventually(t, "the retry", func() error { return Expect(failures(), 0) })
+		Equal(t, "the warning stays", Warns(r.Status(), "CheckFailed"), false)
 	}
 	Equal(t, "removals", removals(), 0)
 }
