@@ -150,9 +150,11 @@ func TestAPodReachesNoOtherVolumesRecord(t *testing.T) {
 		_, err := ask(own.Target, path)
 		Equal(t, "the driver ignores a question about "+path, err != nil, true)
 	}
-	reply, _ := ask(own.Target, "link")
-	Lacks(t, fmt.Sprintf("%+v %+v", reply.Mark.Member, reply.Verdict), member)
-	Eventually(t, "its own record to have changed", func() error { return Expect(own.Status().State, mounter.StateShut) })
+	Eventually(t, "its own record to have changed", func() error {
+		reply, _ := ask(own.Target, "link")
+		Lacks(t, fmt.Sprintf("%+v %+v", reply.Mark.Member, reply.Verdict), member)
+		return Expect(own.Status().State, mounter.StateShut)
+	})
 	Equal(t, "the other's gate", other.Status().State, mounter.StateOpen)
 	Equal(t, "its member", other.Status().Member.MemberID, member)
 	Serves(t, other.Target, "the other's")
