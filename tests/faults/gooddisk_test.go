@@ -265,6 +265,7 @@ func TestOneDiskHangs(t *testing.T) {
 		disk.Set(Hangs)
 		stuck.Deadline = 300 * time.Millisecond
 		Code(t, stuck.Publish(), codes.DeadlineExceeded)
+		stuck.Deadline = time.Minute
 		Code(t, stuck.Unpublish(), codes.Aborted)
 		r.v.Up().Fill().Down()
 		if fs == "ext4" {
@@ -273,7 +274,6 @@ func TestOneDiskHangs(t *testing.T) {
 			Equal(t, "status warns", Warns(status, mounter.ProbeHangs), true)
 		}
 		disk.Set(Healthy)
-		stuck.Deadline = time.Minute
 		Eventually(t, "publish", stuck.Publish)
 		stuck.ShowsOwnData().Down()
 	}

@@ -128,3 +128,16 @@ func TestAnOlderCopyOfAClaimIsHeld(t *testing.T) {
 	Equal(t, "it warns of a rollback", Warns(v.Up().Status(), mounter.Rollback), false)
 	Serves(t, v.Target, "newer")
 }
+
+// No event tells of a first member that is deep in the volume, and its pod may end before the next check.
+func TestAMemberThatNoCheckHasSeenIsRecordedAtUnpublish(t *testing.T) {
+	t.Parallel()
+	node := StartNode(t, "--check-interval", "1h")
+	v := node.Volume("a", "ext4", NewDisk(t)).Up()
+	Must(t, os.MkdirAll(v.Target+"/deep/down", 0o700))
+	node.Restart()
+	Seed(t, v.Target+"/deep/down/etcd", "kept")
+	Must(t, v.Down().Stage())
+	Must(t, os.RemoveAll(v.Staging+"/data/deep"))
+	Refused(t, v.Publish(), verdict.Missing)
+}

@@ -133,10 +133,10 @@ func (n *Node) Publish(ctx context.Context, v mounter.Volume, t mounter.Target, 
 	})
 }
 
-// Unpublish first brings the mark up to where etcd has stopped, so that no older copy passes for the member.
-// It also thaws what the last driver has frozen on its way out.
+// Unpublish first brings the mark up to where etcd has stopped, so that no older copy passes for the member,
+// and records a first member that no check has seen yet. It also thaws what the last driver has frozen on its way out.
 func (n *Node) Unpublish(ctx context.Context, id, target string) error {
-	if r, err := n.Records.Of(id).Load(ctx); err == nil && r.Member != nil { // a disk or a record that fails must still be let go of
+	if _, err := n.Records.Of(id).Load(ctx); err == nil { // a disk or a record that fails must still be let go of
 		looking, stop := context.WithTimeout(ctx, gate.InspectWithin)
 		defer stop()
 		_, _ = n.Enforce(looking, id)
