@@ -85,7 +85,7 @@ func TestWarnUnderCSI(t *testing.T) {
 	Must(t, err)
 	for _, v := range []*Volume{named, StartNode(t, "--default-on-loss", "WARN").MustCreate("a", "ext4")} {
 		Seed(t, v.Up().Target, "kept")
-		Equal(t, "its name", v.Status().Member.Name, "default")
+		Equal(t, "its name", v.Down().Up().Status().Member.Name, "default")
 		Must(t, os.RemoveAll(v.Target+"/member"))
 		Equal(t, "it warns", Warns(v.Down().Up().Status(), verdict.Missing), true)
 		Serves(t, v.Target, "")
