@@ -113,7 +113,19 @@ func (r Report) advise() string {
 	case len(r.Cluster.Members) > r.Replicas:
 		return fmt.Sprintf("%s The cluster has %d members, and those beyond %d are being removed. If that lasts, see the leader's log.", r.spare(), len(r.Cluster.Members), r.Replicas)
 	}
-	return r.spare()
+	return r.spare() + r.aboutSharedNode()
+}
+
+// aboutSharedNode is "" unless the loss of one node would take several members, and with them the quorum.
+func (r Report) aboutSharedNode() string {
+	for _, p := range r.wanted(r.votes) {
+		together := r.wanted(func(other Pod) bool { return other.Node == p.Node })
+		if p.Node != "" && len(together) > max(r.Cluster.Spare, 1) && r.Cluster.Spare > 0 {
+			last := together[len(together)-1]
+			return fmt.Sprintf(" But NODE %s CANNOT BE LOST: it has %s. Once another node can take %s, move it with: %s", p.Node, namesOf(together), last.Name, r.newClaims(last))
+		}
+	}
+	return ""
 }
 
 func (r Report) scaleTo(replicas int) string {

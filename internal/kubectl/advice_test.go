@@ -80,6 +80,20 @@ func TestTheNextStep(t *testing.T) {
 	}
 }
 
+func TestANodeThatHasTheQuorumIsNamed(t *testing.T) {
+	r := whole()
+	if got := r.advise(); got != "1 more member can be lost." {
+		t.Errorf("with a node for each: %q", got)
+	}
+	r.Pods[2].Node = r.Pods[0].Node
+	if got := r.advise(); !strings.Contains(got, "NODE node0 CANNOT BE LOST: it has etcd-0, etcd-2") || !strings.HasSuffix(got, "pvc/backups-etcd-2 pod/etcd-2") {
+		t.Errorf("with two on a node: %q", got)
+	}
+	if r.Cluster.Spare = 2; r.advise() != "2 more members can be lost." {
+		t.Errorf("with two to spare: %q", r.advise())
+	}
+}
+
 func TestWhatAPodSaysCannotSteerTheTerminal(t *testing.T) {
 	const hostile = "\x1b[2J\r"
 	r := whole()
