@@ -193,6 +193,8 @@ func (p Pod) hasTakenNodeOf(other Pod) bool {
 func (r Report) cureOf(p Pod) string {
 	afresh, inTheWay := r.newClaims(p), r.wanted(func(other Pod) bool { return other.hasTakenNodeOf(p) })
 	switch {
+	case isSilent(p) && p.Hold.Reason == "MemberMissing" && r.Cluster.HasQuorum(): // that is the driver's word, which knows no peer
+		return fmt.Sprintf("%s has no data, and can take it from the others once it runs. If that lasts, run: kubectl describe -n %s pod %[1]s", p.Name, r.Namespace)
 	case isHeld(p):
 		return p.Name + " is held. " + p.Hold.Next
 	case p.NodeTrouble == nodeGone:

@@ -70,6 +70,10 @@ func TestTheNextStep(t *testing.T) {
 			r.Pods[0].Status.Cluster, r.Pods[1].Status.Cluster = statefulset.Cluster{ID: "empty", Voters: 1}, r.Cluster
 			r.Cluster = bestView(r.Pods)
 		},
+		"etcd-1 has no data, and can take it from the others once it runs": func(r *Report) {
+			r.lose(1)
+			r.Pods[1].Silence = "the pod is Pending"
+		},
 		"those beyond 1 are being removed": func(r *Report) { r.Replicas, r.Pods = 1, r.Pods[:1] },
 		"scaled to zero":                   func(r *Report) { r.Replicas = 0 },
 	} {

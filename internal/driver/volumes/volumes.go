@@ -62,7 +62,7 @@ func (s site) Etcd(r record.Record) gate.Etcd {
 }
 
 func (s site) Cures(r record.Record) verdict.Cures {
-	c := verdict.Cures{Accept: words.Command("accept", s.Name()), PutBack: "as member.md says"}
+	c := verdict.Cures{Accept: words.Command("accept", s.Name()), PutBack: "as gate.md says under How a hold is enforced"}
 	c.Otherwise = "and the other members have a quorum, remove this one and add it again on a new claim; if they have none, keep this claim, which may hold the last copy"
 	if r.Pod.Channel != "" {
 		c.Otherwise = "see the pod's events: with --on-loss rejoin, mountgate run replaces the member once the others have a quorum"
