@@ -136,6 +136,8 @@ func (r Report) adviseOnRestore() string {
 	begins := "Restore " + r.Restore.ID + " has not finished. "
 	source, held := r.wanted(func(p Pod) bool { return p.Name == r.Restore.Pod }), r.wanted(isHeld)
 	switch {
+	case r.isRestored():
+		return fmt.Sprintf("%s Restore %s has been carried out, but its request is still open. To close it, which changes no data, run: %s", r.spare(), r.Restore.ID, r.command("restore"))
 	case len(source) == 0:
 		return begins + "It needs " + r.Restore.Pod + ", which is scaled away. Run: " + r.scaleTo(r.FullReplicas) + "\nOr, to give it up: " + r.command("restore", "--cancel", "--peers-lost")
 	case isSilent(source[0]) && r.Cluster.ID != r.Restore.ClusterID:

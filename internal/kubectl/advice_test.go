@@ -74,6 +74,9 @@ func TestTheNextStep(t *testing.T) {
 			r.lose(1)
 			r.Pods[1].Silence = "the pod is Pending"
 		},
+		"Restore r1 has been carried out, but its request is still open": func(r *Report) {
+			r.Restore = statefulset.Restore{ID: "r1", Pod: "etcd-0", ClusterID: r.Cluster.ID}
+		},
 		"those beyond 1 are being removed": func(r *Report) { r.Replicas, r.Pods = 1, r.Pods[:1] },
 		"scaled to zero":                   func(r *Report) { r.Replicas = 0 },
 	} {

@@ -47,8 +47,8 @@ func (s *session) restore(ctx context.Context, name string, o restoreOptions) er
 		return fmt.Errorf("%w; give --file a snapshot of etcd", err)
 	}
 	r, err := s.surveyManaged(ctx, name)
-	left, stuck := r.yetToBeRestored(r.Restore, false)
-	hadFinished := r.Restore.Pending() && len(left) == 0 && r.Cluster.ID == r.Restore.ClusterID
+	_, stuck := r.yetToBeRestored(r.Restore, false)
+	hadFinished := r.isRestored()
 	switch {
 	case err != nil:
 		return err
@@ -63,11 +63,12 @@ func (s *session) restore(ctx context.Context, name string, o restoreOptions) er
 			return err
 		}
 	case given != "" && given != r.Restore.Given && given != r.Restore.Snapshot:
-		return fmt.Errorf("an earlier restore, of another snapshot, has not finished, so nothing was changed. First finish it with %s, or give it up with --cancel", r.command("restore"))
+		return fmt.Errorf("an earlier restore, of another snapshot, is still open, so nothing was changed. First finish it with %s, or give it up with --cancel", r.command("restore"))
 	case stuck != nil && s.dryRun:
 		return stuck
 	default:
-		if s.say(fmt.Sprintf("Restore %s, of %s, has been asked for already, and will be finished.", r.Restore.ID, r.Restore.Snapshot)); s.dryRun {
+		rest := map[bool]string{false: "will be finished", true: "will only be closed"}[hadFinished]
+		if s.say(fmt.Sprintf("Restore %s, of %s, has been asked for already, and %s.", r.Restore.ID, r.Restore.Snapshot, rest)); s.dryRun {
 			return outcome.ErrDryRun
 		}
 	}
@@ -92,6 +93,11 @@ func (s *session) restore(ctx context.Context, name string, o restoreOptions) er
 	}
 	return conclude(s, r, fmt.Sprintf("Restored %s as cluster %s, with %d voters. Old data lies in member.set-aside-* on each claim, until kubectl mountgate clean deletes it.\n"+
 		"Restart etcd's clients if they cache what is gone.", asked.Snapshot, asked.ClusterID, r.Cluster.Voters))
+}
+
+// isRestored reports whether the pods have carried out a request that nobody has closed, as after an interrupt.
+func (r Report) isRestored() bool {
+	return r.Restore.Pending() && r.Cluster.ID == r.Restore.ClusterID && len(r.wanted(r.votes)) == r.Replicas
 }
 
 func (r Report) yetToBeRestored(asked statefulset.Restore, peersLost bool) ([]Pod, error) {

@@ -106,6 +106,9 @@ func (s *session) await(ctx context.Context, name string, pending func(Report) (
 		return len(pods) == 0 || err != nil
 	})
 	if !done {
+		if ctx.Err() != nil {
+			err = nil // it tells only of the interrupt
+		}
 		return r, errors.Join(outcome.Unfinished.Errorf("it has not finished yet, and the pods go on with it; see: %s", statefulset.Command("status", s.namespace, name)), err)
 	}
 	return r, err
