@@ -97,7 +97,7 @@ func (r *rejoin) gather(ctx context.Context) error {
 	r.identify(ctx, found)
 	facts := rejoinFacts{
 		known: r.Known, localID: found.MemberID, runsHere: found.Running || r.Site.Runs(),
-		underway: r.Recovery.Rejoin, automatic: r.options.automatic, restore: r.HowToRestore, readmit: r.HowToReadmit,
+		underway: r.Recovery.Rejoin, automatic: r.options.automatic, restore: r.HowToRestore, readmit: r.HowToReadmit, seeAll: r.HowToSeeAll,
 	}
 	if facts.replaces = strings.TrimLeft(strings.ToLower(r.options.Replace), "0"); !r.options.DiscardNewerData {
 		facts.database = found.Database

@@ -34,6 +34,8 @@ type rejoinFacts struct {
 	automatic bool
 	// restore and readmit say how this etcd is restored, and how it comes back after a removal.
 	restore, readmit string
+	// seeAll says how to see every member.
+	seeAll string
 }
 
 // course is what a rejoin has left to do. With neither flag set, it adds a member or takes the entry over.
@@ -210,7 +212,7 @@ func (f rejoinFacts) noQuorum(voters, serving int) error {
 		return Obstacle(found, "A cluster of one or two cannot replace a member: "+f.restore)
 	}
 	if f.whole {
-		return Obstacle(found, "No problem was found with this member; to find the one that is lost, run: mountgate status --cluster")
+		return Obstacle(found, "No problem was found with this member; to find the one that is lost, "+f.seeAll)
 	}
 	return Obstacle(found, "Start the other members first")
 }

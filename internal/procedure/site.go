@@ -70,6 +70,8 @@ type Member struct {
 	OthersFollow bool
 	// These are advice, such as "run: mountgate rejoin etcd-main". The last is for a rejoin that is not made automatically.
 	HowToRestore, HowToReadmit, HowToRepeat string
+	// HowToSeeAll is advice too, on how to see every member.
+	HowToSeeAll string
 	// HowToMakeRoom is for a site whose operator cannot move old data away.
 	HowToMakeRoom string
 	// HowToClean is the command that deletes old data, if the site has one.

@@ -93,6 +93,7 @@ func (s *site) member(ctx context.Context, r record.Record, lost bool, done stri
 		HowToRestore: "restore a snapshot on every member before any starts",
 		HowToReadmit: "add it with etcdctl member add --learner, and give it an empty directory",
 		HowToRepeat:  "run: " + s.Cures(r).Accept,
+		HowToSeeAll:  "run: etcdctl endpoint status --cluster",
 	}
 	if s.settings.WALDir.Host != "" {
 		m.WAL = new(procedure.DirAt(s.settings.WALDir.Host))
@@ -103,6 +104,7 @@ func (s *site) member(ctx context.Context, r record.Record, lost bool, done stri
 		m.Settings, m.Backups, m.OthersFollow = s.pod.settings(), s.pod.backups, true
 		m.Scratch, m.Data.Device = filepath.Join(s.ownDir(), "restore"+etcddir.Unfinished), paths.DeviceUnder(m.Data.Path())
 		m.HowToMakeRoom, m.HowToClean = s.howToMakeRoom(), s.pod.command("clean", s.pod.Name)
+		m.HowToSeeAll = "run: " + s.pod.command("status", s.pod.Name)
 		m.HowToRestore, m.HowToReadmit, m.HowToRepeat = "run: "+cures.Restore, "run: "+cures.Rejoin, "run: "+cures.Rejoin
 	}
 	if r.Recovery.Restore.ID != "" {

@@ -66,7 +66,7 @@ func (s *site) gather(ctx context.Context) error {
 		Name: s.Name, Site: s, Record: v.Record(), Settings: settings, Backups: v.Backups, Scratch: v.Scratch(),
 		Recovery: s.Record.Recovery, Unfinished: s.Unfinished.Command, Dialog: s.Dialog, Time: s.Time,
 		HowToRestore: "restore the cluster: " + words.Command(procedure.RestoreCommand, s.Name), HowToReadmit: rejoin, HowToRepeat: rejoin,
-		HowToClean: words.Command("clean", s.Name),
+		HowToClean: words.Command("clean", s.Name), HowToSeeAll: "run: mountgate status --cluster",
 	}
 	if err := s.member.CheckSettings(); err != nil {
 		return err
