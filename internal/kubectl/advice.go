@@ -202,7 +202,7 @@ func (r Report) cureOf(p Pod) string {
 	case p.NodeTrouble == nodeGone:
 		return fmt.Sprintf("The node of %s is gone. To give it new claims on another, run: %s", p.Name, afresh)
 	case p.NodeTrouble == nodeCordoned:
-		return fmt.Sprintf("%s waits for its node. When that is done, run: kubectl uncordon %s", p.Name, p.Node)
+		return fmt.Sprintf("%s waits for its node. When that is done, run: kubectl uncordon %s\nOnly if the node is being retired, and another can take the pod, run: %s", p.Name, p.Node, afresh)
 	case p.NodeTrouble != "":
 		return fmt.Sprintf("Start node %s. Only if it is gone for good, run: kubectl delete node %[1]s && %s", p.Node, afresh)
 	case len(inTheWay) > 0:

@@ -77,6 +77,9 @@ func TestTheNextStep(t *testing.T) {
 		"Restore r1 has been carried out, but its request is still open": func(r *Report) {
 			r.Restore = statefulset.Restore{ID: "r1", Pod: "etcd-0", ClusterID: r.Cluster.ID}
 		},
+		"Only if the node is being retired, and another can take the pod, run: kubectl delete -n ns pvc/data-etcd-1": func(r *Report) {
+			r.silence(1, nodeCordoned)
+		},
 		"those beyond 1 are being removed": func(r *Report) { r.Replicas, r.Pods = 1, r.Pods[:1] },
 		"scaled to zero":                   func(r *Report) { r.Replicas = 0 },
 	} {
