@@ -47,11 +47,20 @@ func (c Cluster) advise(o Overview, volume string) string {
 	case lost >= 0:
 		return fmt.Sprintf("%s On %s, run: %s", spare, words.Plain(c.Members[lost].Name), words.Plain(words.Command("rejoin", c.Members[lost].lost)))
 	case o.LeftOut:
-		return spare + " This node is not in the cluster. To add it, run: " + words.Command("rejoin", volume)
+		return spare + " This node is not in the cluster. If it is being retired, run: " + words.Command("retire", volume) + ". To add it, run: " + words.Command("rejoin", volume)
 	case len(down) > 0:
-		return fmt.Sprintf("%s To see why, run on %s: mountgate status", spare+" "+are(down, "down")+".", down[0])
+		return fmt.Sprintf("%s %s. To see why, run on %s: mountgate status%s", spare, are(down, "down"), down[0], c.ifGoneForGood(volume))
 	}
 	return spare
+}
+
+// ifGoneForGood is "" unless a member is down whose node does not answer either.
+func (c Cluster) ifGoneForGood(volume string) string {
+	i := slices.IndexFunc(c.Members, func(m Member) bool { return m.down && !m.runs && !m.Local && m.Gate == "" && m.ID != "" })
+	if i < 0 {
+		return ""
+	}
+	return fmt.Sprintf(". Only if %s is gone for good, run: %s", words.Plain(c.Members[i].Name), words.Command("retire", volume, "--member", c.Members[i].ID))
 }
 
 func are(names []string, what string) string {

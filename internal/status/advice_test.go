@@ -35,6 +35,8 @@ func clusterLike(members string, alarms ...cluster.Alarm) Cluster {
 			m.IsLearner, m.Status.Err = true, errors.New("it is a learner")
 		case "down":
 			m.Status = cluster.Status{Err: down}
+		case "silent":
+			m.Status, gates[name] = cluster.Status{Err: down}, mounter.Report{}
 		case "held":
 			m.Status, gates[name] = cluster.Status{Err: down}, refused(volume("v", "shut"), "MemberMissing")
 		case "blank":
@@ -59,6 +61,9 @@ func clusterLike(members string, alarms ...cluster.Alarm) Cluster {
 		o.Members = append(o.Members, m)
 	}
 	return ClusterOf(o, "v", func(m cluster.Member, _ bool) Document {
+		if gates[m.Name].ID == "" {
+			return Document{}
+		}
 		return Document{HostVolumes: reports{gates[m.Name]}, Events: logs[m.Name]}
 	})
 }
@@ -75,7 +80,8 @@ func TestAdvice(t *testing.T) {
 		{members: "up up up up up", spare: 2, says: "2 more members can be lost."},
 		{members: "up up learner", says: "No more members can be lost."},
 		{members: "down up up", says: "run on n1: mountgate status"},
-		{members: "up down up", says: "run on n2: mountgate status"},
+		{members: "up down up", says: "run on n2: mountgate status", never: "retire"},
+		{members: "up silent up", says: "Only if n2 is gone for good, run: mountgate retire v --member 2"},
 		{members: "up unplugged up", says: "n2 is down", never: "rejoin"},
 		{members: "up held up", says: "On n2, run: mountgate rejoin v", never: "restore"},
 		{members: "up blank up", says: "On n2, run: mountgate rejoin v"},
