@@ -36,12 +36,15 @@ type Event struct {
 	Result  string       `json:"result,omitempty"`
 	// ForOthers is what each other node must run to finish the work. It is never shortened, so only the newest is kept.
 	ForOthers string `json:"forOthers,omitempty"`
+	// LeftOut has the peer URLs of the members that a restore has left out. Only the newest is kept of this too.
+	LeftOut []string `json:"leftOut,omitempty"`
 }
 
 // Ending is how a command has ended.
 type Ending struct {
 	Outcome           outcome.Kind
 	Result, ForOthers string
+	LeftOut           []string
 }
 
 // What a gate does by itself.
@@ -59,8 +62,8 @@ func (e Event) IsCommand() bool { return e.Action != Hold && e.Action != Open }
 // The log has this many commands, and as many holds and opens, so that a disk that comes and goes pushes no restore out.
 const keep = 100
 
-// maxText keeps the file below the limit of a record, whatever its texts must escape.
-const maxText = 400
+// These keep the file below the limit of a record, whatever its texts must escape.
+const maxText, maxLeftOut = 400, 8
 
 type file struct {
 	state.Header
@@ -118,6 +121,9 @@ func (l *Log) Begin(volume, command, who, what string) (end func(Ending)) {
 	l.put(e)
 	return func(ending Ending) {
 		e.Outcome, e.Result, e.ForOthers = ending.Outcome, shorten(ending.Result), ending.ForOthers
+		for _, url := range ending.LeftOut[:min(len(ending.LeftOut), maxLeftOut)] {
+			e.LeftOut = append(e.LeftOut, shorten(url))
+		}
 		l.put(e)
 	}
 }
@@ -149,6 +155,9 @@ func with(events []Event, e Event) []Event {
 	for i, old := range events {
 		if e.ForOthers != "" && old.Volume == e.Volume {
 			events[i].ForOthers = ""
+		}
+		if e.LeftOut != nil && old.Volume == e.Volume {
+			events[i].LeftOut = nil
 		}
 	}
 	if i := slices.IndexFunc(events, func(old Event) bool {

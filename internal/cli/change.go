@@ -33,6 +33,7 @@ type Change struct {
 	volume        string
 	plan, summary []string
 	forOthers     string
+	leftOut       []string
 	agreed        bool
 	// end is nil unless the log has the command's beginning.
 	end func(audit.Ending)
@@ -60,7 +61,10 @@ func AddChange(cmd *cobra.Command, dir *StateDir, asks Asks) *Change {
 	c.dryRun = cmd.Flags().Bool("dry-run", false, "say what would be done, and stop")
 	cmd.Flags().Lookup("yes").Hidden = asks >= Never // a script may give it to every command
 	n := NewNarrator()
-	c.Dialog = dialog.Dialog{Confirm: c.confirm, Progress: n.Progress, Say: n.Say, Conclude: c.conclude, LeaveToOthers: func(command string) { c.forOthers = command }}
+	c.Dialog = dialog.Dialog{
+		Confirm: c.confirm, Progress: n.Progress, Say: n.Say, Conclude: c.conclude,
+		LeaveToOthers: func(command string) { c.forOthers = command }, LeaveOut: func(peerURLs []string) { c.leftOut = peerURLs },
+	}
 	return c
 }
 
@@ -148,7 +152,7 @@ func RunForResult[Result any](c *Change, volume string, work func() (Result, err
 	}
 	problem := problemOf(err)
 	if c.end != nil {
-		c.end(audit.Ending{Outcome: kind, Result: cmp.Or(problem.Message, append(c.summary, "")[0]), ForOthers: c.forOthers})
+		c.end(audit.Ending{Outcome: kind, Result: cmp.Or(problem.Message, append(c.summary, "")[0]), ForOthers: c.forOthers, LeftOut: c.leftOut})
 	}
 	if c.format.IsJSON() {
 		err = errors.Join(err, PrintJSON(outcome.Report[Result]{Command: nameOf(c.cmd), Volume: volume, Outcome: kind, Plan: c.plan, Summary: c.summary, Result: result, Error: problem}))

@@ -14,6 +14,8 @@ type Dialog struct {
 	Conclude func(lines ...string)
 	// LeaveToOthers is given a command that each other node must run to finish the work. The last words name it too.
 	LeaveToOthers func(command string)
+	// LeaveOut is given the peer URLs of the members that a restore has left out. The last words name them too.
+	LeaveOut func(peerURLs []string)
 	// Wait is how long to wait for an etcd that is being stopped.
 	Wait time.Duration
 }
@@ -22,6 +24,6 @@ type Dialog struct {
 func Unattended(log func(string)) Dialog {
 	return Dialog{
 		Confirm: func(string) error { return nil }, Progress: func(string, int64, int64) {},
-		Say: log, Conclude: func(lines ...string) { log(lines[0]) }, LeaveToOthers: func(string) {},
+		Say: log, Conclude: func(lines ...string) { log(lines[0]) }, LeaveToOthers: func(string) {}, LeaveOut: func([]string) {},
 	}
 }

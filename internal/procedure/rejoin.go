@@ -228,7 +228,7 @@ func (r *rejoin) end(ctx context.Context, failure error) error {
 		return err
 	}
 	done := fmt.Sprintf("Rejoined: %s is member %s of cluster %s. It votes and serves.", r.Settings.Name, c.entry.MemberID(), c.view.ClusterID)
-	r.Dialog.Conclude(append(append([]string{done}, r.whereOldDataLies()...), "Nothing else is left to do.")...)
+	r.Dialog.Conclude(append(append([]string{done}, r.whereOldDataLies()...), "Nothing else is left to do for this member.")...)
 	return nil
 }
 

@@ -298,6 +298,7 @@ func (r *restore) end(ctx context.Context, failure error) error {
 		lines = append(lines, "It serves once most members are restored. On each of the others that is not yet, in any order, with the same file, run:", "", "  "+r.forTheOthers())
 		r.Dialog.LeaveToOthers(r.forTheOthers())
 	}
+	r.Dialog.LeaveOut(r.leftOut)
 	// Until the record says that it is done, running it again prints this again.
 	r.Dialog.Conclude(lines...)
 	return r.note(ctx, func(rec *record.Recovery) {

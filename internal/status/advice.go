@@ -51,7 +51,18 @@ func (c Cluster) advise(o Overview, volume string) string {
 	case len(down) > 0:
 		return fmt.Sprintf("%s %s. To see why, run on %s: mountgate status%s", spare, are(down, "down"), down[0], c.ifGoneForGood(volume))
 	}
-	return spare
+	return spare + c.aboutLeftOut(volume)
+}
+
+// aboutLeftOut is "" unless the last restore has left members out, and the cluster cannot yet lose one.
+func (c Cluster) aboutLeftOut(volume string) string {
+	absent := slices.DeleteFunc(slices.Clone(c.lastRestorer().LastRestore.LeftOut), func(url string) bool {
+		return slices.ContainsFunc(c.Members, func(m Member) bool { return slices.Contains(m.PeerURLs, url) })
+	})
+	if len(absent) == 0 || c.Spare > 0 {
+		return ""
+	}
+	return fmt.Sprintf(" The last restore has left out %s. To bring a node back, run there: %s", words.Plain(words.List(absent, "and")), words.Command("rejoin", volume))
 }
 
 // ifGoneForGood is "" unless a member is down whose node does not answer either.
