@@ -216,7 +216,12 @@ StatefulSet is; for a namespace of a Kubernetes that this etcd serves, use --kub
 		passed.Var(new(when.When), "since", "leave out what was deleted before this")
 		passed.String("etcd-prefix", "/registry", "that API server's flag of that name")
 	})
-	cmd.MarkFlagsOneRequired("prefix", "kube-namespace")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if inner == "" && !cmd.Flags().Changed("prefix") {
+			return errors.New("say what to put back, with --prefix or --kube-namespace; here --namespace is only where the StatefulSet is")
+		}
+		return nil
+	}
 	s.addConfirm(cmd)
 	return s.runs(cmd, func(ctx context.Context, name string) error {
 		r, err := s.surveyManaged(ctx, name)

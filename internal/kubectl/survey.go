@@ -84,7 +84,7 @@ func (c *client) findSet(ctx context.Context, name string) (appsv1.StatefulSet, 
 	case len(fitting) == 1:
 		return fitting[0], nil
 	case len(names) == 0:
-		return appsv1.StatefulSet{}, fmt.Errorf("namespace %s has no StatefulSet; name another with -n", c.namespace)
+		return appsv1.StatefulSet{}, fmt.Errorf("namespace %s has no StatefulSet; name another with -n. To find it, run: kubectl get statefulsets -A", c.namespace)
 	}
 	return appsv1.StatefulSet{}, fmt.Errorf("name one of the StatefulSets of namespace %s: %s", c.namespace, strings.Join(names, ", "))
 }
