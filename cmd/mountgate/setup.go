@@ -63,6 +63,8 @@ hold an encrypted disk's data in the clear. The plan says which.`,
 		switch o.Name, o.StateDir = strings.Join(args, ""), dir.String(); {
 		case err != nil:
 			return err
+		case strings.Contains(o.Name, "/"):
+			return outcome.WrongCall.Errorf("%.200q is no volume's name; for a disk, run: %s", o.Name, words.Plain("mountgate setup --device "+words.Quote(o.Name)))
 		case o.Timeout <= 0:
 			return cli.Positive("--timeout", o.Timeout)
 		case os.Geteuid() != 0:

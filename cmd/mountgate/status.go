@@ -96,7 +96,7 @@ const gatesOnly, withClusters scope = "gates", "clusters"
 
 func askWorker(ctx context.Context, dir *cli.StateDir, of scope) (doc status.Document, err error) {
 	if _, err := os.Stat(dir.String()); errors.Is(err, fs.ErrNotExist) {
-		return doc, fmt.Errorf("%s does not exist: mountgate has not run here, or was given another --state-dir. %s", dir, howToBegin)
+		return doc, fmt.Errorf("%s does not exist, so mountgate has not run here, or was given another --state-dir. %s", dir, howToBegin)
 	}
 	if _, err := mounter.New(mounter.Options{StateDir: dir.String()}); err != nil {
 		return doc, err
