@@ -8,6 +8,7 @@ import (
 
 	"github.com/mountgate/mountgate/internal/audit"
 	"github.com/mountgate/mountgate/internal/moment/when"
+	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/internal/words"
 	"github.com/mountgate/mountgate/pkg/mounter"
@@ -90,5 +91,9 @@ func briefly(e audit.Event) string {
 	case audit.Hold:
 		return "etcd was held, because " + cmp.Or(headlines[mounter.Reason(e.Reason)], "of a refusal")
 	}
-	return fmt.Sprintf("%s by %s: %s", words.Plain(e.Action), words.Plain(e.Who), words.Plain(cmp.Or(string(e.Outcome), "running, or killed")))
+	text := fmt.Sprintf("%s by %s: %s", e.Action, e.Who, cmp.Or(string(e.Outcome), "running, or killed"))
+	if e.Action == "retire" && e.Outcome == outcome.Done { // which may have been of another node's member
+		text += ". " + e.Result
+	}
+	return words.Plain(text)
 }
