@@ -190,6 +190,28 @@ func TestSetLosesANodeForGood(t *testing.T) {
 			return err
 		})
 		s.UntilWhole(3)
+		s.DeleteOldVolumes()
+		_, cure, _ = strings.Cut(s.UntilAdvised("CANNOT BE LOST"), "move it with: ")
+		s.Sh(cure)
+		Lacks(t, s.UntilWhole(3).Next, "CANNOT BE LOST")
+	})
+}
+
+func TestSetLeavesANodeThatIsRetired(t *testing.T) {
+	onSet(t, func(s *lab.StatefulSet) {
+		retired := s.MachineOf("etcd-1")
+		files := func() int { return len(strings.Fields(retired.Run("find /var/lib/mountgate/pool -type f -size +1M"))) }
+		Equal(t, "the files in its pool", files(), 2)
+		s.Sh("kubectl drain --ignore-daemonsets --delete-emptydir-data " + retired.Name)
+		_, cure, _ := strings.Cut(s.UntilAdvised("is being retired"), "can take the pod, run: ")
+		s.Sh(cure)
+		s.Until("its pool to be empty", func() error {
+			s.Sh("NODE=" + retired.Name + "\n" + s.Manual("Delete a node's volumes"))
+			return Expect(files(), 0)
+		})
+		s.Writer.UntilMore(t)
+		s.Sh("kubectl uncordon " + retired.Name) // it stands in for the new node
+		s.UntilWhole(3)
 	})
 }
 
