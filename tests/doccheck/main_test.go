@@ -2,6 +2,9 @@ package main
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/mountgate/mountgate/tests/testbed"
@@ -21,5 +24,13 @@ func TestEachKindOfMistakeIsFound(t *testing.T) {
 		testbed.Write(t, page, "## A `title`\n\n"+text)
 		found := append(deadLinks(page, text), p.unknownIn(text)...)
 		testbed.Equal(t, fmt.Sprint(text, found), len(found), mistakes)
+	}
+}
+
+func TestEachPageThatAMessageNamesExists(t *testing.T) {
+	named := testbed.Run(t, "grep", "-rhI", `\.md\b`, "--exclude=*_test.go", "--exclude-dir=testdata", testbed.Root()+"/cmd", testbed.Root()+"/internal", testbed.Root()+"/pkg", testbed.Root()+"/deploy")
+	pages := strings.Fields(testbed.Run(t, "ls", testbed.Root(), testbed.Root()+"/docs"))
+	for _, page := range regexp.MustCompile(`[\w-]+\.md\b`).FindAllString(named, -1) {
+		testbed.Equal(t, page+" exists", slices.Contains(pages, page), true)
 	}
 }
