@@ -63,6 +63,7 @@ func TestAClusterIsProtectedNodeByNode(t *testing.T) {
 
 	before = footprint(a) + Read(t, a.Config)
 	Contains(t, a.Do("setup", "--device", a.Disk.Path, "--backup-dir", backups), "set up already")
+	a.Fails("setup "+b.Device, "mountgate setup --device "+b.Device)
 	a.Fails("setup --device "+b.Device, "this node has its disk", a.Device)
 	Contains(t, a.Do("setup"), "This node has its disk", a.Device, "mountgate status")
 	a.Fails("setup --device "+a.Device+" --backup-dir /elsewhere", "the backup dir in", backups, "Change it there")

@@ -48,6 +48,10 @@ func TestASurvivorCarriesOnAndTheOldMembersAreHeld(t *testing.T) {
 			survivor.Boot()
 			survivor.Has("key", "first")
 			Contains(t, clusterOf(first).Advice, "mountgate rejoin etcd-main")
+			Eventually(t, "the advice to name those left out", func() error {
+				advice := clusterOf(survivor).Advice
+				return Expect(strings.Contains(advice, first.PeerURL) && strings.Contains(advice, leader.PeerURL), true)
+			})
 
 			for _, old := range []*Member{leader, first} {
 				Equal(t, "its cluster", ends[cli.Member](old, outcome.Done, "rejoin", "etcd-main").Result.ClusterID, restored.ClusterID)

@@ -74,6 +74,7 @@ func TestADeadMemberIsRetiredFromAnotherNode(t *testing.T) {
 	q.Set("key", "second")
 	ends[retire.Result](a, outcome.Done, append(retiring, "--member", fmt.Sprintf("%X", id))...)
 	Equal(t, "the members", len(a.List(t).Members), 2)
+	Contains(t, a.Says(), "done. Retired: c ")
 	c.Boot()
 	Contains(t, isHeld(c, verdict.Foreign).Next, "mountgate retire etcd-main", "mountgate rejoin etcd-main")
 	unrelated := NewDisk(t).Mkfs("ext4")
