@@ -49,7 +49,7 @@ func DirsOn(r mounter.Report, seenAt string, s etcd.Settings, known record.Membe
 		d.Place = etcddir.PlaceAt(data)
 	case data != "" || wal != "":
 		d.Place = etcddir.Place{Data: data, WAL: wal}
-	case known.Place == etcddir.Place{}, known.Birth == "" && r.Members.Running() != nil, hasMoved:
+	case known.Place == etcddir.Place{}, known.Birth == "" && r.Members.Running() != nil, hasMoved, known.Unconfirmed && running != nil:
 	case known.WAL == "" && known.Data == d.Data, known.Data == "" && d.Data != "" && len(r.Members) > 0: // the other part has come
 	default:
 		d.Place = known.Place

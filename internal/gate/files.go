@@ -17,12 +17,15 @@ import (
 
 // Reading a member's files.
 
-// readFiles also counts etcd's starts, in the mark.
+// readFiles also counts etcd's starts, in the mark, and drops a member from that which was only a copy.
 func (g *Gate) readFiles(ctx context.Context, name string, dirs Dirs, s etcd.Settings, mark *record.Mark) (files verdict.Files, err error) {
 	files.Dir = filepath.Join(cmp.Or(dirs.Called, dirs.SeenAt, dirs.Shown()), cmp.Or(dirs.Data, dirs.WAL))
 	cached, _ := g.readings.LoadOrStore(name, &reading{})
 	if files.Contents, err = cached.(*reading).read(ctx, dirs); err != nil {
 		return files, err
+	}
+	if s.Name == "" && wasOnlyACopy(mark.Known(), files) {
+		mark.Member = nil
 	}
 	if !paths.IsThere(filepath.Join(dirs.Shown(), dirs.Data, StartFile)) { // a start that waits is counted once it has been made
 		countStart(&mark.Starts, files.Contents)
@@ -39,6 +42,11 @@ func (g *Gate) readFiles(ctx context.Context, name string, dirs Dirs, s etcd.Set
 		files.BegunAgain, err = files.Lacks(witness)
 	}
 	return files, err
+}
+
+// wasOnlyACopy reports whether a member was only ever found, and another one runs in another directory.
+func wasOnlyACopy(known record.Member, files verdict.Files) bool {
+	return known.Unconfirmed && known.MemberID != "" && known.Data != "" && files.Running && files.Place.Data != known.Data && files.MemberID != known.MemberID
 }
 
 // reading is what the last check read of a member, to save reading it again.

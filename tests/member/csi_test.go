@@ -141,3 +141,19 @@ func TestAMemberThatNoCheckHasSeenIsRecordedAtUnpublish(t *testing.T) {
 	Must(t, os.RemoveAll(v.Staging+"/data/deep"))
 	Refused(t, v.Publish(), verdict.Missing)
 }
+
+func TestAMemberThatRunsOutranksACopyThatWasOnlyFound(t *testing.T) {
+	t.Parallel()
+	v := StartNode(t, "--check-interval", "1h").Volume("a", "ext4", NewDisk(t)).Up()
+	copied := Dir(t) + "/copied"
+	Seed(t, copied, "another cluster's", "--initial-cluster-token=another")
+	Run(t, "cp", "-a", copied, v.Target+"/import")
+	etcd := StartEtcd(t, v.Down().Up().Target+"/etcd")
+	Must(t, etcd.Put("key", "kept"))
+	Must(t, v.Publish()) // as kubelet does every minute
+	etcd.Stop()
+	Serves(t, v.Down().Up().Target+"/etcd", "kept")
+	Must(t, v.Down().Stage())
+	Must(t, os.RemoveAll(v.Staging+"/data/etcd"))
+	Refused(t, v.Publish(), verdict.Missing)
+}
