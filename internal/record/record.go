@@ -64,6 +64,8 @@ type Pod struct {
 	UsesRun bool `json:"usesRun,omitempty"`
 	// Place is where run last said that etcd keeps its member, or zero.
 	Place etcddir.Place `json:"place,omitzero"`
+	// Frozen is where files were held that are not on record as the member. It is kept for the thaw, which may come once they are gone.
+	Frozen etcddir.Place `json:"frozen,omitzero"`
 	// Name and UID are those of the last pod, if kubelet tells them.
 	Name string `json:"name,omitempty"`
 	UID  string `json:"uid,omitempty"`

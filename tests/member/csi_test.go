@@ -157,3 +157,20 @@ func TestAMemberThatRunsOutranksACopyThatWasOnlyFound(t *testing.T) {
 	Must(t, os.RemoveAll(v.Staging+"/data/etcd"))
 	Refused(t, v.Publish(), verdict.Missing)
 }
+
+func TestTheFreezeOfADamagedCopyEndsWithIt(t *testing.T) {
+	t.Parallel()
+	disk := NewDisk(t)
+	v := StartNode(t, "--check-interval", "1h").Volume("a", "ext4", disk).Up()
+	copied := Dir(t) + "/copied"
+	Seed(t, copied, "cut short")
+	Must(t, os.Truncate(copied+"/member/snap/db", 5000))
+	v.Down()
+	disk.With(func(root string) { Run(t, "cp", "-a", copied, root+"/data/etcd") })
+	Must(t, v.Stage())
+	Refused(t, v.Publish(), verdict.Damaged)
+	v.Down()
+	disk.With(func(root string) { Run(t, "rm", "-r", root+"/data/etcd/member/snap", root+"/data/etcd/member/wal") })
+	Equal(t, "frozen directories", len(SealedUnder(v.Up().Target)), 0)
+	Serves(t, v.Target+"/etcd", "")
+}

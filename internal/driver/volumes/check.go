@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/gate"
 	"github.com/mountgate/mountgate/internal/linux/hang"
 	"github.com/mountgate/mountgate/internal/record"
@@ -73,8 +74,25 @@ func (n *Node) enforce(ctx context.Context, s site) (gate.Finding, error) {
 		if err != nil {
 			return f, err
 		}
-		return n.serveRun(ctx, s, f)
+		thawErr := n.followFreeze(ctx, s, f)
+		f, err = n.serveRun(ctx, s, f)
+		return f, errors.Join(thawErr, err)
 	})
+}
+
+// followFreeze notes the place of a hold that only a search has found, and thaws it once nothing is held.
+func (n *Node) followFreeze(ctx context.Context, s site, f gate.Finding) error {
+	frozen := f.Dirs
+	switch frozen.Place = f.Record.Pod.Frozen; {
+	case f.Holds && !f.Files.Empty() && f.Next.Known().Place != f.Dirs.Place:
+		n.note(ctx, s.Name(), func(p *record.Pod) { p.Frozen = f.Dirs.Place })
+	case !f.Holds && frozen.Place != etcddir.Place{}:
+		if err := frozen.Thaw(); err != nil {
+			return err
+		}
+		n.note(ctx, s.Name(), func(p *record.Pod) { p.Frozen = etcddir.Place{} })
+	}
+	return nil
 }
 
 // setFlag makes the kernel's flag agree with the verdict.
