@@ -195,12 +195,14 @@ func (p Pod) hasTakenNodeOf(other Pod) bool {
 func (r Report) cureOf(p Pod) string {
 	afresh, inTheWay := r.newClaims(p), r.wanted(func(other Pod) bool { return other.hasTakenNodeOf(p) })
 	switch {
-	case isSilent(p) && p.Hold.Reason == "MemberMissing" && r.Cluster.HasQuorum(): // that is the driver's word, which knows no peer
+	case isSilent(p) && p.NodeTrouble == "" && p.Hold.Reason == "MemberMissing" && r.Cluster.HasQuorum(): // that is the driver's word, which knows no peer
 		return fmt.Sprintf("%s has no data, and can take it from the others once it runs. If that lasts, run: kubectl describe -n %s pod %[1]s", p.Name, r.Namespace)
 	case isHeld(p):
 		return p.Name + " is held. " + p.Hold.Next
 	case p.NodeTrouble == nodeGone:
 		return fmt.Sprintf("The node of %s is gone. To give it new claims on another, run: %s", p.Name, afresh)
+	case p.NodeTrouble == nodeCordoned && (!r.Cluster.HasQuorum() || r.Restore.Pending()): // its claims are needed
+		return fmt.Sprintf("%s waits for its node. When that is done, run: kubectl uncordon %s", p.Name, p.Node)
 	case p.NodeTrouble == nodeCordoned:
 		return fmt.Sprintf("%s waits for its node. When that is done, run: kubectl uncordon %s\nOnly if the node is being retired, and another can take the pod, run: %s", p.Name, p.Node, afresh)
 	case p.NodeTrouble != "":

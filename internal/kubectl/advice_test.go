@@ -90,6 +90,20 @@ func TestTheNextStep(t *testing.T) {
 	}
 }
 
+func TestTheClaimsOfADrainedPodAreKeptWhileTheyAreNeeded(t *testing.T) {
+	for name, change := range map[string]func(*Report){
+		"no quorum":         func(r *Report) { r.lose(2) },
+		"one replica":       func(r *Report) { r.Replicas, r.Pods, r.Cluster = 1, r.Pods[:1], statefulset.Cluster{} },
+		"a restore from it": func(r *Report) { r.Restore = statefulset.Restore{ID: "r1", Pod: "etcd-0", ClusterID: "new"} },
+	} {
+		r := whole()
+		r.silence(0, nodeCordoned)
+		if change(&r); strings.Contains(r.advise(), "kubectl delete") || !strings.Contains(r.advise(), "kubectl uncordon node0") {
+			t.Errorf("with %s: %q", name, r.advise())
+		}
+	}
+}
+
 func TestANodeThatHasTheQuorumIsNamed(t *testing.T) {
 	r := whole()
 	if got := r.advise(); got != "1 more member can be lost." {
