@@ -47,22 +47,23 @@ func (c Cluster) advise(o Overview, volume string) string {
 	case lost >= 0:
 		return fmt.Sprintf("%s On %s, run: %s", spare, words.Plain(c.Members[lost].Name), words.Plain(words.Command("rejoin", c.Members[lost].lost)))
 	case o.LeftOut:
-		return spare + " This node is not in the cluster. If it is being retired, run: " + words.Command("retire", volume) + ". To add it, run: " + words.Command("rejoin", volume)
+		return spare + " This node is not in the cluster. If it is being retired, run: " + words.Command("retire", volume) + "\nTo add it, run: " + words.Command("rejoin", volume)
 	case len(down) > 0:
 		return fmt.Sprintf("%s %s. To see why, run on %s: mountgate status%s", spare, are(down, "down"), down[0], c.ifGoneForGood(volume))
 	}
 	return spare + c.aboutLeftOut(volume)
 }
 
-// aboutLeftOut is "" unless the last restore has left members out, and the cluster cannot yet lose one.
+// aboutLeftOut is "" unless a restore has left members out in the last day, and the cluster cannot yet lose one. After that, it is taken to be meant.
 func (c Cluster) aboutLeftOut(volume string) string {
-	absent := slices.DeleteFunc(slices.Clone(c.lastRestorer().LastRestore.LeftOut), func(url string) bool {
+	restore := c.lastRestorer().LastRestore
+	absent := slices.DeleteFunc(slices.Clone(restore.LeftOut), func(url string) bool {
 		return slices.ContainsFunc(c.Members, func(m Member) bool { return slices.Contains(m.PeerURLs, url) })
 	})
-	if len(absent) == 0 || c.Spare > 0 {
+	if len(absent) == 0 || c.Spare > 0 || time.Since(restore.Time) > 24*time.Hour {
 		return ""
 	}
-	return fmt.Sprintf(" The last restore has left out %s. To bring a node back, run there: %s", words.Plain(words.List(absent, "and")), words.Command("rejoin", volume))
+	return fmt.Sprintf(" The last restore has left out %s. Unless that node is retired, run there: %s", words.Plain(words.List(absent, "and")), words.Command("rejoin", volume))
 }
 
 // ifGoneForGood is "" unless a member is down whose node does not answer either.
@@ -71,7 +72,7 @@ func (c Cluster) ifGoneForGood(volume string) string {
 	if i < 0 {
 		return ""
 	}
-	return fmt.Sprintf(". Only if %s is gone for good, run: %s", words.Plain(c.Members[i].Name), words.Command("retire", volume, "--member", c.Members[i].ID))
+	return fmt.Sprintf("\nOnly if %s is gone for good, run: %s", words.Plain(c.Members[i].Name), words.Command("retire", volume, "--member", c.Members[i].ID))
 }
 
 func are(names []string, what string) string {

@@ -17,7 +17,8 @@ import (
 var commands = map[string][]audit.Event{
 	"restored":             {{Time: time.Unix(1, 0), Volume: "v", Action: "restore", Outcome: outcome.Done, What: "mountgate restore v --at 5"}},
 	"restored-with-others": {{Time: time.Unix(1, 0), Volume: "v", Action: "restore", Outcome: outcome.Done, ForOthers: "mountgate restore v --snapshot f --restore-id r1"}},
-	"serves-restored":      {{Time: time.Unix(1, 0), Volume: "v", Action: "restore", Outcome: outcome.Done, LeftOut: []string{"http://n2:2380", "http://gone:2380"}}},
+	"long-restored":        {{Time: time.Unix(1, 0), Volume: "v", Action: "restore", Outcome: outcome.Done, LeftOut: []string{"http://gone:2380"}}},
+	"serves-restored":      {{Time: time.Now(), Volume: "v", Action: "restore", Outcome: outcome.Done, LeftOut: []string{"http://n2:2380", "http://gone:2380"}}},
 	"just-restored":        {{Time: time.Now(), Volume: "v", Action: "restore", Outcome: outcome.Done}},
 	"rejoined-later":       {{Time: time.Unix(2, 0), Volume: "v", Action: "rejoin", Outcome: outcome.Done}},
 }
@@ -52,7 +53,7 @@ func clusterLike(members string, alarms ...cluster.Alarm) Cluster {
 			r := gates[name]
 			r.Member = &etcddir.Member{ClusterID: word}
 			m.Status, gates[name], logs[name] = cluster.Status{Err: down}, r, commands[word]
-		case "serves-restored":
+		case "serves-restored", "long-restored":
 			logs[name] = commands[word]
 		case "warned":
 			gates[name] = volume("v", "open", "MemberStale")
@@ -96,8 +97,9 @@ func TestAdvice(t *testing.T) {
 		{members: "restored old old", spare: -2, says: "n1 has restored the cluster. Start its etcd, if that is down. Then on n2 and n3, run: mountgate rejoin v", never: "--alone"},
 		{members: "old restored-with-others old", spare: -2, says: "Then on n1 and n3, with the same file, run: mountgate restore v --snapshot f --restore-id r1", never: "rejoin"},
 		{members: "restored rejoined-later down", spare: -2, says: "NO QUORUM", never: "has restored"},
-		{members: "serves-restored up", says: "has left out http://gone:2380. To bring a node back, run there: mountgate rejoin v", never: "n2"},
+		{members: "serves-restored up", says: "has left out http://gone:2380. Unless that node is retired, run there: mountgate rejoin v", never: "n2"},
 		{members: "serves-restored up up", spare: 1, says: "1 more member can be lost.", never: "left out"},
+		{members: "long-restored", says: "No more members can be lost.", never: "left out"},
 		{members: "just-restored", spare: -1, says: "may still be starting", never: "NO QUORUM"},
 		{members: "restored", spare: -1, says: "NO QUORUM. Start n1."},
 		{members: "up held down", spare: -1, says: "NO QUORUM. Start n3", never: "rejoin"},
