@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -173,6 +174,9 @@ func (s *StatefulSet) UntilAdvised(words string) (next string) {
 	return next
 }
 
+// allServe is the advice that has no cure, but perhaps that for a node with several members.
+var allServe = regexp.MustCompile(`^[^.]* can be lost\.($| But NODE)`)
+
 // UntilWhole waits for as many pods and voters, and for no other member. Each must have every write that was acknowledged.
 func (s *StatefulSet) UntilWhole(replicas int) (r kubectl.Report) {
 	s.Helper()
@@ -180,7 +184,7 @@ func (s *StatefulSet) UntilWhole(replicas int) (r kubectl.Report) {
 	s.Until("every member to serve", func() (err error) {
 		if r, err = s.Report(); err != nil {
 			return err
-		} else if Expect([4]int{len(r.Pods), len(r.Cluster.Members), r.Cluster.Voters, r.Cluster.Spare}, [4]int{replicas, replicas, replicas, (replicas - 1) / 2}) != nil || !strings.HasSuffix(r.Next, "can be lost.") {
+		} else if Expect([4]int{len(r.Pods), len(r.Cluster.Members), r.Cluster.Voters, r.Cluster.Spare}, [4]int{replicas, replicas, replicas, (replicas - 1) / 2}) != nil || !allServe.MatchString(r.Next) {
 			return fmt.Errorf("status says:\n%s", r)
 		}
 		return nil
