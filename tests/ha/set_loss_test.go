@@ -205,13 +205,18 @@ func TestSetLeavesANodeThatIsRetired(t *testing.T) {
 		s.Sh("kubectl drain --ignore-daemonsets --delete-emptydir-data " + retired.Name)
 		_, cure, _ := strings.Cut(s.UntilAdvised("is being retired"), "can take the pod, run: ")
 		s.Sh(cure)
-		s.Until("its pool to be empty", func() error {
-			s.Sh("NODE=" + retired.Name + "\n" + s.Manual("Delete a node's volumes"))
-			return Expect(files(), 0)
-		})
 		s.Writer.UntilMore(t)
 		s.Sh("kubectl uncordon " + retired.Name) // it stands in for the new node
 		s.UntilWhole(3)
+		Equal(t, "the files, with those that are retained", files(), 4)
+
+		list, remove, _ := strings.Cut(s.Manual("Delete a node's volumes"), "kubectl patch")
+		for line := range strings.Lines(s.Sh(list)) {
+			if row := strings.Fields(line); row[1] == "Released" && row[2] == retired.Name {
+				s.Sh("PV=" + row[0] + "\nkubectl patch" + remove)
+			}
+		}
+		s.Until("the old files to go", func() error { return Expect(files(), 2) })
 	})
 }
 
