@@ -132,19 +132,21 @@ func TestAnOlderCopyOfAClaimIsHeld(t *testing.T) {
 // No event tells of a first member that is deep in the volume, and its pod may end before the next check.
 func TestAMemberThatNoCheckHasSeenIsRecordedAtUnpublish(t *testing.T) {
 	t.Parallel()
-	node := StartNode(t, "--check-interval", "1h")
-	v := node.Volume("a", "ext4", NewDisk(t)).Up()
+	node, disk := StartNode(t, "--check-interval", "1h"), NewDisk(t)
+	v := node.Volume("a", "ext4", disk).Up()
 	Must(t, os.MkdirAll(v.Target+"/deep/down", 0o700))
 	node.Restart()
 	Seed(t, v.Target+"/deep/down/etcd", "kept")
-	Must(t, v.Down().Stage())
-	Must(t, os.RemoveAll(v.Staging+"/data/deep"))
+	v.Down()
+	disk.With(func(root string) { Must(t, os.RemoveAll(root+"/data/deep")) })
+	Must(t, v.Stage())
 	Refused(t, v.Publish(), verdict.Missing)
 }
 
 func TestAMemberThatRunsOutranksACopyThatWasOnlyFound(t *testing.T) {
 	t.Parallel()
-	v := StartNode(t, "--check-interval", "1h").Volume("a", "ext4", NewDisk(t)).Up()
+	disk := NewDisk(t)
+	v := StartNode(t, "--check-interval", "1h").Volume("a", "ext4", disk).Up()
 	copied := Dir(t) + "/copied"
 	Seed(t, copied, "another cluster's", "--initial-cluster-token=another")
 	Run(t, "cp", "-a", copied, v.Target+"/import")
@@ -153,8 +155,9 @@ func TestAMemberThatRunsOutranksACopyThatWasOnlyFound(t *testing.T) {
 	Must(t, v.Publish()) // as kubelet does every minute
 	etcd.Stop()
 	Serves(t, v.Down().Up().Target+"/etcd", "kept")
-	Must(t, v.Down().Stage())
-	Must(t, os.RemoveAll(v.Staging+"/data/etcd"))
+	v.Down()
+	disk.With(func(root string) { Must(t, os.RemoveAll(root+"/data/etcd")) })
+	Must(t, v.Stage())
 	Refused(t, v.Publish(), verdict.Missing)
 }
 
