@@ -129,6 +129,15 @@ func TestAnOlderCopyOfAClaimIsHeld(t *testing.T) {
 	Serves(t, v.Target, "newer")
 }
 
+// isRefusedAfterWipe removes a directory while the volume is down, where no freeze can overtake that.
+func isRefusedAfterWipe(t *testing.T, v *Volume, disk *Disk, dir string) {
+	t.Helper()
+	v.Down()
+	disk.With(func(root string) { Must(t, os.RemoveAll(root+"/data/"+dir)) })
+	Must(t, v.Stage())
+	Refused(t, v.Publish(), verdict.Missing)
+}
+
 // No event tells of a first member that is deep in the volume, and its pod may end before the next check.
 func TestAMemberThatNoCheckHasSeenIsRecordedAtUnpublish(t *testing.T) {
 	t.Parallel()
@@ -137,10 +146,7 @@ func TestAMemberThatNoCheckHasSeenIsRecordedAtUnpublish(t *testing.T) {
 	Must(t, os.MkdirAll(v.Target+"/deep/down", 0o700))
 	node.Restart()
 	Seed(t, v.Target+"/deep/down/etcd", "kept")
-	v.Down()
-	disk.With(func(root string) { Must(t, os.RemoveAll(root+"/data/deep")) })
-	Must(t, v.Stage())
-	Refused(t, v.Publish(), verdict.Missing)
+	isRefusedAfterWipe(t, v, disk, "deep")
 }
 
 func TestAMemberThatRunsOutranksACopyThatWasOnlyFound(t *testing.T) {
@@ -155,10 +161,7 @@ func TestAMemberThatRunsOutranksACopyThatWasOnlyFound(t *testing.T) {
 	Must(t, v.Publish()) // as kubelet does every minute
 	etcd.Stop()
 	Serves(t, v.Down().Up().Target+"/etcd", "kept")
-	v.Down()
-	disk.With(func(root string) { Must(t, os.RemoveAll(root+"/data/etcd")) })
-	Must(t, v.Stage())
-	Refused(t, v.Publish(), verdict.Missing)
+	isRefusedAfterWipe(t, v, disk, "etcd")
 }
 
 func TestTheFreezeOfADamagedCopyEndsWithIt(t *testing.T) {
