@@ -201,10 +201,12 @@ func (r Report) cureOf(p Pod) string {
 		return p.Name + " is held. " + p.Hold.Next
 	case p.NodeTrouble == nodeGone:
 		return fmt.Sprintf("The node of %s is gone. To give it new claims on another, run: %s", p.Name, afresh)
-	case p.NodeTrouble == nodeCordoned && (!r.Cluster.HasQuorum() || r.Restore.Pending()): // its claims are needed
-		return fmt.Sprintf("%s waits for its node. When that is done, run: kubectl uncordon %s", p.Name, p.Node)
 	case p.NodeTrouble == nodeCordoned:
-		return fmt.Sprintf("%s waits for its node. When that is done, run: kubectl uncordon %s\nOnly if the node is being retired, and another can take the pod, run: %s", p.Name, p.Node, afresh)
+		cure := fmt.Sprintf("%s waits for its node. When that is done, run: kubectl uncordon %s", p.Name, p.Node)
+		if r.Cluster.HasQuorum() && !r.Restore.Pending() { // otherwise its claims are needed
+			cure += "\nOnly if the node is being retired, and another can take the pod, run: " + afresh
+		}
+		return cure
 	case p.NodeTrouble != "":
 		return fmt.Sprintf("Start node %s. Only if it is gone for good, run: kubectl delete node %[1]s && %s", p.Node, afresh)
 	case len(inTheWay) > 0:
