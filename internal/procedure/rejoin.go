@@ -41,6 +41,8 @@ type rejoin struct {
 	queue   *queue
 	// keepsTurn ends the renewal of the turn. It is nil until that has been asked for.
 	keepsTurn func()
+	// hasLeft means that the member was removed while it ran.
+	hasLeft bool
 }
 
 // Rejoin removes a site's member from its cluster, and adds a new one that gets its data from the leader.
@@ -151,6 +153,9 @@ func (r *rejoin) describe() []string {
 }
 
 func (r *rejoin) remove(ctx context.Context) error {
+	if r.hasLeft { // a refusal would now only keep the node out
+		return nil
+	}
 	found, err := r.Local()
 	if err != nil {
 		return err

@@ -111,6 +111,7 @@ func (r *rejoin) claim(ctx context.Context) (err error) {
 		} else if err == nil && noTurns && c.remove {
 			// A member that leaves while it runs costs no quorum, and etcd takes one change of members at a time.
 			err = c.removeEntry(ctx)
+			r.hasLeft = err == nil
 		}
 	}
 	if err != nil {
