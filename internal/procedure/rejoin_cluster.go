@@ -169,7 +169,7 @@ func (r *rejoiner) removeEntry(ctx context.Context) error {
 	}
 	limited, stop := context.WithTimeout(ctx, settleWithin)
 	defer stop()
-	err := r.voters().Remove(limited, r.entry.ID, r.view.Peers())
+	err := r.voters().Remove(limited, r.entry.ID, r.view)
 	if err == nil {
 		r.say(fmt.Sprintf("Removed member %s.", id))
 		return nil

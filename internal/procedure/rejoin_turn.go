@@ -109,7 +109,7 @@ func (r *rejoin) claim(ctx context.Context) (err error) {
 		if _, err = c.surveyUntil(ctx, electionWithin); err == nil && c.entry.ID != planned {
 			err = gate.ErrChanged
 		} else if err == nil && noTurns && c.remove {
-			// A member that leaves while it runs costs no quorum, and etcd takes one change of members at a time.
+			// A member that leaves while it runs costs no quorum, and two removals take turns by the clock.
 			err = c.removeEntry(ctx)
 			r.hasLeft = err == nil
 		}

@@ -68,7 +68,7 @@ func Shrink(ctx context.Context, s etcd.Settings, view cluster.View, unwanted fu
 		}
 		defer done()
 	}
-	if err := voters.Remove(ctx, step.remove.ID, view.Peers()); err != nil {
+	if err := voters.Remove(ctx, step.remove.ID, view); err != nil {
 		return removed, false, err
 	}
 	return step.remove, false, voters.Disarm(ctx, step.remove.MemberID())

@@ -42,9 +42,15 @@ const retryEvery, callWithin = 200 * time.Millisecond, 5 * time.Second
 // ErrGone means that the member has been removed meanwhile.
 var ErrGone = errors.New("the cluster no longer lists it")
 
-func (v Voters) change(ctx context.Context, call func(context.Context, *Client) error) (last error) {
+func (v Voters) change(ctx context.Context, call func(context.Context, *Client) error) error {
+	return v.changeAfter(ctx, func() {}, call)
+}
+
+// changeAfter calls wait before each try.
+func (v Voters) changeAfter(ctx context.Context, wait func(), call func(context.Context, *Client) error) (last error) {
 	tries := 0
 	retry.Until(ctx, retryEvery, retry.Forever, func() bool {
+		wait()
 		err := v.try(ctx, v.URLs[tries%len(v.URLs)], call)
 		tries++
 		if err == nil || errors.Is(err, ErrAuth) || errors.Is(err, ErrGone) || errors.Is(err, ErrMembersChanged) {
@@ -103,11 +109,16 @@ func SameMembers(a, b []etcddir.Peer) bool {
 	return maps.Equal(roles(a), roles(b))
 }
 
-// Remove takes a member out, if the list is still the expected one. One that is out already is no error.
+// Remove takes a member out, if the list is still as it was seen. One that is out already is no error.
 // Any error but ErrOutcomeUnknown means that the member is still in.
-func (v Voters) Remove(ctx context.Context, id uint64, expected []etcddir.Peer) error {
-	sent := false
-	err := v.change(ctx, func(ctx context.Context, c *Client) error {
+func (v Voters) Remove(ctx context.Context, id uint64, seen View) error {
+	sent, expected := false, seen.Peers()
+	waitForTurn := func() {
+		if len(seen.Alarms) > 0 {
+			retry.Sleep(ctx, time.Until(turnByClock(id, expected, time.Now())))
+		}
+	}
+	err := v.changeAfter(ctx, waitForTurn, func(ctx context.Context, c *Client) error {
 		list, err := c.currentMembers(ctx)
 		if err != nil || !hasMember(list, id) {
 			return err

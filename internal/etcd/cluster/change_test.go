@@ -3,9 +3,21 @@ package cluster
 import (
 	"errors"
 	"testing"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	"pgregory.net/rapid"
+
+	"github.com/mountgate/mountgate/internal/etcddir"
 )
+
+func viewOf(list []etcddir.Peer, alarms ...Alarm) View {
+	view := View{Alarms: alarms}
+	for _, p := range list {
+		view.Members = append(view.Members, Member{Peer: p})
+	}
+	return view
+}
 
 func TestRemovingAMember(t *testing.T) {
 	for name, c := range map[string]struct {
@@ -29,9 +41,45 @@ func TestRemovingAMember(t *testing.T) {
 			}
 			m.start(t)
 			voters := Voters{Settings: m.settings(), ClusterID: hex(ourCluster), URLs: m.ClientURLs, Waiting: func(error) { waits++ }}
-			if err := voters.Remove(t.Context(), c.id, m.list[:c.expected]); !errors.Is(err, c.want) || waits != c.waits || len(m.removals) > 0 {
+			if err := voters.Remove(t.Context(), c.id, viewOf(m.list[:c.expected])); !errors.Is(err, c.want) || waits != c.waits || len(m.removals) > 0 {
 				t.Errorf("got %v after %d waits, with %d answers left", err, waits, len(m.removals))
 			}
 		})
 	}
+}
+
+func TestARemovalUnderAnAlarmWaitsForItsSecond(t *testing.T) {
+	m := newCluster(t, 2)[1]
+	m.removals = make(chan error)
+	close(m.removals)
+	m.start(t)
+	id, due := uint64(1), turnByClock(1, m.list, time.Now())
+	if other := turnByClock(2, m.list, time.Now()); other.After(due) {
+		id, due = 2, other
+	}
+	voters := Voters{Settings: m.settings(), ClusterID: hex(ourCluster), URLs: m.ClientURLs, Waiting: func(error) {}}
+	if err := voters.Remove(t.Context(), id, viewOf(m.list, Alarm{Kind: "NOSPACE"})); err != nil || time.Now().Before(due) {
+		t.Errorf("got %v, %v before its turn", err, time.Until(due))
+	}
+}
+
+func TestNoTwoMembersShareASecond(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		var list []etcddir.Peer
+		for _, id := range rapid.SliceOfNDistinct(rapid.Uint64(), 2, 9, rapid.ID).Draw(t, "ids") {
+			list = append(list, etcddir.Peer{ID: id})
+		}
+		// Each node asks at a time of its own, and has the list in an order of its own.
+		next := func(id uint64) time.Time {
+			now := time.Unix(1_800_000_000, rapid.Int64Range(0, int64(time.Minute)).Draw(t, "now"))
+			due := turnByClock(id, rapid.Permutation(list).Draw(t, "list"), now)
+			if wait := due.Sub(now); wait <= 0 || wait > time.Duration(len(list))*time.Second {
+				t.Fatalf("one of %d members waits for %v", len(list), wait)
+			}
+			return due
+		}
+		if apart := next(list[0].ID).Sub(next(list[1].ID)).Abs(); apart < time.Second {
+			t.Fatalf("two removals are %v apart", apart)
+		}
+	})
 }

@@ -11,6 +11,7 @@ import (
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
+	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/retry"
 )
 
@@ -103,6 +104,18 @@ func (t Turn) renew(ctx context.Context, leases etcdserverpb.LeaseClient) error 
 		return rpctypes.ErrLeaseNotFound
 	}
 	return err
+}
+
+// turnByClock returns when a member may next be removed under an alarm, when no lease is to be had. etcd has no removal
+// that depends on the list, so two that read it at the same moment would both go ahead. Each member gets its own second.
+func turnByClock(id uint64, list []etcddir.Peer, now time.Time) time.Time {
+	var own, round time.Duration
+	for _, p := range list {
+		if round += time.Second; p.ID < id {
+			own += time.Second
+		}
+	}
+	return now.Add(-own).Truncate(round).Add(round + own)
 }
 
 // IsAnothers reports whether another node is known to have its turn.
