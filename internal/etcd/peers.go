@@ -85,22 +85,25 @@ func (s Settings) BootstrapsAlone() bool {
 
 // Ask asks each peer at once, with the member's own certificates. It returns what it has
 // once a leader has answered, or AskWithin is over. The error says why some have not answered.
-func (s Settings) Ask(ctx context.Context, urls []string) ([]Answer, error) {
-	return s.ask(ctx, urls, false)
+// guesses are asked too, but may be no peer ports, so their failures say nothing.
+func (s Settings) Ask(ctx context.Context, urls []string, guesses ...string) ([]Answer, error) {
+	return s.ask(ctx, urls, guesses, false)
 }
 
 // AskAll is Ask, but waits for the others too.
 func (s Settings) AskAll(ctx context.Context, urls []string) ([]Answer, error) {
-	return s.ask(ctx, urls, true)
+	return s.ask(ctx, urls, nil, true)
 }
 
-func (s Settings) ask(ctx context.Context, urls []string, all bool) (answers []Answer, failures error) {
+func (s Settings) ask(ctx context.Context, peers, guesses []string, all bool) (answers []Answer, failures error) {
 	ctx, stop := context.WithTimeout(ctx, AskWithin)
 	defer stop()
+	urls := slices.Concat(peers, guesses)
 	urls = urls[:min(len(urls), maxPeers)]
 	type arrival struct {
 		*Answer
-		err error
+		err    error
+		isPeer bool
 	}
 	arrivals := make(chan arrival, len(urls))
 	for _, url := range urls {
@@ -115,15 +118,17 @@ func (s Settings) ask(ctx context.Context, urls []string, all bool) (answers []A
 				klog.V(1).InfoS("A peer does not answer", "peer", url, "because", err)
 				err = fmt.Errorf("%q: %w", url, err)
 			}
-			arrivals <- arrival{answer, err}
+			arrivals <- arrival{answer, err, slices.Contains(peers, url)}
 		}()
 	}
 	for range urls {
 		a := <-arrivals
-		if failures = errors.Join(failures, a.err); a.err == nil {
+		if a.err == nil {
 			if answers = append(answers, *a.Answer); a.Leader != nil && !all {
 				break
 			}
+		} else if a.isPeer {
+			failures = errors.Join(failures, a.err)
 		}
 	}
 	return answers, failures

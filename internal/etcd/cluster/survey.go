@@ -135,7 +135,7 @@ func (u *survey) findList(ctx context.Context) (answers []etcd.Answer, failures 
 		defer stop()
 		answers, failures = u.settings.AskAll(ctx, u.query.PeerURLs)
 	} else {
-		answers, failures = u.settings.Ask(ctx, slices.Concat(u.query.PeerURLs, u.query.Endpoints))
+		answers, failures = u.settings.Ask(ctx, u.query.PeerURLs, u.query.Endpoints...)
 	}
 	for _, a := range answers {
 		ours, wasOurs := a.ClusterID == u.query.ClusterID, u.ClusterID == u.query.ClusterID
@@ -205,9 +205,7 @@ func (u *survey) add(p etcddir.Peer) {
 }
 
 func (u *survey) noteTrouble(failures error) {
-	if len(u.query.PeerURLs) > 0 {
-		u.Trouble = failures
-	}
+	u.Trouble = failures
 	for _, st := range u.statuses {
 		if err := cmp.Or(st.Err, st.Denied); err != nil && !slices.Contains(u.settings.OwnClientURLs(), st.URL) {
 			u.Trouble = errors.Join(u.Trouble, fmt.Errorf("%q: %w", st.URL, err))
@@ -216,8 +214,7 @@ func (u *survey) noteTrouble(failures error) {
 			u.CannotAsk = cmp.Or(u.CannotAsk, st.whyCannotAsk(st.URL))
 		}
 	}
-	// A client URL too refuses the question of a peer, which says nothing.
-	if handshake, is := errors.AsType[etcd.HandshakeError](failures); is && u.listed == nil && len(u.query.Endpoints) == 0 {
+	if handshake, is := errors.AsType[etcd.HandshakeError](failures); is && u.listed == nil {
 		u.CannotAsk = handshake
 	}
 }

@@ -3,6 +3,7 @@ package cluster
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
@@ -59,6 +60,17 @@ func TestWhatASurveySees(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestAnEndpointIsNotBlamedForBeingNoPeerPort(t *testing.T) {
+	m := newCluster(t, 3)
+	m[1].noPeerPort, m[2].noPeerPort, m[2].noClientPort = true, true, true
+	m[1].start(t)
+	m[2].start(t)
+	v := Survey(t.Context(), m[0].settings(), Query{PeerURLs: m[2].PeerURLs, Endpoints: m[1].ClientURLs})
+	if said := fmt.Sprint(v.Trouble); strings.Contains(said, m[1].ClientURLs[0]) || !strings.Contains(said, m[2].PeerURLs[0]) {
+		t.Errorf("the trouble is: %s", said)
 	}
 }
 
