@@ -59,6 +59,11 @@ const Gate = "the gate"
 // IsCommand reports whether it is no Hold and no Open.
 func (e Event) IsCommand() bool { return e.Action != Hold && e.Action != Open }
 
+// IsRestoreOf reports whether it is a restore of this volume that has finished.
+func (e Event) IsRestoreOf(volume string) bool {
+	return e.Volume == volume && e.Action == "restore" && e.Outcome == outcome.Done
+}
+
 // The log has this many commands, and as many holds and opens, so that a disk that comes and goes pushes no restore out.
 const keep = 100
 

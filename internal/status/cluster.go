@@ -13,7 +13,6 @@ import (
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/moment/when"
-	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/raftlog"
 	"github.com/mountgate/mountgate/internal/verdict"
 	"github.com/mountgate/mountgate/internal/words"
@@ -158,7 +157,7 @@ func (m *Member) addGate(node Document, volume string) {
 		if e.Volume == r.ID && e.IsCommand() {
 			m.LastCommand = e
 		}
-		if e.Volume == r.ID && e.Action == "restore" && e.Outcome == outcome.Done {
+		if e.IsRestoreOf(r.ID) {
 			m.LastRestore = e
 		}
 	}

@@ -28,8 +28,9 @@ func TestALoneMemberIsRestoredFromItsNewestBackup(t *testing.T) {
 	m.Start()
 	out := m.Do("restore", "etcd-main", "--yes")
 	Contains(t, out, "verifying: 100%", "restoring: 100%", "Restored etcd-main-", setAside(m)[0])
-	Lacks(t, out, "the others")
+	Lacks(t, out, "the others", "already")
 	m.Has("key", "newest")
+	Contains(t, m.Do("restore", "etcd-main", "--dry-run"), "DANGER: this node has already been restored", "status --events")
 	Equal(t, "files of other owners", Run(t, "find", m.DataDir, "-not", "-uid", "2379"), "")
 	isWell(m)
 

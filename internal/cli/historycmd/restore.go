@@ -15,6 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/mountgate/mountgate/internal/audit"
 	"github.com/mountgate/mountgate/internal/backup"
 	"github.com/mountgate/mountgate/internal/cli"
 	"github.com/mountgate/mountgate/internal/history"
@@ -27,6 +28,7 @@ import (
 	"github.com/mountgate/mountgate/internal/outcome"
 	"github.com/mountgate/mountgate/internal/procedure"
 	"github.com/mountgate/mountgate/internal/record"
+	"github.com/mountgate/mountgate/internal/words"
 )
 
 // restoring is one run of restore.
@@ -86,6 +88,7 @@ If it is interrupted, run it again.`,
 			defer stop()
 			cmd.SetContext(ctx)
 		}
+		o.Dangers = r.recentRestore()
 		asked := *o
 		return cli.RunForResult(change, args[0], func() (restored, error) {
 			r.options = asked
@@ -116,6 +119,17 @@ func (r *restoring) checkFlags() (err error) {
 		o.Snapshot, err = cli.Absolute("--snapshot", o.Snapshot)
 	}
 	return err
+}
+
+// recentRestore is for an operator who does not know that the work is done: the terminal was lost, or a colleague was first.
+func (r *restoring) recentRestore() (dangers []string) {
+	events, _ := audit.In(r.Dir.String()).Events() // no command fails for the log
+	for _, e := range slices.Backward(events) {
+		if e.IsRestoreOf(r.volume.Name) && time.Since(e.Time) < 24*time.Hour {
+			return []string{fmt.Sprintf("this node has already been restored, at %s, by %s. To see how, run: mountgate status --events", when.UTC(e.Time), words.Plain(e.Who))}
+		}
+	}
+	return nil
 }
 
 // record is zero if it cannot be read, which the procedure then refuses.
