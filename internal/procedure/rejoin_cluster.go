@@ -169,19 +169,23 @@ func (r *rejoiner) removeEntry(ctx context.Context) error {
 	}
 	limited, stop := context.WithTimeout(ctx, settleWithin)
 	defer stop()
-	err := r.voters().Remove(limited, r.entry.ID, r.view)
+	err := r.turn().Remove(limited, r.entry.ID, r.view)
 	if err == nil {
 		r.say(fmt.Sprintf("Removed member %s.", id))
 		return nil
 	} else if errors.Is(err, cluster.ErrOutcomeUnknown) {
 		return fmt.Errorf("member %s may have been removed: %w. Its data is untouched. To finish, run this again", id, err)
 	}
-	refusal := Obstacle(fmt.Sprintf("member %s could not be removed: %v", id, err), "Fix this, and run this again")
-	if errors.Is(err, cluster.ErrMembersChanged) {
-		refusal = errAnotherRejoin
-	}
 	r.underway = before
-	return errors.Join(refusal, r.record(before))
+	return errors.Join(removalRefusal(id, err), r.record(before))
+}
+
+// removalRefusal is for a member that is known to be still in.
+func removalRefusal(id string, err error) error {
+	if errors.Is(err, cluster.ErrMembersChanged) || errors.Is(err, cluster.ErrTurnTaken) {
+		return errAnotherRejoin
+	}
+	return Obstacle(fmt.Sprintf("member %s could not be removed: %v", id, err), "Fix this, and run this again")
 }
 
 // addLearner gives up the turn if it may be waiting for another rejoin: an older etcd adds no member until every lost one is out.

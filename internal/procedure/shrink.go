@@ -2,6 +2,7 @@ package procedure
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -68,8 +69,10 @@ func Shrink(ctx context.Context, s etcd.Settings, view cluster.View, unwanted fu
 		}
 		defer done()
 	}
-	if err := voters.Remove(ctx, step.remove.ID, view); err != nil {
+	if err := voters.TurnOf(s.OwnPeerURLs()).Remove(ctx, step.remove.ID, view); errors.Is(err, cluster.ErrOutcomeUnknown) {
 		return removed, false, err
+	} else if err != nil {
+		return removed, false, removalRefusal(step.remove.MemberID(), err)
 	}
 	return step.remove, false, voters.Disarm(ctx, step.remove.MemberID())
 }

@@ -52,7 +52,7 @@ func (v Voters) changeAfter(ctx context.Context, wait func(), call func(context.
 		wait()
 		err := v.try(ctx, v.URLs[tries%len(v.URLs)], call)
 		tries++
-		if err == nil || errors.Is(err, ErrAuth) || errors.Is(err, ErrGone) || errors.Is(err, ErrMembersChanged) {
+		if err == nil || errors.Is(err, ErrAuth) || errors.Is(err, ErrGone) || errors.Is(err, ErrMembersChanged) || errors.Is(err, ErrTurnTaken) {
 			last = err
 			return true
 		} else if ctx.Err() == nil || last == nil {

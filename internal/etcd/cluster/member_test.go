@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
 
 	"github.com/mountgate/mountgate/internal/etcd"
@@ -23,6 +24,7 @@ type fakeMember struct {
 	pb.UnimplementedMaintenanceServer
 	pb.UnimplementedKVServer
 	pb.UnimplementedClusterServer
+	pb.UnimplementedLeaseServer
 	etcddir.Peer
 	clientPort, peerPort net.Listener
 
@@ -30,6 +32,8 @@ type fakeMember struct {
 	leader   uint64
 	revision int64
 	alarms   []string
+	// leases are those that exist. It grants none, as under an alarm.
+	leases []*pb.LeaseStatus
 	// The ports that are closed, and whether a read hangs.
 	noClientPort, noPeerPort, hangs bool
 	// removals are the answers to the next requests to remove a member.
@@ -71,6 +75,7 @@ func (m *fakeMember) start(t *testing.T, options ...grpc.ServerOption) {
 	pb.RegisterMaintenanceServer(clients, m)
 	pb.RegisterKVServer(clients, m)
 	pb.RegisterClusterServer(clients, m)
+	pb.RegisterLeaseServer(clients, m)
 	go func() { _ = clients.Serve(m.clientPort) }()
 	t.Cleanup(clients.Stop)
 	peers := httptest.Server{Listener: m.peerPort, Config: &http.Server{Handler: m}}
@@ -123,4 +128,16 @@ func (m *fakeMember) MemberRemove(_ context.Context, r *pb.MemberRemoveRequest) 
 	}
 	m.list = slices.DeleteFunc(slices.Clone(m.list), func(p etcddir.Peer) bool { return p.ID == r.ID })
 	return &pb.MemberRemoveResponse{Header: m.header()}, nil
+}
+
+func (m *fakeMember) LeaseLeases(context.Context, *pb.LeaseLeasesRequest) (*pb.LeaseLeasesResponse, error) {
+	return &pb.LeaseLeasesResponse{Leases: m.leases}, nil
+}
+
+func (m *fakeMember) LeaseTimeToLive(context.Context, *pb.LeaseTimeToLiveRequest) (*pb.LeaseTimeToLiveResponse, error) {
+	return &pb.LeaseTimeToLiveResponse{TTL: turnTTL}, nil
+}
+
+func (m *fakeMember) LeaseGrant(context.Context, *pb.LeaseGrantRequest) (*pb.LeaseGrantResponse, error) {
+	return nil, rpctypes.ErrGRPCNoSpace
 }

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/etcdserverpb"
+
 	"github.com/mountgate/mountgate/internal/etcddir"
 	"github.com/mountgate/mountgate/internal/retry"
 )
@@ -30,21 +32,29 @@ func SameMembers(a, b []etcddir.Peer) bool {
 	return maps.Equal(roles(a), roles(b))
 }
 
-// Remove takes a member out, if the list is still as it was seen. One that is out already is no error.
+// Remove takes a member out, if the list is still as it was seen, and the rest can still spare it. One that is out already is no error.
 // Any error but ErrOutcomeUnknown means that the member is still in.
-func (v Voters) Remove(ctx context.Context, id uint64, seen View) error {
-	sent, expected := false, seen.Peers()
+func (t Turn) Remove(ctx context.Context, id uint64, seen View) error {
+	v, sent, expected := t.voters, false, seen.Peers()
+	votes := slices.ContainsFunc(seen.Members, func(m Member) bool { return m.ID == id && m.Runs && !m.IsLearner })
 	waitForTurn := func() {
-		if len(seen.Alarms) > 0 {
+		if votes && len(seen.Alarms) > 0 {
 			retry.Sleep(ctx, time.Until(turnByClock(id, expected, time.Now())))
 		}
 	}
 	err := v.changeAfter(ctx, waitForTurn, func(ctx context.Context, c *Client) error {
-		list, err := c.currentMembers(ctx)
-		if err != nil || !hasMember(list, id) {
+		var needed error
+		if votes {
+			needed = t.checkSpare(ctx, c, etcddir.CountVoters(expected)-1)
+		}
+		list, err := c.currentMembers(ctx) // last, so that it is fresh
+		switch {
+		case err != nil || !hasMember(list, id):
 			return err
-		} else if !SameMembers(list, expected) {
+		case !SameMembers(list, expected):
 			return ErrMembersChanged
+		case needed != nil:
+			return needed
 		}
 		sent = true
 		_, err = c.MemberRemove(ctx, id)
@@ -54,7 +64,7 @@ func (v Voters) Remove(ctx context.Context, id uint64, seen View) error {
 		return err
 	}
 	// A request may have been carried out although its answer was lost, or was not waited for.
-	asking, stop := context.WithTimeout(context.WithoutCancel(ctx), callWithin)
+	asking, stop := context.WithTimeout(context.WithoutCancel(ctx), time.Duration(len(v.URLs))*callWithin) // the first to be asked may hang
 	defer stop()
 	var list []etcddir.Peer
 	askErr := v.change(asking, func(ctx context.Context, c *Client) (err error) {
@@ -67,6 +77,30 @@ func (v Voters) Remove(ctx context.Context, id uint64, seen View) error {
 		return nil
 	}
 	return err
+}
+
+// checkSpare belongs to each try, since the wait may be long. Meanwhile a member may have failed,
+// or the alarm may have ended, and another node have taken the turn to stop its own.
+func (t Turn) checkSpare(ctx context.Context, c *Client, votersLeft int) error {
+	if err := t.take(ctx, etcdserverpb.NewLeaseClient(c.conn)); err != nil && !errors.Is(err, ErrNoLeases) {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	answers := make(chan error, len(t.voters.URLs))
+	for _, url := range t.voters.URLs {
+		go func() { answers <- Probe(ctx, t.voters.Settings, url).Err }()
+	}
+	serving := 0
+	for range t.voters.URLs {
+		if <-answers == nil {
+			serving++
+		}
+		if serving > votersLeft/2 {
+			return nil
+		}
+	}
+	return fmt.Errorf("only %d of the %d voters that would be left serve, which is no quorum", serving, votersLeft)
 }
 
 func hasMember(list []etcddir.Peer, id uint64) bool {

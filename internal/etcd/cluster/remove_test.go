@@ -1,18 +1,22 @@
 package cluster
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"pgregory.net/rapid"
 
 	"github.com/mountgate/mountgate/internal/etcddir"
 )
 
-func viewOf(list []etcddir.Peer, alarms ...Alarm) View {
-	view := View{Alarms: alarms}
+func viewOf(list []etcddir.Peer) (view View) {
 	for _, p := range list {
 		view.Members = append(view.Members, Member{Peer: p})
 	}
@@ -41,25 +45,50 @@ func TestRemovingAMember(t *testing.T) {
 			}
 			m.start(t)
 			voters := Voters{Settings: m.settings(), ClusterID: hex(ourCluster), URLs: m.ClientURLs, Waiting: func(error) { waits++ }}
-			if err := voters.Remove(t.Context(), c.id, viewOf(m.list[:c.expected])); !errors.Is(err, c.want) || waits != c.waits || len(m.removals) > 0 {
+			if err := voters.TurnOf(nil).Remove(t.Context(), c.id, viewOf(m.list[:c.expected])); !errors.Is(err, c.want) || waits != c.waits || len(m.removals) > 0 {
 				t.Errorf("got %v after %d waits, with %d answers left", err, waits, len(m.removals))
 			}
 		})
 	}
 }
 
-func TestARemovalUnderAnAlarmWaitsForItsSecond(t *testing.T) {
-	m := newCluster(t, 2)[1]
-	m.removals = make(chan error)
-	close(m.removals)
-	m.start(t)
-	id, due := uint64(1), turnByClock(1, m.list, time.Now())
-	if other := turnByClock(2, m.list, time.Now()); other.After(due) {
-		id, due = 2, other
-	}
-	voters := Voters{Settings: m.settings(), ClusterID: hex(ourCluster), URLs: m.ClientURLs, Waiting: func(error) {}}
-	if err := voters.Remove(t.Context(), id, viewOf(m.list, Alarm{Kind: "NOSPACE"})); err != nil || time.Now().Before(due) {
-		t.Errorf("got %v, %v before its turn", err, time.Until(due))
+// Each has seen three members that serve, and then waits for its second.
+func TestRemovingARunningMemberUnderAnAlarm(t *testing.T) {
+	for name, c := range map[string]struct {
+		meanwhile func(other *fakeMember)
+		want      string
+	}{
+		"nothing happens":       {func(*fakeMember) {}, "<nil>"},
+		"another member fails":  {func(m *fakeMember) { m.noClientPort = true }, "only 1 of the 2 voters"},
+		"another is removed":    {func(m *fakeMember) { m.list, m.hangs = m.list[:2], true }, ErrMembersChanged.Error()},
+		"another gets the turn": {func(m *fakeMember) { m.leases = []*pb.LeaseStatus{{ID: turnMark<<32 | 7}} }, ErrTurnTaken.Error()},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m := newCluster(t, 3)
+			c.meanwhile(m[1])
+			removals := make(chan error, 1)
+			removals <- nil
+			for _, other := range m[1:] {
+				other.removals = removals
+				other.start(t)
+			}
+			seen := viewOf(m[0].list)
+			seen.Alarms, seen.Members[0].Runs = []Alarm{{Kind: "NOSPACE"}}, true
+			ctx, stop := context.WithCancel(t.Context())
+			defer stop()
+			giveUp := func(why error) {
+				if strings.Contains(why.Error(), "voters") {
+					stop()
+				}
+			}
+			voters := Voters{Settings: m[0].settings(), ClusterID: hex(ourCluster), URLs: slices.Concat(m[1].ClientURLs, m[2].ClientURLs), Waiting: giveUp}
+			due := turnByClock(1, m[0].list, time.Now())
+			err := voters.TurnOf(nil).Remove(ctx, 1, seen)
+			if removed := len(removals) == 0; !strings.Contains(fmt.Sprint(err), c.want) || removed != (err == nil) || time.Now().Before(due) {
+				t.Errorf("got %v, %v before its second; removed: %v", err, time.Until(due), removed)
+			}
+		})
 	}
 }
 

@@ -45,7 +45,7 @@ func (v Voters) TurnOf(peerURLs []string) Turn {
 func (t Turn) Take(ctx context.Context) (refusal error) {
 	err := t.voters.change(ctx, func(ctx context.Context, c *Client) error {
 		err := t.take(ctx, etcdserverpb.NewLeaseClient(c.conn))
-		if errors.Is(err, ErrTurnTaken) || errors.Is(err, ErrNoLeases) {
+		if errors.Is(err, ErrNoLeases) {
 			refusal, err = err, nil
 		}
 		return err
