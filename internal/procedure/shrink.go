@@ -30,8 +30,12 @@ func decideShrink(view cluster.View, unwanted func(cluster.Member) bool) (step s
 	}
 	left := slices.DeleteFunc(view.Peers(), func(p etcddir.Peer) bool { return p.ID == step.remove.ID })
 	voters, serving := etcddir.CountVoters(left), len(view.Serving(step.remove.ID))
+	// A new member starts only if the list is still the one that it was given.
+	joining := slices.IndexFunc(left, func(p etcddir.Peer) bool { return p.IsLearner && !p.Started() })
 	switch {
 	case step.remove.ID == 0:
+	case joining >= 0 && step.remove.Runs:
+		return shrinkStep{}, Obstacle("member "+left[joining].MemberID()+" has been added, and has yet to start", "Let its rejoin finish, or remove it")
 	case heir.ID == 0:
 		return shrinkStep{}, Obstacle("none of the members that are to stay serves", "Start one of them first")
 	case serving <= voters/2:

@@ -46,3 +46,14 @@ func TestShrinkingNeverCostsTheQuorum(t *testing.T) {
 		}
 	})
 }
+
+func TestOnlyADeadMemberIsRemovedWhileANewOneHasYetToStart(t *testing.T) {
+	view := lostFirst(5).view
+	view.Members[1].Runs = true
+	view.Members = append(view.Members, cluster.Member{Peer: etcddir.Peer{ID: 9, IsLearner: true}, Status: down})
+	for id, refused := range map[uint64]bool{1: false, 2: true, 9: false} {
+		if err := CheckRemoval(view, id); (err != nil) != refused {
+			t.Errorf("member %d: %v", id, err)
+		}
+	}
+}
