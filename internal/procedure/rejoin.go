@@ -163,7 +163,12 @@ func (r *rejoin) remove(ctx context.Context) error {
 	if !r.options.DiscardNewerData {
 		r.cluster.database = found.Database
 	}
-	return r.cluster.removeStopped(ctx, found.MemberID)
+	ran := r.cluster.runsHere
+	if err = r.cluster.removeStopped(ctx, found.MemberID); err == nil || ran { // no etcd that we have stopped is kept down for a wait
+		return err
+	}
+	r.endTurn(ctx)
+	return r.waitFor(ctx, err)
 }
 
 func (r *rejoin) setAside(ctx context.Context) error {

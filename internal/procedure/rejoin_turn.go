@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/mountgate/mountgate/internal/etcd/cluster"
@@ -73,18 +72,21 @@ type queue struct {
 // changeLasts is how long a change of members counts as the sign of a rejoin that has no turn to show.
 const changeLasts = 30 * time.Second
 
-func (q *queue) saw(members []etcddir.Peer) {
-	if q.members != nil && !cluster.SameMembers(q.members, members) {
+func (q *queue) saw(view cluster.View) {
+	members := view.Peers()
+	// Under an alarm, the only sign of a rejoin that began before the first look is the voter that is missing.
+	isMidway := q.members == nil && len(view.Alarms) > 0 && etcddir.CountVoters(members)%2 == 0
+	if isMidway || q.members != nil && !cluster.SameMembers(q.members, members) {
 		q.changedAt = time.Now()
 	}
-	q.members = slices.Clone(members)
+	q.members = members
 }
 
 // waitFor turns a refusal into a wait, if another rejoin is its likely cause.
 func (r *rejoin) waitFor(ctx context.Context, refusal error) error {
 	c := &r.cluster
 	if c.view.Source.URL != "" {
-		r.queue.saw(c.view.Peers())
+		r.queue.saw(c.view)
 	}
 	if _, refused := errors.AsType[*obstacleError](refusal); !refused {
 		return refusal
