@@ -3,6 +3,7 @@ package etcddir
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -52,7 +53,7 @@ func LockedOn(device uint64) (bool, error) {
 	return len(pids) > 0, err
 }
 
-// HoldersOn lists the process of each such lock, or 0 where that cannot be seen.
+// HoldersOn lists the process of each such lock, maybe twice, or 0 where that cannot be seen.
 func HoldersOn(device uint64) ([]int, error) { return locksOn(deviceField(device)) }
 
 func deviceField(device uint64) string {
@@ -61,8 +62,8 @@ func deviceField(device uint64) string {
 
 // locksOn finds exclusive locks in lines such as "7: FLOCK ADVISORY WRITE 812 07:03:15 0 EOF". procfs has no reader for them.
 func locksOn(file string) (pids []int, _ error) {
-	locks, err := os.ReadFile("/proc/locks")
-	for line := range strings.Lines(string(locks)) {
+	locks, err := readLocks()
+	for line := range strings.Lines(locks) {
 		fields := strings.Fields(line)
 		if strings.Contains(line, file) && (fields[1] == "FLOCK" || fields[1] == "OFDLCK") && fields[3] == "WRITE" {
 			pid, _ := strconv.Atoi(fields[4])
@@ -70,6 +71,38 @@ func locksOn(file string) (pids []int, _ error) {
 		}
 	}
 	return pids, err
+}
+
+// readLocks has each lock that lasts, once or twice. The kernel gives a page at most for each read, and the next read skips
+// a line if an earlier lock has ended meanwhile. So a long list is read twice, and cut in other places the second time.
+func readLocks() (string, error) {
+	page := os.Getpagesize()
+	locks, err := readInPages("/proc/locks", page)
+	if err != nil || len(locks) < page/2 {
+		return locks, err
+	}
+	again, err := readInPages("/proc/locks", page/2)
+	return locks + again, err
+}
+
+// readInPages asks for so many bytes first, and then for more than a page at a time.
+func readInPages(path string, first int) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	var text strings.Builder
+	buffer := make([]byte, 2*os.Getpagesize())
+	for size := first; err == nil; size = len(buffer) {
+		var n int
+		n, err = f.Read(buffer[:size])
+		text.Write(buffer[:n])
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return text.String(), err
 }
 
 // HeldBy says, for people, what runs a member that lies below top.
