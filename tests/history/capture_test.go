@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"golang.org/x/sys/unix"
 
@@ -245,4 +246,28 @@ func TestSmallFilesAreMergedAndOldOnesFollowTheSnapshots(t *testing.T) {
 	Within(t, Patience, "the old changes to go", func() error { return Expect(len(FilesBelow(n.backups, "changes-")), 2) })
 	Equal(t, "the window", n.untilKept().Window().First, kept-1)
 	Equal(t, "that of the bucket", n.untilIn(bucket.From()).Window().First, 3)
+}
+
+func TestALeaseKeepsItsTTLIfEtcdHangsAtTheQuestion(t *testing.T) {
+	t.Parallel()
+	n := lone(t, nil)
+	n.put("key", "watched")
+	untilProved(t, n.own())
+	c, etcd := clientOf(t, n.URL), n.Kubelet.Pid()
+	Must(t, unix.Kill(n.Pid, unix.SIGSTOP))
+	lease := must[*clientv3.LeaseGrantResponse](t)(c.Grant(t.Context(), 3000))
+	put := must[*clientv3.PutResponse](t)(c.Put(t.Context(), "key", "leased", clientv3.WithLease(lease.ID)))
+	time.Sleep(200 * time.Millisecond) // for the write to reach the daemon's socket
+	Must(t, unix.Kill(etcd, unix.SIGSTOP))
+	Must(t, unix.Kill(n.Pid, unix.SIGCONT))
+	time.Sleep(3 * time.Second) // longer than the daemon waits for a TTL
+	Must(t, unix.Kill(etcd, unix.SIGCONT))
+	n.untilKept()
+
+	id, revision, path := int64(lease.ID), put.Header.Revision, Dir(t)+"/export.db"
+	m := model{t: t, client: c, last: revision - 1, states: map[int64][]*mvccpb.KeyValue{}, hashes: map[[2]int64]uint32{}, ttls: map[int64]int64{id: lease.TTL}, open: []clientv3.LeaseID{lease.ID}}
+	m.nodes = []node{n}
+	Must(t, m.observe(t.Context()))
+	must[string](t)(mountgate(with(n.own(), "history", "export", "--out", path)...))
+	m.compare(path, revision)
 }

@@ -1,6 +1,7 @@
 package capture
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -18,20 +19,20 @@ type lease struct {
 const maxLeases = 20_000
 
 // ttl is 0 for no lease, and for one that had ended before it was first seen. It asks again now and then, because an id can be granted anew.
-func (known leases) ttl(ctx context.Context, c *cluster.Client, id int64) int64 {
+// An error means that it is not known, since etcd has not answered.
+func (known leases) ttl(ctx context.Context, c *cluster.Client, id int64) (int64, error) {
 	l := known[id]
 	if id == 0 || time.Since(l.asked) < time.Second {
-		return l.ttl
+		return l.ttl, nil
 	} else if len(known) >= maxLeases {
 		clear(known)
 	}
-	// Only a leader knows. With none, the write matters more than its TTL.
-	ctx, stop := context.WithTimeout(ctx, 2*time.Second)
+	ctx, stop := context.WithTimeout(ctx, 2*time.Second) // only a leader knows
 	defer stop()
-	if ttl, _ := c.GrantedTTL(ctx, id); ttl > 0 {
-		l.ttl = ttl
+	ttl, err := c.GrantedTTL(ctx, id)
+	l = lease{ttl: cmp.Or(max(ttl, 0), l.ttl), asked: time.Now()}
+	if known[id] = l; l.ttl > 0 {
+		return l.ttl, nil
 	}
-	l.asked = time.Now()
-	known[id] = l
-	return l.ttl
+	return 0, err
 }

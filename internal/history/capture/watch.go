@@ -210,7 +210,11 @@ func (w *watcher) take(ctx context.Context, m received) error {
 	case m.Created && w.head.Last >= w.current:
 		w.stored()
 	}
-	for _, event := range m.Events {
+	ttls, err := w.ttlsOf(ctx, m.Events) // first, so that all that came before can still be stored
+	if err != nil {
+		return err
+	}
+	for i, event := range m.Events {
 		if revision := event.Kv.ModRevision; revision != w.write.Number || w.isWhole {
 			if w.isWhole = true; revision != w.write.Number+1 {
 				return fmt.Errorf("%w: revision %d has come after %d", errGap, revision, w.write.Number)
@@ -222,7 +226,7 @@ func (w *watcher) take(ctx context.Context, m received) error {
 			w.write.Revision = history.Revision{Number: revision, Time: m.at, Late: revision <= w.current, Compacted: min(w.compacted, revision)}
 		}
 		w.isWhole = false
-		if err := w.add(ctx, event); err != nil {
+		if err := w.add(event, ttls[i]); err != nil {
 			return err
 		}
 	}
@@ -230,7 +234,20 @@ func (w *watcher) take(ctx context.Context, m received) error {
 	return nil
 }
 
-func (w *watcher) add(ctx context.Context, event *mvccpb.Event) (err error) {
+// ttlsOf fails if etcd does not tell one, so that the next watch gets that write again. The write is
+// then late, and is kept in any case: it matters more than its TTL.
+func (w *watcher) ttlsOf(ctx context.Context, events []*mvccpb.Event) ([]int64, error) {
+	ttls := make([]int64, len(events))
+	for i, event := range events {
+		var err error
+		if ttls[i], err = w.leases.ttl(ctx, w.client, event.Kv.Lease); err != nil && event.Kv.ModRevision > w.current {
+			return nil, unreachable(w.client, err)
+		}
+	}
+	return ttls, nil
+}
+
+func (w *watcher) add(event *mvccpb.Event, ttl int64) error {
 	kv := event.Kv
 	if w.write.Deleted = event.Type == mvccpb.DELETE; w.write.Deleted {
 		kv = &mvccpb.KeyValue{Key: kv.Key}
@@ -241,7 +258,7 @@ func (w *watcher) add(ctx context.Context, event *mvccpb.Event) (err error) {
 		w.write.Stored = w.write.Stored[:size]
 	}
 	_, _ = kv.MarshalToSizedBuffer(w.write.Stored)
-	w.write.TTL = w.leases.ttl(ctx, w.client, kv.Lease)
+	w.write.TTL = ttl
 	return w.batch.Add(&w.write)
 }
 
