@@ -70,10 +70,14 @@ func (p *pod) isHeld(words string) {
 	Equal(p.t, "the program", Run(p.t, "readlink", fmt.Sprint("/proc/", p.Pid, "/exe")), Binary())
 }
 
-// share writes through the first pod, and reads through each.
+// share writes through the first pod, and reads through each. The write comes after each pod's start:
+// a killed etcd may forget that the last entry of its log was committed, and so that a peer has started.
 func share(value string, pods ...*pod) {
 	t := pods[0].t
 	t.Helper()
+	for _, p := range pods {
+		p.Standing(t)
+	}
 	Eventually(t, "a write", func() error { return pods[0].Put(value, value) })
 	for _, p := range pods {
 		Eventually(t, "a read from "+p.name, func() error {
