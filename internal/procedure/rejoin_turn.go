@@ -95,7 +95,7 @@ func (r *rejoin) waitFor(ctx context.Context, refusal error) error {
 	case errors.Is(refusal, errAnotherRejoin), c.view.Source.URL != "" && c.turn().IsAnothers(ctx):
 		return busy{r.refuse(errAnotherRejoin), cluster.ErrTurnTaken.Error(), r.queue.deadline}
 	case time.Since(r.queue.changedAt) < changeLasts:
-		return busy{r.refuse(refusal), "the cluster's members are being changed", r.queue.deadline}
+		return busy{r.refuse(refusal), "another node may be replacing its member", r.queue.deadline}
 	}
 	return refusal
 }
