@@ -101,7 +101,7 @@ func decideRejoin(f rejoinFacts) (c course, _ error) {
 	case learner >= 0:
 		return c, Obstacle("another learner exists, member "+f.view.Members[learner].MemberID(), "Let its own rejoin finish, or remove it")
 	case serving <= voters/2:
-		return c, f.noQuorum(voters, serving)
+		return c, f.noQuorum(c.entry.ID, voters, serving)
 	case c.entry.Status.MemberID != 0 && !f.runsHere:
 		return c, Obstacle(fmt.Sprintf("member %s answers at %q, although it does not run here", id, c.entry.Status.URL), "Find out which machine that is: two have one address or one record")
 	case f.automatic && !c.remove && (!f.underway.Underway() || f.underway.Added != "" && f.underway.Added != id):
@@ -204,7 +204,7 @@ func (f rejoinFacts) nobodyServes() error {
 	return Obstacle("the peers answer, but none of them serves"+words.InBrackets(f.view.Trouble), "Fix this, or start the other members. Only if most of them are lost too, "+f.restore)
 }
 
-func (f rejoinFacts) noQuorum(voters, serving int) error {
+func (f rejoinFacts) noQuorum(own uint64, voters, serving int) error {
 	found := fmt.Sprintf("only %d of the %d voters serve without this one, which is no quorum%s", serving, voters, words.InBrackets(f.view.Trouble))
 	if voters <= 2 && f.whole {
 		return Obstacle(found, "A cluster of one or two cannot replace a member, and this one has no problem. If another node's rejoin was interrupted, finish that first")
@@ -214,5 +214,15 @@ func (f rejoinFacts) noQuorum(voters, serving int) error {
 	if f.whole {
 		return Obstacle(found, "No problem was found with this member; to find the one that is lost, "+f.seeAll)
 	}
-	return Obstacle(found, "Start the other members first")
+	return Obstacle(found, howToGetAQuorum(f.view, own))
+}
+
+// howToGetAQuorum is for a cluster in which too few serve beside one member.
+func howToGetAQuorum(view cluster.View, but uint64) string {
+	for _, m := range view.Members {
+		if m.ID != but && slices.Contains(m.Status.Alarms, "CORRUPT") {
+			return fmt.Sprintf("Start any member that is down, and rejoin %.80q first: it has the alarm CORRUPT", cmp.Or(m.Name, m.MemberID()))
+		}
+	}
+	return "Start the other members first"
 }

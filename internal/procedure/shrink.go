@@ -34,12 +34,12 @@ func decideShrink(view cluster.View, unwanted func(cluster.Member) bool) (step s
 	joining := slices.IndexFunc(left, func(p etcddir.Peer) bool { return p.IsLearner && !p.Started() })
 	switch {
 	case step.remove.ID == 0:
-	case joining >= 0 && step.remove.Runs:
-		return shrinkStep{}, Obstacle("member "+left[joining].MemberID()+" has been added, and has yet to start", "Let its rejoin finish, or remove it")
+	case joining >= 0:
+		return shrinkStep{}, Obstacle("member "+left[joining].MemberID()+" has been added, and has yet to start", "Let its rejoin finish. If its node is gone for good, retire that member first")
 	case heir.ID == 0:
 		return shrinkStep{}, Obstacle("none of the members that are to stay serves", "Start one of them first")
 	case serving <= voters/2:
-		return shrinkStep{}, Obstacle(fmt.Sprintf("only %d of the %d voters that would be left serve, which is no quorum", serving, voters), "Start the others first")
+		return shrinkStep{}, Obstacle(fmt.Sprintf("only %d of the %d voters that would be left serve, which is no quorum", serving, voters), howToGetAQuorum(view, step.remove.ID))
 	case step.remove.ID == leader:
 		return shrinkStep{leader: heir}, nil
 	}

@@ -1,7 +1,9 @@
 package procedure
 
 import (
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -47,13 +49,20 @@ func TestShrinkingNeverCostsTheQuorum(t *testing.T) {
 	})
 }
 
-func TestOnlyADeadMemberIsRemovedWhileANewOneHasYetToStart(t *testing.T) {
+func TestNoOtherMemberIsRemovedWhileANewOneHasYetToStart(t *testing.T) {
 	view := lostFirst(5).view
-	view.Members[1].Runs = true
 	view.Members = append(view.Members, cluster.Member{Peer: etcddir.Peer{ID: 9, IsLearner: true}, Status: down})
-	for id, refused := range map[uint64]bool{1: false, 2: true, 9: false} {
+	for id, refused := range map[uint64]bool{1: true, 2: true, 9: false} {
 		if err := CheckRemoval(view, id); (err != nil) != refused {
 			t.Errorf("member %d: %v", id, err)
 		}
+	}
+}
+
+func TestACorruptMemberIsNamedAsWhatARemovalWaitsFor(t *testing.T) {
+	view := lostFirst(3).view
+	view.Members[0].Status.Alarms = []string{"CORRUPT"}
+	if err := CheckRemoval(view, 2); !strings.Contains(fmt.Sprint(err), "alarm CORRUPT") {
+		t.Errorf("got %v", err)
 	}
 }
