@@ -16,7 +16,7 @@ import (
 // shrinkStep is what comes next. With neither set, every member is wanted.
 type shrinkStep struct{ remove, leader cluster.Member }
 
-// decideShrink never costs the quorum. Those that do not serve go first, and the leader hands over before it goes.
+// decideShrink never costs the quorum. A learner goes first, then those that do not serve, and the leader hands over before it goes.
 func decideShrink(view cluster.View, unwanted func(cluster.Member) bool) (step shrinkStep, _ error) {
 	var heir cluster.Member
 	leader := view.Leader().ID
@@ -24,7 +24,7 @@ func decideShrink(view cluster.View, unwanted func(cluster.Member) bool) (step s
 		switch serves := m.Status.Err == nil && !m.LacksData; {
 		case !unwanted(m) && serves:
 			heir = m
-		case unwanted(m) && (step.remove.ID == 0 || !serves || step.remove.ID == leader):
+		case unwanted(m) && (step.remove.ID == 0 || !serves && !step.remove.IsLearner || step.remove.ID == leader):
 			step.remove = m
 		}
 	}
@@ -34,7 +34,7 @@ func decideShrink(view cluster.View, unwanted func(cluster.Member) bool) (step s
 	joining := slices.IndexFunc(left, func(p etcddir.Peer) bool { return p.IsLearner && !p.Started() })
 	switch {
 	case step.remove.ID == 0:
-	case joining >= 0:
+	case joining >= 0 && !step.remove.IsLearner:
 		return shrinkStep{}, Obstacle("member "+left[joining].MemberID()+" has been added, and has yet to start", "Let its rejoin finish. If its node is gone for good, retire that member first")
 	case heir.ID == 0:
 		return shrinkStep{}, Obstacle("none of the members that are to stay serves", "Start one of them first")

@@ -66,3 +66,14 @@ func TestACorruptMemberIsNamedAsWhatARemovalWaitsFor(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+// A set that is scaled back while it grows has a new member that will never start.
+func TestAnUnwantedLearnerGoesFirst(t *testing.T) {
+	for at := range 5 {
+		view := lostFirst(4).view
+		view.Members = slices.Insert(view.Members, at, cluster.Member{Peer: etcddir.Peer{ID: 9, IsLearner: true}, Status: down})
+		if step, err := decideShrink(view, func(m cluster.Member) bool { return m.ID == 1 || m.ID == 9 }); step.remove.ID != 9 {
+			t.Errorf("listed at %d: member %d goes first; %v", at, step.remove.ID, err)
+		}
+	}
+}
