@@ -8,6 +8,7 @@
 package channel
 
 import (
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -86,15 +87,18 @@ func read[T any](dir *os.Root, name string) (message T, _ error) {
 
 // write flushes nothing: a message is of no use after a reboot.
 func write[T any](dir *os.Root, name string, message T) error {
-	_ = dir.Remove(name + ".new") // there may be none
-	f, err := dir.OpenFile(name+".new", os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	draft := name + "." + rand.Text() // a command such as accept may answer at the same moment as the driver
+	f, err := dir.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(f.Chmod(0o644), json.NewEncoder(f).Encode(message), f.Close()); err != nil {
-		return err
+	if err = errors.Join(f.Chmod(0o644), json.NewEncoder(f).Encode(message), f.Close()); err == nil {
+		err = dir.Rename(draft, name)
 	}
-	return dir.Rename(name+".new", name)
+	if err != nil {
+		_ = dir.Remove(draft) // err has the cause
+	}
+	return err
 }
 
 // Shared leaves out the node's policy, and what rests on how the driver names the files.
