@@ -49,6 +49,16 @@ func pauseAtRemoval(m *Member, removals *atomic.Int32) *Process {
 	return command
 }
 
+// allFinish waits for each rejoin to succeed, ends the alarm, and checks that the cluster is whole.
+func allFinish(q *Quorum, rejoins ...*Process) {
+	q.Helper()
+	for _, command := range rejoins {
+		succeeds(q, command)
+	}
+	q.Members[0].Etcdctl(q, "alarm", "disarm")
+	q.IsWhole(nil)
+}
+
 // etcd cannot be told to remove a member only if the list is unchanged, so a request that is late may remove a second one.
 func TestTwoRemovalsThatCross(t *testing.T) {
 	var removals atomic.Int32
@@ -70,10 +80,7 @@ func TestTwoRemovalsThatCross(t *testing.T) {
 	Must(t, syscall.Kill(second.Pid, syscall.SIGCONT))
 	untilLogs(second, t, "another learner")
 	b.Kubelet.On()
-	succeeds(t, first)
-	succeeds(t, second)
-	a.Etcdctl(t, "alarm", "disarm")
-	q.IsWhole(nil)
+	allFinish(q, first, second)
 }
 
 func TestALateRejoinWaitsUnderAnAlarm(t *testing.T) {
@@ -87,10 +94,7 @@ func TestALateRejoinWaitsUnderAnAlarm(t *testing.T) {
 	second := startRejoin(c)
 	untilLogs(second, t, "Waiting")
 	b.Kubelet.On()
-	succeeds(t, first)
-	succeeds(t, second)
-	a.Etcdctl(t, "alarm", "disarm")
-	q.IsWhole(nil)
+	allFinish(q, first, second)
 }
 
 // This etcd adds no member until both lost ones are out, so the rejoin that finds the list changed must not give up.
@@ -105,8 +109,5 @@ func TestTwoLostMembersRejoinUnderAnAlarm(t *testing.T) {
 	first := startRejoin(c)
 	untilLogs(first, t, "Removed member")
 	Must(t, syscall.Kill(overtaken.Pid, syscall.SIGCONT))
-	succeeds(t, overtaken)
-	succeeds(t, first)
-	a.Etcdctl(t, "alarm", "disarm")
-	q.IsWhole(nil)
+	allFinish(q, overtaken, first)
 }
